@@ -1,0 +1,1 @@
+"""Record boundaries in buffers, without I/O."""

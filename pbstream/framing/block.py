@@ -1,0 +1,100 @@
+"""The unit in which records move between layers."""
+
+from __future__ import annotations
+
+from array import array
+from typing import Any, NamedTuple, TypeVar
+
+from pbstream.errors import RecordError
+from pbstream.framing import block_kernel
+
+E = TypeVar("E", bound=RecordError)
+UNKNOWN = -1
+
+
+class Position(NamedTuple):
+    """Where a record lies. As a source, it means that file from this record on."""
+
+    path: str
+    index: int | None  # type: ignore[assignment]  # hides tuple.index, which nobody needs here
+    offset: int
+
+
+class Origin(NamedTuple):
+    """Where a block's records came from: an entry for each, `UNKNOWN` where there is none."""
+
+    path: str
+    indices: array[int]
+    offsets: array[int]
+    next_offsets: array[int]
+
+
+class Block:
+    """A buffer, and the boundaries of the records in it: record `i` is `data[starts[i]:ends[i]]`.
+
+    The arrays hold 64-bit integers. Records need not touch, and are not changed once here. If
+    `framing` is set, each record still has that framing's verified bytes around it in `data`.
+    """
+
+    __slots__ = ("data", "ends", "framing", "origin", "starts")
+
+    def __init__(
+        self,
+        data: bytes,
+        starts: array[int],
+        ends: array[int],
+        origin: Origin | None = None,
+        framing: str | None = None,
+    ) -> None:
+        self.data = data
+        self.starts = starts
+        self.ends = ends
+        self.origin = origin
+        self.framing = framing
+
+    @classmethod
+    def of(cls, payloads: list[bytes], origin: Origin | None = None) -> Block:
+        """A block of these records."""
+        edges = block_kernel.boundaries(payloads)
+        return cls(b"".join(payloads), edges[:-1], edges[1:], origin)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def payload_size(self) -> int:
+        """The records' lengths, added up."""
+        return int(block_kernel.total_size(self.starts, self.ends))
+
+    def payload(self, row: int) -> bytes:
+        return self.data[self.starts[row] : self.ends[row]]
+
+    def payloads(self) -> list[bytes]:
+        return block_kernel.cut_payloads(self.data, self.starts, self.ends)
+
+    def take(self, rows: Any) -> Block:
+        """The records at `rows`, a slice or a buffer of 64-bit integers. No payload is copied."""
+
+        def pick(values: array[int]) -> array[int]:
+            return values[rows] if isinstance(rows, slice) else block_kernel.gather(values, rows)
+
+        origin = self.origin and Origin(self.origin.path, *map(pick, self.origin[1:]))
+        return Block(self.data, pick(self.starts), pick(self.ends), origin, self.framing)
+
+    def position(self, row: int) -> Position:
+        assert self.origin is not None
+        path, indices, offsets, _ = self.origin
+        return Position(path, _known(indices[row]), offsets[row])
+
+    def error(self, kind: type[E], row: int, reason: str) -> E:
+        """An error that says where the record at `row` came from."""
+        if self.origin is None:
+            return kind(reason, index=row)
+        path, indices, offsets, next_offsets = self.origin
+        return kind(
+            reason, path, _known(offsets[row]), _known(indices[row]), _known(next_offsets[row])
+        )
+
+
+def _known(value: int) -> int | None:
+    return None if value == UNKNOWN else value

@@ -1,0 +1,53 @@
+# mypy: disable-error-code="valid-type, untyped-decorator, no-any-return, misc"
+"""The per-record loops behind `Block`."""
+
+from array import array
+from typing import Any
+
+import cython
+
+
+def zeros(count: cython.Py_ssize_t) -> "array[int]":
+    return array("q", (0,)) * count
+
+
+def gather(values: cython.const[cython.longlong][::1], rows: Any) -> "array[int]":
+    """`values[rows]`, for a buffer of 64-bit row numbers."""
+    picks: cython.const[cython.longlong][::1] = rows
+    result = zeros(len(picks))
+    out: cython.longlong[::1] = result
+    step: cython.Py_ssize_t
+    for step in range(len(picks)):
+        if not 0 <= picks[step] < len(values):
+            raise IndexError(f"no row {picks[step]} in a block of {len(values)}")
+        out[step] = values[picks[step]]
+    return result
+
+
+def cut_payloads(
+    data: bytes,
+    starts: cython.const[cython.longlong][::1],
+    ends: cython.const[cython.longlong][::1],
+) -> list[bytes]:
+    row: cython.Py_ssize_t
+    return [data[starts[row] : ends[row]] for row in range(len(starts))]
+
+
+def boundaries(payloads: list[bytes]) -> "array[int]":
+    """Where each payload starts when they are joined, and then where the last one ends."""
+    result = zeros(len(payloads) + 1)
+    out: cython.longlong[::1] = result
+    row: cython.Py_ssize_t
+    for row in range(len(payloads)):
+        out[row + 1] = out[row] + len(payloads[row])
+    return result
+
+
+def total_size(
+    starts: cython.const[cython.longlong][::1], ends: cython.const[cython.longlong][::1]
+) -> cython.longlong:
+    total: cython.longlong = 0
+    row: cython.Py_ssize_t
+    for row in range(len(starts)):
+        total += ends[row] - starts[row]
+    return total
