@@ -1,0 +1,1 @@
+"""Message types: loading them, carrying them between processes, and their text forms."""

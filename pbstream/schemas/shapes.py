@@ -1,0 +1,121 @@
+"""Questions about a message type that its descriptor answers."""
+
+from functools import lru_cache
+from typing import Any
+
+from google.protobuf.descriptor import FieldDescriptor
+
+# The runtime's descriptors are of a different class under each of its backends.
+AnyDescriptor = Any
+AnyField = Any
+
+_cached = lru_cache(maxsize=1024)
+_LISTS = {
+    "bytes_list": (1, FieldDescriptor.TYPE_BYTES),
+    "float_list": (2, FieldDescriptor.TYPE_FLOAT),
+    "int64_list": (3, FieldDescriptor.TYPE_INT64),
+}
+
+
+def is_repeated(field: AnyField) -> bool:
+    """Whether a field is a list or a map. Protobuf 7 has no `label`; 5 has nothing else."""
+    if hasattr(field, "is_repeated"):
+        return bool(field.is_repeated)
+    return bool(field.label == FieldDescriptor.LABEL_REPEATED)
+
+
+def is_required(field: AnyField) -> bool:
+    if hasattr(field, "is_required"):
+        return bool(field.is_required)
+    return bool(field.label == FieldDescriptor.LABEL_REQUIRED)
+
+
+def is_map(field: AnyField) -> bool:
+    entry = field.message_type
+    return entry is not None and entry.has_options and entry.GetOptions().map_entry
+
+
+def all_fields(descriptor: AnyDescriptor) -> list[AnyField]:
+    """A type's own fields, then the extensions of it that its pool knows."""
+    if not descriptor.extension_ranges:
+        return list(descriptor.fields)
+    extensions = descriptor.file.pool.FindAllExtensions(descriptor)
+    return [*descriptor.fields, *sorted(extensions, key=lambda field: field.number)]
+
+
+def reachable(descriptor: AnyDescriptor) -> list[AnyDescriptor]:
+    """This type, then every other that its messages can hold, map entries and extensions too."""
+    found, seen = [descriptor], {descriptor.full_name}
+    for holder in found:
+        for field in all_fields(holder):
+            held = field.message_type
+            if held is not None and held.full_name not in seen:
+                seen.add(held.full_name)
+                found.append(held)
+    return found
+
+
+@_cached
+def may_lack_required(descriptor: AnyDescriptor) -> bool:
+    """Whether `IsInitialized` can ever be false. An extension imported later could make it so."""
+    return any(
+        held.extension_ranges or any(map(is_required, held.fields))
+        for held in reachable(descriptor)
+    )
+
+
+@_cached
+def is_example(descriptor: AnyDescriptor) -> bool:
+    """Whether a type has the fields of `tensorflow.Example`, whatever its name and pool."""
+    return len(descriptor.fields) == 1 and _is_features(_child(descriptor, "features", 1))
+
+
+@_cached
+def is_sequence_example(descriptor: AnyDescriptor) -> bool:
+    """Whether a type has the fields of `tensorflow.SequenceExample`."""
+    feature_list = _map_value(_child(descriptor, "feature_lists", 2), "feature_list")
+    return (
+        len(descriptor.fields) == 2
+        and _is_features(_child(descriptor, "context", 1))
+        and feature_list is not None
+        and len(feature_list.fields) == 1
+        and _is_feature(_child(feature_list, "feature", 1, repeated=True))
+    )
+
+
+def _field(holder: AnyDescriptor, name: str, number: int, kind: int, repeated: bool) -> AnyField:
+    field = None if holder is None else holder.fields_by_name.get(name)
+    if field is None or (field.number, field.type, is_repeated(field)) != (number, kind, repeated):
+        return None
+    return field
+
+
+def _child(holder: AnyDescriptor, name: str, number: int, repeated: bool = False) -> AnyDescriptor:
+    field = _field(holder, name, number, FieldDescriptor.TYPE_MESSAGE, repeated)
+    return None if field is None else field.message_type
+
+
+def _map_value(holder: AnyDescriptor, name: str) -> AnyDescriptor:
+    """The value type, if `holder` is nothing but a map from strings to messages."""
+    entry = _child(holder, name, 1, repeated=True)
+    if entry is None or len(holder.fields) != 1 or not is_map(holder.fields[0]):
+        return None
+    if _field(entry, "key", 1, FieldDescriptor.TYPE_STRING, False) is None:
+        return None
+    return _child(entry, "value", 2)
+
+
+def _is_features(holder: AnyDescriptor) -> bool:
+    return _is_feature(_map_value(holder, "feature"))
+
+
+def _is_feature(feature: AnyDescriptor) -> bool:
+    if feature is None or len(feature.fields) != 3:
+        return False
+    if [len(oneof.fields) for oneof in feature.oneofs] != [3]:
+        return False
+    for name, (number, kind) in _LISTS.items():
+        values = _child(feature, name, number)
+        if _field(values, "value", 1, kind, True) is None or len(values.fields) != 1:
+            return False
+    return True
