@@ -1,0 +1,176 @@
+"""Which Arrow type holds which protobuf value.
+
+Examples. A feature is a column, `list<int64 | float32 | binary>`, of type `null` while no record
+has given it a kind. The context of a SequenceExample is the same. Its feature lists are the fields
+of one last struct column, `FEATURE_LISTS`, each a list with an item for every step, and a step is
+typed like a feature. Where one type cannot hold a feature, it is a struct of kinds: a nullable list
+under each of the `KINDS` names that occur, valid wherever the record has the key.
+
+Other messages map by their descriptor; see `arrow_schema`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+from google.protobuf.descriptor import FieldDescriptor
+
+from pbstream.errors import Error
+
+# upb's descriptors and the pure-Python ones share no base class.
+AnyDescriptor: TypeAlias = Any
+SchemaLike: TypeAlias = "pa.Schema | Mapping[str, Any]"
+
+FEATURE_LISTS = "feature_lists"
+KINDS = {"bytes_list": pa.binary(), "float_list": pa.float32(), "int64_list": pa.int64()}
+
+# Schema metadata: the full name of the message type.
+MESSAGE_TYPE_KEY = b"pbstream.message_type"
+# Field metadata of an inferred feature that came as both: b"float_list,int64_list". Its column is
+# float32, or float64 if it has integers that float32 cannot hold (those were int64).
+KINDS_KEY = b"pbstream.kinds"
+# Field metadata of an inferred feature: b"kindless" if each of its nulls is a key with no kind.
+NULLS_KEY = b"pbstream.nulls"
+
+TIME_TYPES = {
+    "google.protobuf.Timestamp": pa.timestamp("ns", "UTC"),
+    "google.protobuf.Duration": pa.duration("ns"),
+}
+SCALAR_TYPES = {
+    FieldDescriptor.TYPE_DOUBLE: pa.float64(),
+    FieldDescriptor.TYPE_FLOAT: pa.float32(),
+    FieldDescriptor.TYPE_INT64: pa.int64(),
+    FieldDescriptor.TYPE_UINT64: pa.uint64(),
+    FieldDescriptor.TYPE_INT32: pa.int32(),
+    FieldDescriptor.TYPE_FIXED64: pa.uint64(),
+    FieldDescriptor.TYPE_FIXED32: pa.uint32(),
+    FieldDescriptor.TYPE_BOOL: pa.bool_(),
+    FieldDescriptor.TYPE_STRING: pa.string(),
+    FieldDescriptor.TYPE_BYTES: pa.binary(),
+    FieldDescriptor.TYPE_UINT32: pa.uint32(),
+    FieldDescriptor.TYPE_ENUM: pa.string(),
+    FieldDescriptor.TYPE_SFIXED32: pa.int32(),
+    FieldDescriptor.TYPE_SFIXED64: pa.int64(),
+    FieldDescriptor.TYPE_SINT32: pa.int32(),
+    FieldDescriptor.TYPE_SINT64: pa.int64(),
+}
+
+# Arrow exchanges at most 64 levels, and a map of messages takes three.
+MAX_LEVELS = 20
+# Types that refer to each other in many ways unfold into exponentially many columns.
+MAX_FIELDS = 10_000
+
+
+def arrow_schema(descriptor: AnyDescriptor, *, enum_numbers: bool = False) -> pa.Schema:
+    """The columns of a message type that is not an Example: one for each of `fields_of`.
+
+    A message is a struct, a repeated field a list and a map a map. An enum is its name, or its
+    number in decimal if it has none. `Timestamp` and `Duration` are `TIME_TYPES`. A message with no
+    fields is a boolean, true where set. A message inside one of its own type, or deeper than
+    `unfolded_levels`, is `binary`: its serialized bytes. Only a field with presence is ever null.
+    """
+    unfolding = Unfolding(unfolded_levels(descriptor), enum_numbers)
+    return pa.schema(unfolding.fields(descriptor, (descriptor,)))
+
+
+def fields_of(descriptor: AnyDescriptor) -> dict[str, AnyDescriptor]:
+    """A message's fields by column name, then the extensions its pool knows as `[full.name]`."""
+    fields = {field.name: field for field in descriptor.fields}
+    if descriptor.extension_ranges:
+        extensions = descriptor.file.pool.FindAllExtensions(descriptor)
+        for extension in sorted(extensions, key=lambda field: field.number):
+            fields[f"[{extension.full_name}]"] = extension
+    return fields
+
+
+def is_repeated(field: AnyDescriptor) -> bool:
+    if hasattr(field, "is_repeated"):  # it replaced `label` in protobuf 6
+        return bool(field.is_repeated)
+    return bool(field.label == FieldDescriptor.LABEL_REPEATED)
+
+
+def is_required(field: AnyDescriptor) -> bool:
+    if hasattr(field, "is_required"):
+        return bool(field.is_required)
+    return bool(field.label == FieldDescriptor.LABEL_REQUIRED)
+
+
+def is_map(field: AnyDescriptor) -> bool:
+    return field.message_type is not None and bool(field.message_type.GetOptions().map_entry)
+
+
+def is_message_set(descriptor: AnyDescriptor) -> bool:
+    """Whether the type has the legacy MessageSet encoding, which is kept as serialized bytes."""
+    return bool(descriptor.GetOptions().message_set_wire_format)
+
+
+class Unfolding:
+    """Turns descriptors into types, to a depth of `levels` messages."""
+
+    def __init__(self, levels: int, enum_numbers: bool = False) -> None:
+        self.levels = levels
+        self.enum_numbers = enum_numbers
+
+    def fields(self, descriptor: AnyDescriptor, within: tuple[Any, ...]) -> list[pa.Field]:
+        return [
+            pa.field(name, self.field_type(field, within))
+            for name, field in fields_of(descriptor).items()
+        ]
+
+    def field_type(self, field: AnyDescriptor, within: tuple[Any, ...]) -> pa.DataType:
+        if is_map(field):
+            key, value = (field.message_type.fields_by_number[number] for number in (1, 2))
+            return pa.map_(self.value_type(key, within), self.value_type(value, within))
+        value_type = self.value_type(field, within)
+        return pa.list_(value_type) if is_repeated(field) else value_type
+
+    def value_type(self, field: AnyDescriptor, within: tuple[Any, ...]) -> pa.DataType:
+        message = field.message_type
+        if message is None:
+            numbered = self.enum_numbers and field.enum_type is not None
+            return pa.int32() if numbered else SCALAR_TYPES[field.type]
+        if message.full_name in TIME_TYPES and field.type != FieldDescriptor.TYPE_GROUP:
+            return TIME_TYPES[message.full_name]
+        if _is_cut_off(message, within, self.levels):
+            return pa.binary()
+        fields = self.fields(message, (*within, message))
+        return pa.struct(fields) if fields else pa.bool_()
+
+
+def _is_cut_off(message: AnyDescriptor, within: tuple[Any, ...], levels: int) -> bool:
+    return message in within or len(within) >= levels or is_message_set(message)
+
+
+@functools.lru_cache(maxsize=256)
+def unfolded_levels(descriptor: AnyDescriptor) -> int:
+    """How many levels of messages get columns, the record's own included."""
+    paths: list[tuple[Any, ...]] = [(descriptor,)]
+    total = 0
+    for level in range(1, MAX_LEVELS + 1):
+        deeper = []
+        for path in paths:
+            for field in fields_of(path[-1]).values():
+                total += 1
+                value = field.message_type.fields_by_number[2] if is_map(field) else field
+                if value.message_type and not _is_cut_off(value.message_type, path, MAX_LEVELS):
+                    deeper.append((*path, value.message_type))
+            if total > MAX_FIELDS and level > 1:
+                return level - 1
+        paths = deeper
+    return MAX_LEVELS
+
+
+def as_schema(schema: SchemaLike) -> pa.Schema:
+    """What a user gave as `schema=`, as a `pa.Schema`."""
+    try:
+        result = schema if isinstance(schema, pa.Schema) else pa.schema(schema)
+    except (TypeError, ValueError) as error:
+        raise Error(
+            f"schema= takes a pyarrow.Schema or a dict of column name to Arrow type ({error})"
+        ) from error
+    if len(set(result.names)) < len(result.names):
+        raise Error("schema= names a column twice")
+    return result
