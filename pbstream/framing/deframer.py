@@ -1,0 +1,184 @@
+"""Chunks in; blocks and faults out. The one place that tells a clean end from a cut."""
+
+from array import array
+from collections.abc import Iterator
+
+from pbstream.errors import CorruptError, RecordError, TooLargeError, TruncatedError
+from pbstream.framing import recovery, scan_kernel
+from pbstream.framing.block import UNKNOWN, Block, Origin
+from pbstream.framing.frames import UNLIMITED
+from pbstream.framing.names import CODES, DEFAULT_MAX_RECORD_SIZE, HEADER_SIZE, TRAILER_SIZE
+from pbstream.framing.window import Window
+
+# Right after damage, a whole block would be scanned again for each further fault in it.
+REACH_AFTER_FAULT = 1 << 10
+
+
+class Deframer:
+    """Iterates over the blocks of one stream, with an error in place of each stretch that is lost.
+
+    Args:
+        index: The number of the first record, if known.
+        stop: Records that start at this offset or later are left alone.
+        size: The offset at which the stream ends, if known, so that a false length takes no memory.
+        recover: Whether to go on after a fault. Only TFRecord can.
+    """
+
+    def __init__(
+        self,
+        window: Window,
+        framing: str,
+        path: str = "",
+        *,
+        max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
+        index: int | None = 0,
+        stop: int | None = None,
+        size: int | None = None,
+        recover: bool = False,
+    ) -> None:
+        self.window = window
+        self.index = index
+        self._framing = framing
+        self._path = path
+        self._max_size = min(max_record_size, UNLIMITED)
+        self._stop = UNLIMITED if stop is None else stop
+        self._size = UNLIMITED if size is None else size
+        self._recover = recover and framing == "tfrecord"
+        self._reach = UNLIMITED
+        self._searched_to = 0
+        self._done = False
+
+    def __iter__(self) -> Iterator[Block | RecordError]:
+        step = self._whole_stream if self._framing == "single" else self._step
+        while not self._done and self.window.offset < self._stop:
+            yield from step()
+
+    def _step(self) -> Iterator[Block | RecordError]:
+        window, code = self.window, CODES[self._framing]
+        stop = min(self._stop - window.base, window.at + self._reach)
+        count = scan_kernel.count_frames(window.data, window.at, stop, code, self._max_size)
+        if not count:
+            yield from self._stalled()
+            return
+        index = UNKNOWN if self.index is None else self.index
+        starts, ends, *where = scan_kernel.locate_frames(
+            window.data, window.at, count, code, window.base, index
+        )
+        block = Block(window.data, starts, ends, Origin(self._path, *where), self._framing)
+        intact = count
+        if self._framing == "tfrecord":
+            intact = scan_kernel.count_intact(window.data, starts, ends)
+        if intact:
+            self._pass(where[2][intact - 1] - window.offset, intact)
+            self._reach = min(2 * self._reach, UNLIMITED)
+            yield block if intact == count else block.take(slice(intact))
+        if intact < count:
+            yield self._bad_payload(ends[intact] - starts[intact])
+
+    def _stalled(self) -> Iterator[Block | RecordError]:
+        """No whole frame is in view: get more bytes, or say why that cannot help."""
+        window = self.window
+        start, length = scan_kernel.read_prefix(window.data, window.at, CODES[self._framing])
+        if start == scan_kernel.MALFORMED:
+            yield self._bad_prefix()
+        elif start == scan_kernel.INCOMPLETE or not len(window):
+            if not window.fill(len(window) + 1):
+                yield from self._ended(f"{len(window)} bytes into a length prefix")
+        elif length > self._max_size:
+            yield self._too_large(length)
+        elif self._framing == "lines":
+            # Doubling keeps a long line from being searched once for each chunk.
+            if not window.fill(2 * length, wait=False) and not window.fill(length + 1):
+                yield from self._whole_stream()
+        else:
+            size = start - window.at + length + TRAILER_SIZE * (self._framing == "tfrecord")
+            if window.offset + size > self._size or not window.fill(size):
+                yield from self._ended(f"inside a record of {length} bytes")
+
+    def _whole_stream(self) -> Iterator[Block | RecordError]:
+        """Take all that is left as one record."""
+        window = self.window
+        known_too_long = self._size != UNLIMITED and self._size - window.offset > self._max_size
+        if known_too_long or window.fill(self._max_size + 1):
+            yield self._too_large(None)
+            return
+        if len(window) and not window.fault:
+            index = UNKNOWN if self.index is None else self.index
+            values = window.at, len(window.data), index, window.offset, window.offset + len(window)
+            starts, ends, *where = (array("q", [value]) for value in values)
+            self._pass(len(window), 1)
+            yield Block(window.data, starts, ends, Origin(self._path, *where))
+        yield from self._ended("")
+
+    def _ended(self, where: str) -> Iterator[RecordError]:
+        window, fault = self.window, self.window.fault
+        self._done = True
+        if fault is None:
+            if len(window):
+                yield self._error(TruncatedError, f"the input ends {where}")
+            return
+        reason = fault.reason
+        if self._framing != "tfrecord" and isinstance(fault, CorruptError):
+            reason += f"; records from offset {fault.offset} on came from it and are suspect"
+        error = self._error(type(fault), reason)
+        if self._recover:
+            window.go_on()
+            self._search(error)
+        yield error
+
+    def _bad_payload(self, length: int) -> RecordError:
+        window = self.window
+        size = HEADER_SIZE + length + TRAILER_SIZE
+        error = self._error(CorruptError, "the payload does not match its checksum")
+        error.end = window.offset + size
+        # With bytes missing from the payload, good records lie inside its stated extent. Each
+        # stretch is searched only once, or crafted headers would take quadratic time.
+        if not self._recover or window.offset < self._searched_to:
+            self._pass(size, 1)
+        elif recovery.boundary_at(window, size):
+            self._pass(size, 1)
+        else:
+            self._searched_to = error.end
+            window.at += HEADER_SIZE
+            self._search(error)
+        return error
+
+    def _bad_prefix(self) -> RecordError:
+        if self._framing != "tfrecord":
+            return self._error(CorruptError, "the length prefix is not a varint of up to 64 bits")
+        error = self._error(CorruptError, "the header does not match its checksum")
+        if self._recover:
+            if size := recovery.size_despite_header(self.window):
+                self._pass(size, 1)
+                error.end = self.window.offset
+            else:
+                self.window.at += 1
+                self._search(error)
+        return error
+
+    def _too_large(self, length: int | None) -> RecordError:
+        record = "the record" if length is None else f"a record of {length} bytes"
+        error = self._error(TooLargeError, f"{record} is over max_record_size={self._max_size}")
+        if self._recover and length and self.window.skip(HEADER_SIZE + length + TRAILER_SIZE):
+            self._pass(0, 1)
+            error.end = self.window.offset
+        else:
+            self._done = True
+        return error
+
+    def _search(self, error: RecordError) -> None:
+        """Go to the next header, and note in `error` how far that was."""
+        self.index = None
+        found = recovery.advance_to_header(self.window)
+        error.end = self.window.offset if found else None
+        self._done = not found and self.window.fault is None
+
+    def _pass(self, size: int, records: int) -> None:
+        self.window.at += size
+        if self.index is not None:
+            self.index += records
+
+    def _error(self, kind: type[RecordError], reason: str) -> RecordError:
+        self._done = self._done or not self._recover
+        self._reach = REACH_AFTER_FAULT
+        return kind(reason, self._path, self.window.offset, self.index)

@@ -1,0 +1,12 @@
+"""The framings, by name and by the number that kernels know them by."""
+
+FRAMINGS = ("tfrecord", "delimited", "fixed32le", "fixed32be", "single")
+UNCHECKSUMMED = ("delimited", "fixed32le", "fixed32be")
+
+# "lines" carries the text formats. "field" makes records the elements of a repeated field 1.
+CODES = {name: code for code, name in enumerate((*FRAMINGS, "lines", "field"))}
+
+DEFAULT_MAX_RECORD_SIZE = 2**30
+LARGEST_RECORD = 2**31 - 1  # protobuf's own limit, which Java holds a length prefix to
+HEADER_SIZE = 12
+TRAILER_SIZE = 4

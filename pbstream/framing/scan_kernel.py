@@ -1,0 +1,226 @@
+# mypy: disable-error-code="valid-type, untyped-decorator, no-any-return, misc"
+"""Find and check the frames in a buffer.
+
+One pass counts the whole frames and checks their prefixes, a second notes their boundaries. The
+payloads of a TFRecord block are then checked together, by one call into the crc32c package.
+"""
+
+from array import array
+
+import cython
+from crc32c import crc32c
+
+from pbstream.framing.block_kernel import zeros
+from pbstream.framing.bytes_inline import load32, load64, store32
+from pbstream.framing.tfrecord_inline import (
+    DELIMITED,
+    FIXED32BE,
+    HEADER,
+    LINES,
+    ONES,
+    TFRECORD,
+    TRAILER,
+    masked,
+    short_crc,
+    swapped,
+    unmasked,
+)
+
+# What `read_prefix` gives in place of a payload's start.
+INCOMPLETE = -1
+MALFORMED = -2
+
+MAX_BLOCK_RECORDS = cython.declare(cython.Py_ssize_t, 1 << 16)
+# From this mean size on, a call for each record is cheaper than a copy of the block.
+LARGE_RECORD = cython.declare(cython.Py_ssize_t, 1 << 13)
+CASTAGNOLI = 0x82F63B78
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def header_holds(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.bint:
+    return masked(short_crc(data, at, at + 8)) == load32(data, at + 8)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def payload_start(
+    data: cython.p_const_uchar,
+    at: cython.Py_ssize_t,
+    end: cython.Py_ssize_t,
+    framing: cython.int,
+    length: cython.p_ulonglong,
+    checked: cython.bint,
+) -> cython.Py_ssize_t:
+    """Where the payload of the frame at `at` starts, or -1 (incomplete) or -2 (malformed)."""
+    step: cython.Py_ssize_t
+    if framing == TFRECORD:
+        if end - at < HEADER:
+            return -1
+        length[0] = load64(data, at)
+        return at + HEADER if checked or header_holds(data, at) else -2
+    if framing == DELIMITED:
+        length[0] = 0
+        for step in range(10):
+            if step == end - at:
+                return -1
+            if step == 9 and data[at + step] > 1:
+                return -2
+            length[0] |= cython.cast(cython.ulonglong, data[at + step] & 0x7F) << 7 * step
+            if data[at + step] < 0x80:
+                return at + step + 1
+    if framing == LINES:
+        step = at
+        while step < end and data[step] != 10:
+            step += 1
+        length[0] = step - at
+        return at
+    if end - at < 4:
+        return -1
+    length[0] = swapped(load32(data, at)) if framing == FIXED32BE else load32(data, at)
+    return at + 4
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def trailer_size(framing: cython.int) -> cython.Py_ssize_t:
+    return TRAILER if framing == TFRECORD else 1 if framing == LINES else 0
+
+
+def read_prefix(data: bytes, at: cython.Py_ssize_t, framing: cython.int) -> tuple[int, int]:
+    """The payload's start (or `INCOMPLETE` or `MALFORMED`) and length, for the frame at `at`."""
+    length = cython.declare(cython.ulonglong[1], [0])
+    return payload_start(data, at, len(data), framing, length, False), length[0]
+
+
+def count_frames(
+    data: bytes,
+    at: cython.Py_ssize_t,
+    stop: cython.Py_ssize_t,
+    framing: cython.int,
+    max_size: cython.ulonglong,
+) -> int:
+    """How many whole, well-prefixed frames follow one another from `at` and start before `stop`."""
+    raw: cython.p_const_uchar = data
+    end: cython.Py_ssize_t = len(data)
+    trailer: cython.Py_ssize_t = trailer_size(framing)
+    length = cython.declare(cython.ulonglong[1], [0])
+    count: cython.Py_ssize_t = 0
+    start: cython.Py_ssize_t
+    with cython.nogil:
+        while at < stop and at < end and count < MAX_BLOCK_RECORDS:
+            start = payload_start(raw, at, end, framing, length, False)
+            if start < 0 or length[0] > max_size:
+                break
+            if cython.cast(cython.Py_ssize_t, length[0]) > end - start - trailer:
+                break
+            at = start + cython.cast(cython.Py_ssize_t, length[0]) + trailer
+            count += 1
+    return count
+
+
+def locate_frames(
+    data: bytes,
+    at: cython.Py_ssize_t,
+    count: cython.Py_ssize_t,
+    framing: cython.int,
+    base: cython.longlong,
+    index: cython.longlong,
+) -> "list[array[int]]":
+    """Starts, ends, indices, offsets and next offsets of frames that `count_frames` has passed.
+
+    `base` is the offset of `data` in its file; `index` is the first frame's, or -1.
+    """
+    raw: cython.p_const_uchar = data
+    end: cython.Py_ssize_t = len(data)
+    trailer: cython.Py_ssize_t = trailer_size(framing)
+    length = cython.declare(cython.ulonglong[1], [0])
+    columns = [zeros(count) for _ in range(5)]
+    starts: cython.longlong[::1] = columns[0]
+    ends: cython.longlong[::1] = columns[1]
+    indices: cython.longlong[::1] = columns[2]
+    offsets: cython.longlong[::1] = columns[3]
+    next_offsets: cython.longlong[::1] = columns[4]
+    row: cython.Py_ssize_t
+    for row in range(count):
+        offsets[row] = base + at
+        indices[row] = index + row if index >= 0 else -1
+        at = payload_start(raw, at, end, framing, length, True)
+        starts[row] = at
+        at += cython.cast(cython.Py_ssize_t, length[0])
+        ends[row] = at
+        at += trailer
+        next_offsets[row] = base + at
+    return columns
+
+
+def payload_holds(data: bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bool:
+    """Whether the TFRecord payload `data[start:end]` agrees with the checksum after it."""
+    return masked(crc32c(memoryview(data)[start:end])) == load32(data, end)
+
+
+def all_payloads_hold(
+    data: bytes,
+    starts: cython.const[cython.longlong][::1],
+    ends: cython.const[cython.longlong][::1],
+) -> bool:
+    """Check adjoining TFRecord frames with one checksum over a patched copy of them.
+
+    A CRC register that is fed its own value becomes zero, and zeros keep it there. So each header
+    is zeroed, the bytes after it are inverted (a CRC starts from ones), and each trailer is
+    replaced by the register that it promises. The register ends at zero if every record is right,
+    and one wrong record leaves it non-zero to the end.
+    """
+    first: cython.Py_ssize_t = starts[0] - HEADER
+    copy = bytearray(memoryview(data)[first : ends[len(ends) - 1] + TRAILER])
+    out: cython.p_uchar = copy
+    row: cython.Py_ssize_t
+    start: cython.Py_ssize_t
+    end: cython.Py_ssize_t
+    for row in range(len(starts)):
+        start = starts[row] - first
+        end = ends[row] - first
+        store32(out, end, unmasked(load32(out, end)) ^ ONES)
+        store32(out, start - 12, 0)
+        store32(out, start - 8, 0)
+        store32(out, start - 4, 0)
+        store32(out, start, load32(out, start) ^ ONES)
+    return crc32c(copy, ONES) == ONES
+
+
+def count_intact(data: bytes, starts: "array[int]", ends: "array[int]") -> int:
+    """How many of these adjoining TFRecord frames come before the first with a wrong checksum."""
+    count: cython.Py_ssize_t = len(starts)
+    row: cython.Py_ssize_t
+    small = ends[count - 1] - starts[0] < LARGE_RECORD * count
+    if small and all_payloads_hold(data, starts, ends):
+        return count
+    for row in range(count):
+        if not payload_holds(data, starts[row], ends[row]):
+            return row
+    return count
+
+
+def find_header(data: bytes, at: cython.Py_ssize_t) -> int:
+    """The first place from `at` on that holds a TFRecord header, or -1."""
+    raw: cython.p_const_uchar = data
+    last: cython.Py_ssize_t = len(data) - HEADER
+    with cython.nogil:
+        # No record is a terabyte long, which rules out most places without a checksum.
+        while at <= last and not (load32(raw, at + 4) < 256 and header_holds(raw, at)):
+            at += 1
+    return at if at <= last else -1
+
+
+def length_from_checksum(data: bytes, at: cython.Py_ssize_t) -> int:
+    """The one length under 2**32 that fits the checksum of the header at `at`."""
+    state: cython.uint = unmasked(load32(data, at + 8)) ^ ONES
+    for _ in range(64):  # run the register backwards over the eight bytes
+        state = ((state ^ CASTAGNOLI) << 1 | 1) & ONES if state >> 31 else state << 1
+    return state ^ ONES

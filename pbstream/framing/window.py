@@ -1,0 +1,71 @@
+"""A sliding view of a stream that arrives in chunks."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from pbstream.errors import RecordError
+
+Chunks: TypeAlias = Iterator[bytes | RecordError]
+"""A stream's bytes. An empty chunk means "no more for now"; an error marks a break in the stream."""
+
+
+class Window:
+    """`data[at:]` is what has arrived and is not used yet; `base` is the offset of `data`."""
+
+    def __init__(self, chunks: Chunks, offset: int = 0) -> None:
+        self._chunks = chunks
+        self.data = b""
+        self.at = 0
+        self.base = offset
+        self.ended = False
+        self.fault: RecordError | None = None
+
+    @property
+    def offset(self) -> int:
+        return self.base + self.at
+
+    def __len__(self) -> int:
+        return len(self.data) - self.at
+
+    def fill(self, size: int, *, wait: bool = True) -> bool:
+        """Take chunks until `size` bytes are in view, and say whether they are."""
+        held = len(self)
+        if held >= size:
+            return True
+        pieces: list[bytes | memoryview] = [memoryview(self.data)[self.at :]] if held else []
+        arrived = held
+        while arrived < size and not self.ended:
+            chunk = next(self._chunks, None)
+            if chunk is None or isinstance(chunk, RecordError):
+                self.ended, self.fault = True, chunk
+            elif chunk:
+                pieces.append(chunk)
+                arrived += len(chunk)
+            elif not wait:
+                break
+        if arrived > held:
+            self.base, self.at, self.data = self.offset, 0, b"".join(pieces)
+        return arrived >= size
+
+    def skip(self, size: int) -> bool:
+        """Pass over `size` bytes without holding them, and say whether there were that many."""
+        while size and self.fill(1):
+            step = min(size, len(self))
+            self.at += step
+            size -= step
+        return not size
+
+    def go_on(self) -> None:
+        """Drop what is in view, and take the chunks that follow a break."""
+        self.at = len(self.data)
+        self.ended, self.fault = False, None
+
+    def rest(self) -> Chunks:
+        """All that is not used yet, as chunks."""
+        if len(self):
+            unused, self.data, self.at = self.data[self.at :], b"", 0
+            yield unused
+            del unused
+        if self.fault:
+            yield self.fault
+        yield from self._chunks
