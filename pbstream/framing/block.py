@@ -58,6 +58,18 @@ class Block:
         edges = block_kernel.boundaries(payloads)
         return cls(b"".join(payloads), edges[:-1], edges[1:], origin)
 
+    @classmethod
+    def joined(cls, blocks: list[Block]) -> Block:
+        """One block with the records of several, which come from one file."""
+        if len(blocks) == 1:
+            return blocks[0]
+        origins = [block.origin for block in blocks if block.origin]
+        origin = None
+        if len(origins) == len(blocks):
+            paths, *columns = zip(*origins, strict=True)
+            origin = Origin(paths[0], *(array("q", b"".join(column)) for column in columns))
+        return cls.of([payload for block in blocks for payload in block.payloads()], origin)
+
     def __len__(self) -> int:
         return len(self.starts)
 

@@ -7,11 +7,11 @@ from typing import Any
 import cython
 
 
-def zeros(count: cython.Py_ssize_t) -> "array[int]":
+def zeros(count: cython.Py_ssize_t) -> Any:
     return array("q", (0,)) * count
 
 
-def gather(values: cython.const[cython.longlong][::1], rows: Any) -> "array[int]":
+def gather(values: cython.const[cython.longlong][::1], rows: Any) -> Any:
     """`values[rows]`, for a buffer of 64-bit row numbers."""
     picks: cython.const[cython.longlong][::1] = rows
     result = zeros(len(picks))
@@ -29,11 +29,10 @@ def cut_payloads(
     starts: cython.const[cython.longlong][::1],
     ends: cython.const[cython.longlong][::1],
 ) -> list[bytes]:
-    row: cython.Py_ssize_t
     return [data[starts[row] : ends[row]] for row in range(len(starts))]
 
 
-def boundaries(payloads: list[bytes]) -> "array[int]":
+def boundaries(payloads: list[bytes]) -> Any:
     """Where each payload starts when they are joined, and then where the last one ends."""
     result = zeros(len(payloads) + 1)
     out: cython.longlong[::1] = result

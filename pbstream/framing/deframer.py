@@ -86,7 +86,7 @@ class Deframer:
                 yield from self._ended(f"{len(window)} bytes into a length prefix")
         elif length > self._max_size:
             yield self._too_large(length)
-        elif self._framing == "lines":
+        elif CODES[self._framing] == CODES["lines"]:
             # Doubling keeps a long line from being searched once for each chunk.
             if not window.fill(2 * length, wait=False) and not window.fill(length + 1):
                 yield from self._whole_stream()
@@ -107,7 +107,7 @@ class Deframer:
             values = window.at, len(window.data), index, window.offset, window.offset + len(window)
             starts, ends, *where = (array("q", [value]) for value in values)
             self._pass(len(window), 1)
-            yield Block(window.data, starts, ends, Origin(self._path, *where))
+            yield Block(window.data, starts, ends, Origin(self._path, *where), self._framing)
         yield from self._ended("")
 
     def _ended(self, where: str) -> Iterator[RecordError]:
@@ -133,9 +133,11 @@ class Deframer:
         error.end = window.offset + size
         # With bytes missing from the payload, good records lie inside its stated extent. Each
         # stretch is searched only once, or crafted headers would take quadratic time.
-        if not self._recover or window.offset < self._searched_to:
-            self._pass(size, 1)
-        elif recovery.boundary_at(window, size):
+        if (
+            not self._recover
+            or window.offset < self._searched_to
+            or recovery.boundary_at(window, size)
+        ):
             self._pass(size, 1)
         else:
             self._searched_to = error.end

@@ -92,6 +92,16 @@ def store_prefix(
     return at
 
 
+def frame_one(payload: bytes, framing: cython.int) -> bytearray:
+    size: cython.Py_ssize_t = len(payload)
+    result = bytearray(frame_size(size, framing))
+    out: cython.p_uchar = result
+    at: cython.Py_ssize_t = copy_bytes(out, store_prefix(out, 0, size, framing), payload, 0, size)
+    if framing == TFRECORD:
+        store32(out, at, masked(crc32c(payload)))
+    return result
+
+
 def frame(
     data: bytes,
     starts: cython.const[cython.longlong][::1],

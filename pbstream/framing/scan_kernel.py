@@ -5,7 +5,7 @@ One pass counts the whole frames and checks their prefixes, a second notes their
 payloads of a TFRecord block are then checked together, by one call into the crc32c package.
 """
 
-from array import array
+from typing import Any
 
 import cython
 from crc32c import crc32c
@@ -33,6 +33,7 @@ MALFORMED = -2
 MAX_BLOCK_RECORDS = cython.declare(cython.Py_ssize_t, 1 << 16)
 # From this mean size on, a call for each record is cheaper than a copy of the block.
 LARGE_RECORD = cython.declare(cython.Py_ssize_t, 1 << 13)
+READ_STEP = cython.declare(cython.Py_ssize_t, 1 << 20)
 CASTAGNOLI = 0x82F63B78
 
 
@@ -99,6 +100,50 @@ def read_prefix(data: bytes, at: cython.Py_ssize_t, framing: cython.int) -> tupl
     return payload_start(data, at, len(data), framing, length, False), length[0]
 
 
+def take_frame(read: Any, framing: cython.int, max_size: cython.ulonglong) -> Any:
+    """Ask `read` for one frame and no more. Returns `(payload, None)`, or else `(None, taken)`.
+
+    `taken` is all that was read of a frame that is absent, cut or wrong; None if `read` gave None.
+    """
+    length = cython.declare(cython.ulonglong[1], [0])
+    start: cython.Py_ssize_t = -1
+    size: cython.Py_ssize_t = 1 if framing == DELIMITED else HEADER if framing == TFRECORD else 4
+    prefix: bytes = b""
+    while start == -1:
+        piece: bytes = _read_up_to(read, size)
+        if piece is None:
+            return None, None
+        prefix += piece
+        if len(piece) < size:
+            return None, prefix
+        start = payload_start(prefix, 0, len(prefix), framing, length, False)
+    if start < 0 or length[0] > max_size:
+        return None, prefix
+    size = length[0]
+    body: bytes = _read_up_to(read, size + trailer_size(framing))
+    if body is None:
+        return None, None
+    if len(body) < size + trailer_size(framing):
+        return None, prefix + body
+    if framing != TFRECORD:
+        return body, None
+    return (body[:size], None) if payload_holds(body, 0, size) else (None, prefix + body)
+
+
+@cython.cfunc
+def _read_up_to(read: Any, size: cython.Py_ssize_t) -> Any:
+    """Memory is taken as bytes arrive, not on the word of a length prefix."""
+    piece = read(min(size, READ_STEP)) if size else b""
+    if not piece or len(piece) == size:
+        return piece
+    pieces = []
+    while piece:
+        pieces.append(piece)
+        size -= len(piece)
+        piece = read(min(size, READ_STEP)) if size else b""
+    return None if piece is None else b"".join(pieces)
+
+
 def count_frames(
     data: bytes,
     at: cython.Py_ssize_t,
@@ -132,7 +177,7 @@ def locate_frames(
     framing: cython.int,
     base: cython.longlong,
     index: cython.longlong,
-) -> "list[array[int]]":
+) -> list[Any]:
     """Starts, ends, indices, offsets and next offsets of frames that `count_frames` has passed.
 
     `base` is the offset of `data` in its file; `index` is the first frame's, or -1.
@@ -178,12 +223,14 @@ def all_payloads_hold(
     and one wrong record leaves it non-zero to the end.
     """
     first: cython.Py_ssize_t = starts[0] - HEADER
-    copy = bytearray(memoryview(data)[first : ends[len(ends) - 1] + TRAILER])
+    count: cython.Py_ssize_t = len(ends)
+    last: cython.Py_ssize_t = ends[count - 1] + TRAILER
+    copy = bytearray(memoryview(data)[first:last])
     out: cython.p_uchar = copy
     row: cython.Py_ssize_t
     start: cython.Py_ssize_t
     end: cython.Py_ssize_t
-    for row in range(len(starts)):
+    for row in range(count):
         start = starts[row] - first
         end = ends[row] - first
         store32(out, end, unmasked(load32(out, end)) ^ ONES)
@@ -194,7 +241,7 @@ def all_payloads_hold(
     return crc32c(copy, ONES) == ONES
 
 
-def count_intact(data: bytes, starts: "array[int]", ends: "array[int]") -> int:
+def count_intact(data: bytes, starts: Any, ends: Any) -> int:
     """How many of these adjoining TFRecord frames come before the first with a wrong checksum."""
     count: cython.Py_ssize_t = len(starts)
     row: cython.Py_ssize_t
@@ -224,3 +271,8 @@ def length_from_checksum(data: bytes, at: cython.Py_ssize_t) -> int:
     for _ in range(64):  # run the register backwards over the eight bytes
         state = ((state ^ CASTAGNOLI) << 1 | 1) & ONES if state >> 31 else state << 1
     return state ^ ONES
+
+
+def header_for(length: int) -> bytes:
+    stated = length.to_bytes(8, "little")
+    return stated + int(masked(crc32c(stated))).to_bytes(4, "little")

@@ -1,0 +1,1 @@
+"""Records and messages, one at a time."""

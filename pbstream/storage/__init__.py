@@ -1,0 +1,1 @@
+"""Names, compression and atomic files."""

@@ -1,0 +1,229 @@
+"""The few file operations that pbstream needs, and the local disk's version of them."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import re
+import stat
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, BinaryIO, NamedTuple, TypeAlias, cast
+
+from pbstream.errors import Error
+
+URL = re.compile(r"[A-Za-z][\w+.-]+(://|::)")
+OPEN_DESCRIPTOR = re.compile(r"/dev/(stdin|stdout|stderr)|/(?:dev|proc/self)/fd/(\d+)")
+WRITE_BEHIND = 8 << 20
+
+
+class Entry(NamedTuple):
+    """A file or folder. `size` is None for pipes and devices; `version` changes with the content."""
+
+    path: str
+    size: int | None
+    version: str = ""
+    is_folder: bool = False
+
+
+class FileSystem(ABC):
+    """Paths are whole (URLs keep their scheme), use `/`, and are never patterns."""
+
+    shared = True
+    """Whether other processes see the same files."""
+
+    @abstractmethod
+    def entry(self, path: str) -> Entry | None:
+        """What is at `path`, if anything."""
+
+    @abstractmethod
+    def list(self, folder: str) -> dict[str, Entry]:
+        """What is directly in `folder`, hidden or not, by name; nothing if it does not exist."""
+
+    @abstractmethod
+    def open(self, path: str) -> BinaryIO:
+        """Open for reading. A failure to read must raise, never look like the end."""
+
+    @abstractmethod
+    def create(self, path: str) -> BinaryIO:
+        """Open for writing, making folders as needed. End with `finish` or `abandon`."""
+
+    @abstractmethod
+    def rename(self, path: str, new_path: str) -> None:
+        """Move a file over whatever is there. It may copy and then delete."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Delete a file, or a folder with all in it, if it is there."""
+
+    def finish(self, file: BinaryIO, *, durable: bool = True) -> None:
+        """Close a created file; with `durable`, so that it survives a power cut."""
+        file.close()
+
+    def abandon(self, file: BinaryIO) -> None:
+        """Close a created file whose content is not wanted."""
+        with suppress(OSError):
+            file.close()
+
+    def sync(self, path: str) -> None:  # noqa: B027
+        """Make a closed file, or the names in a folder, survive a power cut."""
+
+    def claim(self, folder: str) -> Callable[[], None]:
+        """Take a work folder for this process alone, where that can be done. Returns the release."""
+        return lambda: None
+
+    def exists(self, path: str) -> bool:
+        return self.entry(path) is not None
+
+    def read_bytes(self, path: str) -> bytes:
+        with self.open(path) as file:
+            return file.read()
+
+    def write_bytes(self, path: str, data: bytes) -> None:
+        """Write a small file whole or not at all, by way of `path + ".new"`."""
+        file = self.create(f"{path}.new")
+        try:
+            file.write(data)
+            self.finish(file)
+        except BaseException:
+            self.abandon(file)
+            raise
+        self.rename(f"{path}.new", path)
+
+
+class _WriteBehindFile(io.FileIO):
+    """Has the disk start on what is written, so that the final sync has little to wait for."""
+
+    _started = 0
+
+    def write(self, data: Any, /) -> int:
+        written = super().write(data)
+        self.write_behind()
+        return written
+
+    def write_behind(self) -> None:
+        if hasattr(os, "posix_fadvise") and (end := self.tell()) - self._started >= WRITE_BEHIND:
+            os.posix_fadvise(self.fileno(), self._started, 0, os.POSIX_FADV_DONTNEED)
+            self._started = end
+
+
+class LocalFileSystem(FileSystem):
+    """The local disk. With `scratch`, for files that will be deleted before they need to reach it."""
+
+    def __init__(self, *, scratch: bool = False) -> None:
+        self._file_type = io.FileIO if scratch else _WriteBehindFile
+
+    def entry(self, path: str) -> Entry | None:
+        try:
+            status = os.stat(path or ".")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        is_file = stat.S_ISREG(status.st_mode) and not OPEN_DESCRIPTOR.fullmatch(path)
+        version = f"{status.st_mtime_ns}:{status.st_ino}"
+        return Entry(
+            path, status.st_size if is_file else None, version, stat.S_ISDIR(status.st_mode)
+        )
+
+    def list(self, folder: str) -> dict[str, Entry]:
+        try:
+            paths = {name: join(folder, name) for name in os.listdir(folder or ".")}
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        # A dangling link stays in the list, so that it fails when read and is not passed over.
+        return {name: self.entry(path) or Entry(path, None) for name, path in paths.items()}
+
+    def open(self, path: str) -> BinaryIO:
+        return open(path, "rb", buffering=0)
+
+    def create(self, path: str) -> BinaryIO:
+        os.makedirs(split(path)[0] or ".", exist_ok=True)
+        return cast(BinaryIO, io.BufferedWriter(self._file_type(path, "w")))
+
+    def rename(self, path: str, new_path: str) -> None:
+        os.replace(path, new_path)
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(path).st_mode):
+                for name in os.listdir(path):
+                    self.remove(join(path, name))
+                os.rmdir(path)
+            else:
+                os.unlink(path)
+
+    def finish(self, file: BinaryIO, *, durable: bool = True) -> None:
+        with file:
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+
+    def sync(self, path: str) -> None:
+        if sys.platform == "win32" and os.path.isdir(path or "."):
+            return
+        descriptor = os.open(path or ".", os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # some network file systems cannot sync a folder
+                raise
+        finally:
+            os.close(descriptor)
+
+    def claim(self, folder: str) -> Callable[[], None]:
+        os.makedirs(folder, exist_ok=True)
+        if sys.platform == "win32":
+            return lambda: None
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            lock(descriptor, folder)
+            if not os.path.samestat(os.fstat(descriptor), os.stat(folder)):
+                raise FileNotFoundError(folder)
+        except FileNotFoundError:  # its last owner removed it just now
+            os.close(descriptor)
+            return self.claim(folder)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        return lambda: os.close(descriptor)
+
+
+def lock(descriptor: int, path: str) -> None:
+    """Lock an open file until it is closed or its process dies, if its file system has locks."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Error(f"another writer is at work on this output: it holds {path}") from None
+        except OSError:
+            pass
+
+
+LOCAL = LocalFileSystem()
+SCRATCH = LocalFileSystem(scratch=True)
+
+Locator: TypeAlias = Callable[[str], tuple[FileSystem, str]]
+
+
+def locate(path: str) -> tuple[FileSystem, str]:
+    """The file system that holds `path`, and the path as that file system writes it."""
+    path = path.removeprefix("file://")
+    if URL.match(path) and not os.path.lexists(path):
+        from pbstream.storage.remote import RemoteFileSystem
+
+        return RemoteFileSystem(path), path
+    return LOCAL, os.path.expanduser(path).replace(os.sep, "/")
+
+
+def split(path: str) -> tuple[str, str]:
+    """The folder, with its closing slash, and the name."""
+    cut = path.rfind("/") + 1
+    return path[:cut], path[cut:]
+
+
+def join(folder: str, name: str) -> str:
+    return folder + name if not folder or folder.endswith("/") else f"{folder}/{name}"

@@ -1,0 +1,189 @@
+"""Output that appears whole or not at all: files are staged in a hidden folder, then committed."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, BinaryIO, Protocol, TypeAlias
+
+from pbstream.errors import Error, OutputExistsError
+from pbstream.storage.filesystem import (
+    LOCAL,
+    OPEN_DESCRIPTOR,
+    FileSystem,
+    LocalFileSystem,
+    Locator,
+    join,
+    locate,
+    split,
+)
+from pbstream.storage.journal import Journal
+from pbstream.storage.names import Name
+from pbstream.storage.sources import binary, stream_name
+
+STANDARD_DESCRIPTORS = {"stdin": 0, "stdout": 1, "stderr": 2}
+
+
+class Writable(Protocol):
+    def write(self, data: Any, /) -> object: ...
+
+
+Target: TypeAlias = "str | os.PathLike[str] | Writable"
+
+
+class Output:
+    """One file or shard set, from before it is staged until it is committed.
+
+    It pickles, so the steps can run in different processes; only `begin` takes a lock.
+    """
+
+    def __init__(self, filesystem: FileSystem, path: str, *, overwrite: bool) -> None:
+        self.filesystem = filesystem
+        self.name = Name.parse(path)
+        self._overwrite = overwrite
+        self._release: Callable[[], None] | None = None
+        self.path = path
+        if not self.name.sharded:
+            entry = filesystem.entry(path)
+            if not self.name.prefix or (entry and entry.is_folder):
+                raise Error(f"{path} is a folder: name a file in it, such as {join(path, 'out@*')}")
+            if isinstance(filesystem, LocalFileSystem) and os.path.islink(path):
+                self.name = Name(*split(os.path.realpath(path)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_release": None}
+
+    def staged(self, file_name: str) -> str:
+        return join(self.name.work_folder, file_name)
+
+    def begin(self, *, keep_work: bool = False) -> None:
+        """Take the output over from any run that died, and refuse it if it may not be replaced."""
+        self._release = self.filesystem.claim(self.name.work_folder)
+        try:
+            self.complete_commit()
+            if not keep_work:
+                self.clear_work()
+            self.check_absent()
+        except BaseException:
+            self.end(keep_work=keep_work)
+            raise
+
+    def complete_commit(self) -> bool:
+        """Finish a commit that was interrupted, and say whether there was one."""
+        journal = Journal.read(self.filesystem, self.name.journal) if self.name.sharded else None
+        if journal:
+            journal.complete(self.filesystem, self.name)
+        return journal is not None
+
+    def clear_work(self) -> None:
+        for entry in self.filesystem.list(self.name.work_folder).values():
+            self.filesystem.remove(entry.path)
+
+    def check_absent(self) -> None:
+        if not self._overwrite and (old := self._existing()):
+            raise OutputExistsError(
+                f"{self.name.folder}{old[0]} exists: set overwrite (--overwrite) to replace it"
+            )
+
+    def commit(self, staged: Sequence[str]) -> list[str]:
+        """Publish finished, synced files of the work folder as the whole output, and name them."""
+        self.check_absent()
+        name, names = self.name, self.name.file_names(len(staged))
+        if name.sharded:
+            new = {final: split(path)[1] for final, path in zip(names, staged, strict=True)}
+            journal = Journal(new, self._existing())
+            journal.write(self.filesystem, name)
+            journal.complete(self.filesystem, name)
+            return [name.folder + final for final in names]
+        [path] = staged
+        if isinstance(self.filesystem, LocalFileSystem):
+            with suppress(FileNotFoundError):  # as with `open`, a private file stays private
+                os.chmod(path, stat.S_IMODE(os.stat(str(name)).st_mode))
+        self.filesystem.rename(path, str(name))
+        self.filesystem.sync(name.folder)
+        return [self.path]
+
+    def end(self, *, keep_work: bool = False) -> None:
+        """Remove the work folder, unless it is wanted or holds part of an unfinished commit."""
+        try:
+            if keep_work and self.filesystem.list(self.name.work_folder):
+                return
+            if not (self.name.sharded and self.filesystem.exists(self.name.journal)):
+                self.filesystem.remove(self.name.work_folder)
+        finally:
+            if self._release:
+                self._release()
+                self._release = None
+
+    def _existing(self) -> list[str]:
+        if self.name.sharded:
+            return sorted(self.name.shards_among(self.filesystem.list(self.name.folder)))
+        return [self.name.prefix] * self.filesystem.exists(str(self.name))
+
+
+class Stream:
+    """A target that cannot be staged: the caller's file object, a pipe or a device."""
+
+    def __init__(self, target: Writable | str) -> None:
+        self._target = target
+        self._opened: BinaryIO | None = None
+        self.paths = [target] if isinstance(target, str) else []
+        self.name = target if isinstance(target, str) else stream_name(binary(target))
+
+    def open(self) -> BinaryIO:
+        if not isinstance(self._target, str):
+            return binary(self._target)
+        where: int | str = self._target
+        if match := OPEN_DESCRIPTOR.fullmatch(self._target):
+            # Opening it by name would truncate a file that the shell has opened for appending.
+            where = os.dup(int(match[2]) if match[2] else STANDARD_DESCRIPTORS[match[1]])
+        self._opened = open(where, "wb")  # noqa: SIM115
+        return self._opened
+
+    def flush(self) -> None:
+        if flush := getattr(self._opened or self._target, "flush", None):
+            flush()
+
+    def close(self) -> None:
+        """Close only what was opened here."""
+        if self._opened:
+            self._opened.close()
+
+
+def output_for(
+    target: Target, *, overwrite: bool, replace_file: bool = False, locator: Locator = locate
+) -> Output | Stream:
+    """With `replace_file`, a single file is replaced even without `overwrite`, as by `open`."""
+    if not isinstance(target, str | os.PathLike):
+        if not hasattr(target, "write"):
+            raise Error(f"a target is a path, URL or binary file, not {type(target).__name__}")
+        return Stream(target)
+    filesystem, path = locator(os.fsdecode(target))
+    if not path:
+        raise Error("the target is an empty name")
+    entry = filesystem.entry(path) if filesystem is LOCAL else None
+    if entry and entry.size is None and not entry.is_folder:
+        return Stream(path)
+    return Output(
+        filesystem, path, overwrite=overwrite or (replace_file and not Name.parse(path).sharded)
+    )
+
+
+def write_all(file: BinaryIO, data: bytes | bytearray) -> None:
+    """Write every byte, though an unbuffered file or socket may take only some at a time."""
+    written = file.write(data)
+    if isinstance(written, int) and written < len(data):
+        rest = memoryview(data)[written:]
+        while rest:
+            rest = rest[_progress(file.write(rest), file) :]
+    elif written is None and isinstance(file, io.RawIOBase):
+        _progress(written, file)
+
+
+def _progress(written: int | None, file: BinaryIO) -> int:
+    if not written:
+        raise Error(f"{stream_name(file)} takes no more bytes: is it in non-blocking mode?")
+    return written

@@ -1,0 +1,100 @@
+"""Object stores and every other file system that fsspec has a driver for."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any, BinaryIO, cast
+
+import fsspec
+
+from pbstream.errors import Error
+from pbstream.storage.filesystem import Entry, FileSystem, join, split
+
+DRIVERS = {
+    "s3": "s3fs",
+    "s3a": "s3fs",
+    "gs": "gcsfs",
+    "gcs": "gcsfs",
+    "az": "adlfs",
+    "abfs": "adlfs",
+}
+VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+REQUEST_SIZE = 8 << 20
+
+
+class RemoteFileSystem(FileSystem):
+    """The file system of `url`, configured as fsspec is."""
+
+    def __init__(self, url: str) -> None:
+        scheme = url.partition(":")[0]
+        self._url = url
+        self.shared = scheme != "memory"
+        try:
+            self._driver = fsspec.core.url_to_fs(url)[0]
+        except ImportError as error:
+            advice = f"pip install {DRIVERS[scheme]}" if scheme in DRIVERS else error
+            raise Error(f"{url}: the driver for {scheme}:// is not installed: {advice}") from error
+        except ValueError as error:
+            raise Error(f"{url}: {error}") from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._url,)
+
+    def _key(self, path: str) -> str:
+        # Drivers cache listings, which would hide what other processes have written since.
+        self._driver.invalidate_cache()
+        return cast(str, self._driver._strip_protocol(path.partition("::")[0]))
+
+    def entry(self, path: str) -> Entry | None:
+        try:
+            return _entry(path, self._driver.info(self._key(path)))
+        except FileNotFoundError:
+            return None
+
+    def list(self, folder: str) -> dict[str, Entry]:
+        key = self._key(folder)
+        try:
+            found = self._driver.ls(key, detail=True)
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        inside = (info for info in found if info["name"].strip("/") != key.strip("/"))
+        named = {split(info["name"].rstrip("/"))[1]: info for info in inside}
+        return {name: _entry(join(folder, name), info) for name, info in named.items()}
+
+    def open(self, path: str) -> BinaryIO:
+        return cast(BinaryIO, self._driver.open(self._key(path), "rb", block_size=REQUEST_SIZE))
+
+    def create(self, path: str) -> BinaryIO:
+        # Object stores have no folders, and would take this for a request to make the bucket.
+        if not self._driver.async_impl:
+            self._driver.makedirs(self._key(split(path)[0]), exist_ok=True)
+        return cast(BinaryIO, self._driver.open(self._key(path), "wb"))
+
+    def abandon(self, file: BinaryIO) -> None:
+        with suppress(Exception):
+            if isinstance(file, fsspec.spec.AbstractBufferedFile):
+                file.discard()  # aborts a multipart upload, which closing would complete
+                file.closed = True
+            else:
+                file.close()
+
+    def rename(self, path: str, new_path: str) -> None:
+        # `mv` and `rm` would read a name with brackets in it as a pattern.
+        self._driver.cp_file(self._key(path), self._key(new_path))
+        self._driver.rm_file(self._key(path))
+
+    def remove(self, path: str) -> None:
+        entry = self.entry(path)
+        if entry and entry.is_folder:
+            for inner in self.list(path).values():
+                self.remove(inner.path)
+            if not self._driver.async_impl:
+                with suppress(FileNotFoundError):
+                    self._driver.rmdir(self._key(path))
+        elif entry:
+            self._driver.rm_file(self._key(path))
+
+
+def _entry(path: str, info: dict[str, Any]) -> Entry:
+    version = next((str(info[key]) for key in VERSION_KEYS if info.get(key)), "")
+    return Entry(path, info.get("size"), version, info["type"] == "directory")

@@ -1,0 +1,1 @@
+"""Blocks from sources and blocks to targets: where storage meets framing."""

@@ -1,0 +1,237 @@
+"""Blocks from a source."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import BinaryIO, NamedTuple, Self
+
+from pbstream.errors import Error, NoMatchError, RecordError, Report, TruncatedError, raise_error
+from pbstream.framing.block import Block
+from pbstream.framing.deframer import Deframer
+from pbstream.framing.window import Chunks, Window
+from pbstream.storage.chunks import POLL_SECONDS, follow_chunks, read_chunks
+from pbstream.storage.decompression import Decompression
+from pbstream.storage.filesystem import LocalFileSystem, locate
+from pbstream.storage.sources import Input, Source, resolve
+from pbstream.streams import packed
+from pbstream.streams.detection import Format, detect_compression, detect_framing
+from pbstream.streams.options import ReadOptions
+from pbstream.threads import ahead
+
+INFLATED_CHUNK = 1 << 20
+
+
+class Split(NamedTuple):
+    """The records of an input that start from `start` up to `stop`: by default, all of them.
+
+    Attributes:
+        format: None leaves it to be detected.
+        index: The number of the first record, if known.
+        guessed: Whether `start` only looks like a boundary. The reader before it can tell.
+    """
+
+    input: Input
+    format: Format | None = None
+    start: int = 0
+    stop: int | None = None
+    index: int | None = 0  # type: ignore[assignment]  # hides tuple.index
+    guessed: bool = False
+
+    @classmethod
+    def of(cls, input: Input) -> Split:
+        if input.start:
+            return cls(input, start=input.start.offset, index=input.start.index)
+        return cls(input)
+
+
+class Reading:
+    """One open split. Iterates over its blocks, with an error in place of each stretch lost.
+
+    Attributes:
+        format: What the input turned out to be; None if it is foreign.
+        offset, index: Where the next record is, or would be.
+    """
+
+    def __init__(self, split: Split, options: ReadOptions, *, recover: bool = False) -> None:
+        self._split = split
+        self._options = options
+        self._recover = recover
+        self._resources = ExitStack()
+        self._refusal: RecordError | None = None
+        self._size = None if options.follow else split.input.size
+        self.format = split.format
+        self.offset, self.index = split.start, split.index
+
+    def __enter__(self) -> Self:
+        try:
+            self._file = self._resources.enter_context(self._split.input.open())
+            self._window = self._open(self._file)
+        except RecordError as refusal:
+            self._refusal = refusal
+        except BaseException:
+            self._resources.close()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._resources.close()
+
+    def __iter__(self) -> Iterator[Block | RecordError]:
+        if self._refusal:
+            yield self._refusal
+            return
+        assert self.format is not None
+        if self.format.framing == "parquet":
+            return
+        options, is_packed = self._options, self.format.packed
+        deframer = Deframer(
+            self._window,
+            self.format.framing or "tfrecord",
+            self._split.input.name,
+            max_record_size=options.max_record_size,
+            index=self.index,
+            stop=self._split.stop,
+            size=self._size if self.format.compression == "none" else None,
+            recover=self._recover,
+        )
+        for item in deframer:
+            self.offset, self.index = self._window.offset, deframer.index
+            if isinstance(item, Block) and is_packed is None:
+                is_packed = packed.is_packed(item, options.max_record_size)
+            if isinstance(item, Block) and is_packed:
+                yield from packed.unpack(item, options.max_record_size, options.block_size)
+            else:
+                yield item
+
+    def wait_until_replaced(self) -> None:
+        """Pass over the rest of a followed file that cannot be read any further."""
+        for _ in self._raw_chunks:
+            pass
+
+    def _open(self, file: BinaryIO) -> Window:
+        start = self._split.start
+        if not (start and self.format and self.format.compression == "none"):
+            window = self._detect(file)
+            assert self.format is not None
+            if not start or self.format.compression != "none" or not self._split.input.shared:
+                if not window.skip(start):
+                    raise self._past_the_end()
+                return window
+        if start > (self._split.input.size or 0):
+            raise self._past_the_end()
+        file.seek(start)
+        return Window(self._raw(file, start), start)
+
+    def _detect(self, file: BinaryIO) -> Window:
+        options, known = self._options, self.format
+        window = Window(self._raw(file, 0))
+        compression = known.compression if known else options.compression
+        compression = compression or detect_compression(window, options)
+        if compression != "none":
+            window = Window(self._decompressed(file, window, compression))
+        if known:
+            return window
+        if options.framing:
+            is_packed = None if options.framing == "fixed32be" else False
+            self.format = Format(options.framing, compression, is_packed)
+        else:
+            size = self._size if compression == "none" else None
+            framing, is_packed = detect_framing(window, self._split.input.name, size, options)
+            self.format = Format(framing, compression, is_packed)
+        return window
+
+    def _raw(self, file: BinaryIO, offset: int) -> Iterator[bytes]:
+        options, name = self._options, self._split.input.name
+        if options.follow:
+            chunks = follow_chunks(file, name, options.block_size)
+        else:
+            # A file is read up to the size that it had when it was found, so appending what one
+            # reads comes to an end. Files under /proc have content, but a size of zero.
+            size = self._size - offset if self._size else None
+            chunks = read_chunks(file, name, options.block_size, size)
+        self._raw_chunks = chunks
+        for chunk in chunks:
+            if options.meter:
+                options.meter(len(chunk))
+            yield chunk
+
+    def _decompressed(self, file: BinaryIO, raw: Window, compression: str) -> Chunks:
+        input, block_size = self._split.input, self._options.block_size
+
+        def reread(start: int, stop: int) -> Iterator[bytes]:
+            resume = file.tell()
+            file.seek((input.stream_start or 0) + start)
+            try:
+                yield from read_chunks(file, input.name, block_size, stop - start)
+            finally:
+                file.seek(resume)
+
+        stored = (chunk for chunk in raw.rest() if isinstance(chunk, bytes))
+        if self._size is None:  # a thread that waits on a pipe could not be stopped
+            return iter(
+                Decompression(stored, compression, block_size, reread if input.rereadable else None)
+            )
+        chunks = Decompression(stored, compression, max(block_size, INFLATED_CHUNK), reread)
+        return self._resources.enter_context(closing(ahead(iter(chunks))))
+
+    def _past_the_end(self) -> RecordError:
+        split = self._split
+        reason = "the file ends before this position"
+        return TruncatedError(reason, split.input.name, split.start, split.index)
+
+
+def read_blocks(source: Source, options: ReadOptions, report: Report) -> Generator[Block]:
+    """Every block of `source`. Names are looked up at once; files are opened as they are needed."""
+    recover = report is not raise_error
+    if options.follow:
+        return reported(_follow(source, options, recover), report)
+    return reported(read_splits(map(Split.of, resolve(source)), options, recover), report)
+
+
+def read_splits(
+    splits: Iterable[Split], options: ReadOptions, recover: bool
+) -> Generator[Block | RecordError]:
+    for split in splits:
+        with Reading(split, options, recover=recover) as reading:
+            yield from reading
+
+
+def reported(items: Generator[Block | RecordError], report: Report) -> Generator[Block]:
+    """The blocks among `items`; the errors go to `report`."""
+    with closing(items):
+        for item in items:
+            if isinstance(item, Block):
+                yield item
+            else:
+                report(item, None)
+
+
+def _follow(source: Source, options: ReadOptions, recover: bool) -> Generator[Block | RecordError]:
+    input = _wait_for(source)
+    if input.size is None:  # a pipe is followed by nature
+        yield from read_splits([Split.of(input)], replace(options, follow=False), recover)
+        return
+    if not isinstance(input.filesystem, LocalFileSystem):
+        raise Error(f"{input.name}: only local files can be followed")
+    while True:
+        with Reading(Split.of(input), options, recover=recover) as reading:
+            yield from reading
+            reading.wait_until_replaced()
+        input = _wait_for(input.name)
+
+
+def _wait_for(source: Source) -> Input:
+    while True:
+        try:
+            inputs = resolve(source)
+        except NoMatchError:
+            if isinstance(source, str) and not isinstance(locate(source)[0], LocalFileSystem):
+                raise
+            time.sleep(POLL_SECONDS)
+            continue
+        if len(inputs) > 1:
+            raise Error(f"follow takes one file, not {len(inputs)}: {inputs[0].name} and more")
+        return inputs[0]
