@@ -1,0 +1,177 @@
+"""`map_batches=`: the user's function over Arrow batches, and its result as records again."""
+
+from __future__ import annotations
+
+import functools
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+from google.protobuf.message import Message
+
+from pbstream.columns.arrays import Unfit
+from pbstream.columns.decoding import Decoder, column_names, has_features
+from pbstream.columns.draft import Draft
+from pbstream.columns.encoding import Encoder, joined
+from pbstream.columns.features import CONTEXT, Selection
+from pbstream.columns.from_data import to_batches
+from pbstream.columns.merging import Merger
+from pbstream.columns.schema import FEATURE_LISTS, SchemaLike, as_schema, fields_of
+from pbstream.errors import Error, FunctionError, RecordError, Report
+from pbstream.framing.block import Block
+from pbstream.schemas.shapes import AnyDescriptor, is_map, is_sequence_example
+from pbstream.schemas.unknown import UnknownFields
+
+
+class BatchMap:
+    """Calls `function` with each block as a `RecordBatch`, and encodes what it returns.
+
+    Args:
+        function: Returns anything that `write_batches` takes.
+        message_type: The class of the records, before and after.
+        columns: What the function sees. It must then keep the rows as they are, and the columns
+            that it returns replace those of the same name in the original records.
+        schema: Types for what the function sees. It hides no column: that would lose its values.
+        drop_unknown: Whether to go on where the function cannot see all that it replaces.
+        allow_partial: Whether proto2 required fields may be missing.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[pa.RecordBatch], Any],
+        message_type: type[Message],
+        *,
+        columns: Sequence[str] | None = None,
+        schema: SchemaLike | None = None,
+        drop_unknown: bool = False,
+        allow_partial: bool = False,
+    ) -> None:
+        self._function = function
+        self._has_features = has_features(message_type)
+        self._descriptor = message_type.DESCRIPTOR
+        self._schema = None if schema is None else as_schema(schema)
+        self._new_decoder = functools.partial(
+            Decoder, message_type, schema=self._schema, allow_partial=allow_partial
+        )
+        shown = columns = column_names(columns)
+        self._names_follow_records = self._has_features and columns is None and schema is not None
+        if self._schema is not None and not self._has_features:
+            shown = _spelt_out(self._descriptor, columns, self._schema)
+        self._decoder = self._new_decoder(columns=shown)
+        # What is merged is only part of a message, so the merger checks for required fields.
+        self._encoder = Encoder(message_type, allow_partial=allow_partial or columns is not None)
+        self._merger = None
+        self._unknown = None
+        if columns is not None:
+            self._merger = Merger(message_type, columns, drop_unknown, allow_partial)
+        elif not drop_unknown:
+            self._unknown = UnknownFields(message_type)
+
+    def apply(self, block: Block, report: Report) -> Block:
+        """The new records. They keep their origins if they are merged."""
+        if self._unknown:
+            block = self._unknown.refuse(block, report)
+        batch, block = self._decoder_for(block).decode(block, report)
+        if not len(block):
+            return block
+        try:
+            result = self._function(batch)
+            result = list(result) if isinstance(result, Iterator) else result
+        except Exception as error:
+            reason = f"map_batches raised {type(error).__name__} on its batch: {error}"
+            return _fail(block, range(len(block)), reason, error, report)
+        if result is None:
+            raise Error("map_batches returned None; return a batch, or [] to drop every record")
+        try:
+            batches = list(to_batches(result, self._descriptor))
+            if not self._merger:
+                return self._encoded(batches)
+        except RecordError as error:
+            reason = f"in what map_batches returned for its batch, {_in_function(error.reason)}"
+            return _fail(block, range(len(block)), reason, error, report)
+        return self._merged(self._merger, block, batch, batches, report)
+
+    def check_seen(self) -> None:
+        """Raise if `columns` names a feature that no record given to this object had."""
+        self._decoder.check_seen()
+
+    def _decoder_for(self, block: Block) -> Decoder:
+        """One that gives the features that `schema` leaves out as well."""
+        if self._schema is None or not self._names_follow_records:
+            return self._decoder
+        sequences = is_sequence_example(self._descriptor)
+        found = Selection(None, sequences=sequences).parse(Draft(block)).found()
+        names = {name.decode() if space == CONTEXT else FEATURE_LISTS for space, name in found}
+        others = sorted(names.difference(self._schema.names))
+        if not others and FEATURE_LISTS not in names:
+            return self._decoder
+        return self._new_decoder(columns=[*self._schema.names, *others])
+
+    def _encoded(self, batches: list[pa.RecordBatch]) -> Block:
+        blocks, rows = [], 0
+        for batch in batches:
+            blocks.append(self._encoder.encode(batch, rows))
+            rows += batch.num_rows
+        return joined(blocks)
+
+    def _merged(
+        self,
+        merger: Merger,
+        block: Block,
+        given: pa.RecordBatch,
+        returned: list[pa.RecordBatch],
+        report: Report,
+    ) -> Block:
+        rows = sum(batch.num_rows for batch in returned)
+        if rows != len(block):
+            raise Error(
+                f"map_batches returned {rows} rows for {len(block)} records, but with columns= "
+                "each row is merged into its record; filter with where=, or leave out columns="
+            )
+        parts, start = [], 0
+        for batch in returned:
+            batch = merger.changed(given.slice(start, batch.num_rows), batch)
+            for row, outcome in self._encoder.pieces(batch, start):
+                if isinstance(outcome, Unfit):
+                    reason = f"map_batches returned column {outcome.column!r}: {outcome.reason}"
+                    _fail(block, [row], _in_function(reason), None, report)
+                else:
+                    originals = block.take(slice(row, row + len(outcome)))
+                    parts.append(merger.merge(originals, outcome, batch.schema, report))
+            start += batch.num_rows
+        return joined(parts)
+
+
+def _spelt_out(descriptor: AnyDescriptor, columns: list[str] | None, wanted: Any) -> list[str]:
+    """`columns`, or all of them, as paths that also reach what a struct in `wanted` omits."""
+    fields = fields_of(descriptor)
+    types = {field.name: field.type for field in wanted}
+    paths = []
+    for column in fields if columns is None else columns:
+        name, _, inside = (column, "", "") if column in fields else column.partition(".")
+        field, kind = fields.get(name), types.get(name)
+        if field is not None and is_map(field):
+            field, kind = field.message_type.fields_by_number[2], getattr(kind, "item_type", None)
+        kind = getattr(kind, "value_type", kind)
+        if field is not None and field.message_type and isinstance(kind, pa.StructType):
+            inner = _spelt_out(field.message_type, [inside] if inside else None, kind)
+            paths += [f"{name}.{path}" for path in inner] or [name]
+        else:
+            paths.append(column)
+    return paths
+
+
+def _in_function(reason: str) -> str:
+    """`schema=` describes what the function is given, so advice to use it needs a footnote."""
+    return reason + (" (here: cast it in the function)" if "schema=" in reason else "")
+
+
+def _fail(
+    block: Block, rows: Sequence[int], reason: str, cause: Exception | None, report: Report
+) -> Block:
+    for row in rows:
+        error = block.error(FunctionError, row, reason)
+        error.__cause__ = cause
+        report(error, block.payload(row))
+    return block.take(array("q"))

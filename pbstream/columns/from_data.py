@@ -1,0 +1,243 @@
+"""Tables, DataFrames, NumPy arrays and Python lists as Arrow batches."""
+
+from __future__ import annotations
+
+import bisect
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pbstream.columns.arrays import listed
+from pbstream.columns.schema import fields_of
+from pbstream.errors import DecodeError, Error
+from pbstream.schemas.shapes import AnyDescriptor, AnyField, is_map
+
+_UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_SEQUENCES = (list, tuple, range, np.ndarray)
+
+
+def to_batches(data: Any, descriptor: AnyDescriptor) -> Iterator[pa.RecordBatch]:
+    """The rows of `data`, one piece or an iterable of pieces, without reading ahead."""
+    rows = 0
+    for piece in _pieces(data):
+        is_arrow = isinstance(piece, pa.RecordBatch)
+        for batch in [piece] if is_arrow else _table(piece, descriptor, rows).to_batches():
+            yield batch
+            rows += batch.num_rows
+
+
+def _pieces(data: Any) -> Iterator[Any]:
+    """Batches, and lists of named columns that are yet to be converted."""
+    if isinstance(data, pa.RecordBatch):
+        yield data
+    elif (columns := _columns(data)) is not None:
+        yield columns
+    elif hasattr(data, "to_batches"):
+        yield from data.to_batches()
+    # Iterating over a reader keeps its exceptions whole, which the C interface does not.
+    elif hasattr(data, "__arrow_c_stream__") and not isinstance(data, Iterator):
+        try:
+            reader = pa.RecordBatchReader.from_stream(data)
+        except pa.ArrowInvalid as error:
+            raise Error(f"a {type(data).__name__} is not a table of columns ({error})") from error
+        with reader:
+            yield from reader
+    elif hasattr(data, "__arrow_c_array__") and not isinstance(data, pa.Array):
+        yield pa.record_batch(data)
+    elif isinstance(data, Iterable) and not isinstance(data, str | bytes | np.ndarray | pa.Array):
+        for piece in data:
+            yield from _pieces(piece)
+    else:
+        raise Error(
+            f"cannot take columns from a {type(data).__name__}: pass an Arrow table or batch, "
+            "a DataFrame, a dict of columns, or an iterable of these"
+        )
+
+
+def _is_pandas(value: Any, kind: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get("pandas"), kind, ()))
+
+
+def _columns(data: Any) -> list[tuple[Any, Any]] | None:
+    if _is_pandas(data, "DataFrame"):
+        index = data.index
+        levels = [name for name in index.names if name is not None and name not in data.columns]
+        return [
+            *((name, index.get_level_values(name).to_series()) for name in levels),
+            *data.items(),
+        ]
+    if isinstance(data, Mapping):
+        return list(data.items())
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return [(name, data[name]) for name in data.dtype.names]
+    return None
+
+
+def _table(columns: list[tuple[Any, Any]], descriptor: AnyDescriptor, first_row: int) -> pa.Table:
+    fields = fields_of(descriptor) if descriptor else {}
+    arrays = []
+    for name, values in columns:
+        if not isinstance(name, str):
+            raise Error(f"a column's name must be text, not {name!r}")
+        arrays.append(_column(values, fields.get(name), name, first_row))
+        if len(arrays[-1]) != len(arrays[0]):
+            raise Error(
+                f"column {name!r} has {len(arrays[-1])} rows, "
+                f"but {columns[0][0]!r} has {len(arrays[0])}"
+            )
+    return pa.Table.from_arrays(arrays, [name for name, _ in columns])
+
+
+def _column(values: Any, field: AnyField, name: str, first_row: int) -> Any:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if isinstance(values, Mapping):
+        table = _table(list(values.items()), field and field.message_type, first_row)
+        return table.to_struct_array()
+    if (
+        hasattr(values, "offsets")
+        and hasattr(values, "values")
+        and not _is_pandas(values, "Series")
+    ):
+        return _ragged(values, field, name, first_row)
+    if _is_pandas(values, "Series"):
+        if values.dtype != object:
+            try:
+                return pa.array(values, from_pandas=True)
+            except _UNCONVERTIBLE as error:
+                raise Error(f"column {name!r} cannot be converted ({error})") from error
+        # Not `from_pandas`, which would also make a null of a NaN inside a list.
+        values = np.where(values.isna(), None, values.to_numpy())
+    elif hasattr(values, "__arrow_c_stream__"):
+        return pa.chunked_array(values)
+    elif hasattr(values, "__array__"):
+        values = np.asanyarray(values)
+    if isinstance(values, str | bytes) or not (isinstance(values, Sequence) or np.ndim(values)):
+        raise Error(
+            f"column {name!r} is a {type(values).__name__}, but must have an item for each row; "
+            "for a list of rows, pass pyarrow.Table.from_pylist(rows)"
+        )
+    try:
+        return _array(values, field)
+    except _UNCONVERTIBLE as error:
+        row = bisect.bisect(range(len(values)), False, key=lambda n: _fails(values[: n + 1], field))
+        row += first_row
+        raise DecodeError(
+            f"column {name!r}, row {row}: no Arrow type holds this and the rows before ({error})",
+            index=row,
+        ) from None
+
+
+def _fails(values: Any, field: AnyField) -> bool:
+    try:
+        _array(values, field)
+    except _UNCONVERTIBLE:
+        return True
+    return False
+
+
+def _ragged(ragged: Any, field: AnyField, name: str, first_row: int) -> pa.Array:
+    values = _whole(_column(ragged.values, field, name, first_row))
+    offsets = np.asarray(ragged.offsets)
+    if (
+        offsets.ndim != 1
+        or offsets.dtype.kind not in "iu"
+        or not len(offsets)
+        or offsets[0] < 0
+        or offsets[-1] > len(values)
+        or (offsets[1:] < offsets[:-1]).any()
+    ):
+        raise Error(
+            f"the offsets of column {name!r} must be integers that rise from 0 to the number of "
+            "its values, one more than there are rows"
+        )
+    return pa.LargeListArray.from_arrays(offsets.astype(np.int64), values)
+
+
+def _whole(array: Any) -> pa.Array:
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _array(values: Any, field: AnyField) -> pa.Array:
+    if not isinstance(values, np.ndarray):
+        return _from_objects(list(values), field)
+    if values.ndim > 1:
+        return _from_tensor(values, field)
+    if values.dtype.kind in "OSUTV":  # Arrow would end a fixed-width string at its first zero byte
+        return _from_objects(values.tolist(), field)
+    return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
+
+
+def _from_tensor(values: np.ndarray, field: AnyField) -> pa.Array:
+    rows, size, *rest = values.shape
+    items = _array(np.asanyarray(values).reshape(rows * size, *rest), field)
+    hidden = None
+    if np.ma.is_masked(values):
+        hidden = pa.array(np.ma.getmaskarray(values).reshape(rows, -1).all(axis=1))
+    if size == 0:
+        return listed(np.zeros(rows, np.int64), items)
+    return pa.FixedSizeListArray.from_arrays(items, size, mask=hidden)
+
+
+def _from_objects(values: list[Any], field: AnyField) -> pa.Array:
+    """Arrow's own inference knows no maps, no uint64 and no rows of several dimensions."""
+    kinds = set(map(type, values))
+    nulls = pa.array([value is None for value in values]) if type(None) in kinds else None
+    kinds.discard(type(None))
+    if not kinds or not all(issubclass(kind, (Mapping, *_SEQUENCES)) for kind in kinds):
+        return _from_scalars(values, kinds)
+    if field is not None and is_map(field):
+        return _from_maps(values, field, nulls)
+    if all(issubclass(kind, Mapping) for kind in kinds):
+        return _from_dicts(values, field, nulls)
+    if any(issubclass(kind, Mapping) for kind in kinds):
+        raise TypeError("it mixes dicts and lists")
+    rows: list[Any] = values if nulls is None else [() if row is None else row for row in values]
+    counts = np.fromiter(map(len, rows), np.int64, len(rows))
+    if kinds == {np.ndarray}:
+        filled = [row for row in rows if len(row)] or [row for row in values if row is not None]
+        if len({(row.dtype, row.shape[1:]) for row in filled}) == 1:
+            return listed(counts, _array(np.concatenate(filled), field), nulls)
+    return listed(counts, _from_objects(list(chain.from_iterable(rows)), field), nulls)
+
+
+def _from_scalars(values: list[Any], kinds: set[type]) -> pa.Array:
+    if kinds and all(issubclass(kind, str | bytes | bytearray | memoryview) for kind in kinds):
+        text = all(issubclass(kind, str) for kind in kinds)
+        return pa.array(values, pa.large_string() if text else pa.large_binary())
+    if len(kinds) > 1 and any(issubclass(kind, np.number) for kind in kinds):
+        values = [value.item() if isinstance(value, np.number) else value for value in values]
+    try:
+        return _whole(pa.array(values))
+    except OverflowError:
+        if kinds != {int}:
+            raise
+        return pa.array(values, pa.uint64())
+
+
+def _from_dicts(values: list[Any], field: AnyField, nulls: pa.Array | None) -> pa.Array:
+    fields = fields_of(field.message_type) if field and field.message_type else {}
+    names = list(dict.fromkeys(chain.from_iterable(filter(None, values))))
+    if not names:
+        return pa.array(values, pa.struct([]))
+    arrays = [
+        _from_objects([row.get(name) if row else None for row in values], fields.get(name))
+        for name in names
+    ]
+    return pa.StructArray.from_arrays(arrays, names, mask=nulls)
+
+
+def _from_maps(values: list[Any], field: AnyField, nulls: pa.Array | None) -> pa.Array:
+    rows = [
+        () if row is None else row.items() if isinstance(row, Mapping) else row for row in values
+    ]
+    entries = [
+        entry if isinstance(entry, Mapping) else dict(zip(("key", "value"), entry, strict=True))
+        for entry in chain.from_iterable(rows)
+    ]
+    counts = np.fromiter(map(len, rows), np.int64, len(rows))
+    return listed(counts, _from_dicts(entries, field, None) if entries else pa.nulls(0), nulls)
