@@ -4,6 +4,7 @@ Each `.proto` file stands alone, and becomes a serialized descriptor and a type 
 """
 
 import argparse
+import re
 import subprocess
 import sys
 import sysconfig
@@ -39,7 +40,7 @@ def generate() -> dict[str, bytes]:
         for file in FileDescriptorSet.FromString(Path(folder, "set").read_bytes()).file:
             family = file.name.removesuffix(".proto")
             files[f"{family}.binpb"] = file.SerializeToString(deterministic=True)
-            stub = Path(folder, f"{family}_pb2.pyi").read_text()
+            stub = re.sub(r" *# noqa: .*", "", Path(folder, f"{family}_pb2.pyi").read_text())
             files[f"_{family}.pyi"] = tidy(f"{HEADER}# ruff: noqa\n{stub}", "pyi")
             for name in [x.name for x in file.message_type] + [x.name for x in file.enum_type]:
                 full_name = f"{file.package}.{name}"

@@ -23,7 +23,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 class _DataClass:
     ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    V: _TypeAlias = ValueType
 
 class _DataClassEnumTypeWrapper(
     _enum_type_wrapper._EnumTypeWrapper[_DataClass.ValueType], _builtins.type
@@ -40,11 +40,11 @@ DATA_CLASS_UNKNOWN: DataClass.ValueType  # 0
 DATA_CLASS_SCALAR: DataClass.ValueType  # 1
 DATA_CLASS_TENSOR: DataClass.ValueType  # 2
 DATA_CLASS_BLOB_SEQUENCE: DataClass.ValueType  # 3
-Global___DataClass: _TypeAlias = DataClass  # noqa: Y015
+Global___DataClass: _TypeAlias = DataClass
 
 class _DataType:
     ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    V: _TypeAlias = ValueType
 
 class _DataTypeEnumTypeWrapper(
     _enum_type_wrapper._EnumTypeWrapper[_DataType.ValueType], _builtins.type
@@ -187,7 +187,7 @@ DT_UINT4_REF: DataType.ValueType  # 130
 DT_INT2_REF: DataType.ValueType  # 131
 DT_UINT2_REF: DataType.ValueType  # 132
 DT_FLOAT4_E2M1FN_REF: DataType.ValueType  # 133
-Global___DataType: _TypeAlias = DataType  # noqa: Y015
+Global___DataType: _TypeAlias = DataType
 
 @_typing.final
 class Event(_message.Message):
@@ -253,7 +253,7 @@ class Event(_message.Message):
         b"tagged_run_metadata",
         "what",
         b"what",
-    ]  # noqa: Y015
+    ]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "file_version",
@@ -278,7 +278,7 @@ class Event(_message.Message):
         b"wall_time",
         "what",
         b"what",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_what: _TypeAlias = _typing.Literal[
         "file_version",
@@ -288,13 +288,13 @@ class Event(_message.Message):
         "session_log",
         "tagged_run_metadata",
         "meta_graph_def",
-    ]  # noqa: Y015
-    _WhichOneofArgType_what: _TypeAlias = _typing.Literal["what", b"what"]  # noqa: Y015
+    ]
+    _WhichOneofArgType_what: _TypeAlias = _typing.Literal["what", b"what"]
     def WhichOneof(
         self, oneof_group: _WhichOneofArgType_what
     ) -> _WhichOneofReturnType_what | None: ...
 
-Global___Event: _TypeAlias = Event  # noqa: Y015
+Global___Event: _TypeAlias = Event
 
 @_typing.final
 class SourceMetadata(_message.Message):
@@ -307,13 +307,13 @@ class SourceMetadata(_message.Message):
         *,
         writer: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["writer", b"writer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["writer", b"writer"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SourceMetadata: _TypeAlias = SourceMetadata  # noqa: Y015
+Global___SourceMetadata: _TypeAlias = SourceMetadata
 
 @_typing.final
 class LogMessage(_message.Message):
@@ -321,7 +321,7 @@ class LogMessage(_message.Message):
 
     class _Level:
         ValueType = _typing.NewType("ValueType", _builtins.int)
-        V: _TypeAlias = ValueType  # noqa: Y015
+        V: _TypeAlias = ValueType
 
     class _LevelEnumTypeWrapper(
         _enum_type_wrapper._EnumTypeWrapper[LogMessage._Level.ValueType], _builtins.type
@@ -352,13 +352,13 @@ class LogMessage(_message.Message):
         level: Global___LogMessage.Level.ValueType = ...,
         message: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["level", b"level", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["level", b"level", "message", b"message"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___LogMessage: _TypeAlias = LogMessage  # noqa: Y015
+Global___LogMessage: _TypeAlias = LogMessage
 
 @_typing.final
 class SessionLog(_message.Message):
@@ -366,7 +366,7 @@ class SessionLog(_message.Message):
 
     class _SessionStatus:
         ValueType = _typing.NewType("ValueType", _builtins.int)
-        V: _TypeAlias = ValueType  # noqa: Y015
+        V: _TypeAlias = ValueType
 
     class _SessionStatusEnumTypeWrapper(
         _enum_type_wrapper._EnumTypeWrapper[SessionLog._SessionStatus.ValueType], _builtins.type
@@ -396,15 +396,15 @@ class SessionLog(_message.Message):
         checkpoint_path: _builtins.str = ...,
         msg: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "checkpoint_path", b"checkpoint_path", "msg", b"msg", "status", b"status"
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SessionLog: _TypeAlias = SessionLog  # noqa: Y015
+Global___SessionLog: _TypeAlias = SessionLog
 
 @_typing.final
 class TaggedRunMetadata(_message.Message):
@@ -420,13 +420,13 @@ class TaggedRunMetadata(_message.Message):
         tag: _builtins.str = ...,
         run_metadata: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run_metadata", b"run_metadata", "tag", b"tag"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run_metadata", b"run_metadata", "tag", b"tag"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TaggedRunMetadata: _TypeAlias = TaggedRunMetadata  # noqa: Y015
+Global___TaggedRunMetadata: _TypeAlias = TaggedRunMetadata
 
 @_typing.final
 class Summary(_message.Message):
@@ -454,7 +454,7 @@ class Summary(_message.Message):
             colorspace: _builtins.int = ...,
             encoded_image_string: _builtins.bytes = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _Never
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
         _ClearFieldArgType: _TypeAlias = _typing.Literal[
             "colorspace",
@@ -465,7 +465,7 @@ class Summary(_message.Message):
             b"height",
             "width",
             b"width",
-        ]  # noqa: Y015
+        ]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -492,7 +492,7 @@ class Summary(_message.Message):
             encoded_audio_string: _builtins.bytes = ...,
             content_type: _builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _Never
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
         _ClearFieldArgType: _TypeAlias = _typing.Literal[
             "content_type",
@@ -505,7 +505,7 @@ class Summary(_message.Message):
             b"num_channels",
             "sample_rate",
             b"sample_rate",
-        ]  # noqa: Y015
+        ]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -568,7 +568,7 @@ class Summary(_message.Message):
             b"tensor",
             "value",
             b"value",
-        ]  # noqa: Y015
+        ]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
         _ClearFieldArgType: _TypeAlias = _typing.Literal[
             "audio",
@@ -591,12 +591,12 @@ class Summary(_message.Message):
             b"tensor",
             "value",
             b"value",
-        ]  # noqa: Y015
+        ]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType_value: _TypeAlias = _typing.Literal[
             "simple_value", "obsolete_old_style_histogram", "image", "histo", "audio", "tensor"
-        ]  # noqa: Y015
-        _WhichOneofArgType_value: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        ]
+        _WhichOneofArgType_value: _TypeAlias = _typing.Literal["value", b"value"]
         def WhichOneof(
             self, oneof_group: _WhichOneofArgType_value
         ) -> _WhichOneofReturnType_value | None: ...
@@ -609,13 +609,13 @@ class Summary(_message.Message):
         *,
         value: _abc.Iterable[Global___Summary.Value] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Summary: _TypeAlias = Summary  # noqa: Y015
+Global___Summary: _TypeAlias = Summary
 
 @_typing.final
 class SummaryMetadata(_message.Message):
@@ -635,11 +635,11 @@ class SummaryMetadata(_message.Message):
             plugin_name: _builtins.str = ...,
             content: _builtins.bytes = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _Never
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
         _ClearFieldArgType: _TypeAlias = _typing.Literal[
             "content", b"content", "plugin_name", b"plugin_name"
-        ]  # noqa: Y015
+        ]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -660,7 +660,7 @@ class SummaryMetadata(_message.Message):
         summary_description: _builtins.str = ...,
         data_class: Global___DataClass.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["plugin_data", b"plugin_data"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plugin_data", b"plugin_data"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "data_class",
@@ -671,11 +671,11 @@ class SummaryMetadata(_message.Message):
         b"plugin_data",
         "summary_description",
         b"summary_description",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SummaryMetadata: _TypeAlias = SummaryMetadata  # noqa: Y015
+Global___SummaryMetadata: _TypeAlias = SummaryMetadata
 
 @_typing.final
 class HistogramProto(_message.Message):
@@ -708,7 +708,7 @@ class HistogramProto(_message.Message):
         bucket_limit: _abc.Iterable[_builtins.float] | None = ...,
         bucket: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "bucket",
@@ -725,11 +725,11 @@ class HistogramProto(_message.Message):
         b"sum",
         "sum_squares",
         b"sum_squares",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___HistogramProto: _TypeAlias = HistogramProto  # noqa: Y015
+Global___HistogramProto: _TypeAlias = HistogramProto
 
 @_typing.final
 class TensorProto(_message.Message):
@@ -813,7 +813,7 @@ class TensorProto(_message.Message):
         uint64_val: _abc.Iterable[_builtins.int] | None = ...,
         float8_val: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["tensor_shape", b"tensor_shape"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["tensor_shape", b"tensor_shape"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "bool_val",
@@ -852,11 +852,11 @@ class TensorProto(_message.Message):
         b"variant_val",
         "version_number",
         b"version_number",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TensorProto: _TypeAlias = TensorProto  # noqa: Y015
+Global___TensorProto: _TypeAlias = TensorProto
 
 @_typing.final
 class TensorShapeProto(_message.Message):
@@ -876,9 +876,9 @@ class TensorShapeProto(_message.Message):
             size: _builtins.int = ...,
             name: _builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _Never
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "size", b"size"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "size", b"size"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -893,13 +893,13 @@ class TensorShapeProto(_message.Message):
         dim: _abc.Iterable[Global___TensorShapeProto.Dim] | None = ...,
         unknown_rank: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dim", b"dim", "unknown_rank", b"unknown_rank"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dim", b"dim", "unknown_rank", b"unknown_rank"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TensorShapeProto: _TypeAlias = TensorShapeProto  # noqa: Y015
+Global___TensorShapeProto: _TypeAlias = TensorShapeProto
 
 @_typing.final
 class VariantTensorDataProto(_message.Message):
@@ -919,15 +919,15 @@ class VariantTensorDataProto(_message.Message):
         metadata: _builtins.bytes = ...,
         tensors: _abc.Iterable[Global___TensorProto] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "metadata", b"metadata", "tensors", b"tensors", "type_name", b"type_name"
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___VariantTensorDataProto: _TypeAlias = VariantTensorDataProto  # noqa: Y015
+Global___VariantTensorDataProto: _TypeAlias = VariantTensorDataProto
 
 @_typing.final
 class ResourceHandleProto(_message.Message):
@@ -948,9 +948,9 @@ class ResourceHandleProto(_message.Message):
             dtype: Global___DataType.ValueType = ...,
             shape: Global___TensorShapeProto | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["shape", b"shape"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["shape", b"shape"]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["dtype", b"dtype", "shape", b"shape"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["dtype", b"dtype", "shape", b"shape"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -981,7 +981,7 @@ class ResourceHandleProto(_message.Message):
         maybe_type_name: _builtins.str = ...,
         dtypes_and_shapes: _abc.Iterable[Global___ResourceHandleProto.DtypeAndShape] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "container",
@@ -996,8 +996,8 @@ class ResourceHandleProto(_message.Message):
         b"maybe_type_name",
         "name",
         b"name",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ResourceHandleProto: _TypeAlias = ResourceHandleProto  # noqa: Y015
+Global___ResourceHandleProto: _TypeAlias = ResourceHandleProto

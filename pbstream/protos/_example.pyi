@@ -34,13 +34,13 @@ class Example(_message.Message):
         *,
         features: Global___Features | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["features", b"features"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["features", b"features"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Example: _TypeAlias = Example  # noqa: Y015
+Global___Example: _TypeAlias = Example
 
 @_typing.final
 class SequenceExample(_message.Message):
@@ -62,15 +62,15 @@ class SequenceExample(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal[
         "context", b"context", "feature_lists", b"feature_lists"
-    ]  # noqa: Y015
+    ]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "context", b"context", "feature_lists", b"feature_lists"
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SequenceExample: _TypeAlias = SequenceExample  # noqa: Y015
+Global___SequenceExample: _TypeAlias = SequenceExample
 
 @_typing.final
 class Features(_message.Message):
@@ -91,9 +91,9 @@ class Features(_message.Message):
             key: _builtins.str = ...,
             value: Global___Feature | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -105,13 +105,13 @@ class Features(_message.Message):
         *,
         feature: _abc.Mapping[_builtins.str, Global___Feature] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["feature", b"feature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["feature", b"feature"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Features: _TypeAlias = Features  # noqa: Y015
+Global___Features: _TypeAlias = Features
 
 @_typing.final
 class Feature(_message.Message):
@@ -144,7 +144,7 @@ class Feature(_message.Message):
         b"int64_list",
         "kind",
         b"kind",
-    ]  # noqa: Y015
+    ]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "bytes_list",
@@ -155,17 +155,17 @@ class Feature(_message.Message):
         b"int64_list",
         "kind",
         b"kind",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal[
         "bytes_list", "float_list", "int64_list"
-    ]  # noqa: Y015
-    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    ]
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]
     def WhichOneof(
         self, oneof_group: _WhichOneofArgType_kind
     ) -> _WhichOneofReturnType_kind | None: ...
 
-Global___Feature: _TypeAlias = Feature  # noqa: Y015
+Global___Feature: _TypeAlias = Feature
 
 @_typing.final
 class BytesList(_message.Message):
@@ -179,13 +179,13 @@ class BytesList(_message.Message):
         *,
         value: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___BytesList: _TypeAlias = BytesList  # noqa: Y015
+Global___BytesList: _TypeAlias = BytesList
 
 @_typing.final
 class FloatList(_message.Message):
@@ -199,13 +199,13 @@ class FloatList(_message.Message):
         *,
         value: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___FloatList: _TypeAlias = FloatList  # noqa: Y015
+Global___FloatList: _TypeAlias = FloatList
 
 @_typing.final
 class Int64List(_message.Message):
@@ -219,13 +219,13 @@ class Int64List(_message.Message):
         *,
         value: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Int64List: _TypeAlias = Int64List  # noqa: Y015
+Global___Int64List: _TypeAlias = Int64List
 
 @_typing.final
 class FeatureLists(_message.Message):
@@ -246,9 +246,9 @@ class FeatureLists(_message.Message):
             key: _builtins.str = ...,
             value: Global___FeatureList | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -260,13 +260,13 @@ class FeatureLists(_message.Message):
         *,
         feature_list: _abc.Mapping[_builtins.str, Global___FeatureList] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["feature_list", b"feature_list"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["feature_list", b"feature_list"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___FeatureLists: _TypeAlias = FeatureLists  # noqa: Y015
+Global___FeatureLists: _TypeAlias = FeatureLists
 
 @_typing.final
 class FeatureList(_message.Message):
@@ -282,10 +282,10 @@ class FeatureList(_message.Message):
         *,
         feature: _abc.Iterable[Global___Feature] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["feature", b"feature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["feature", b"feature"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___FeatureList: _TypeAlias = FeatureList  # noqa: Y015
+Global___FeatureList: _TypeAlias = FeatureList

@@ -41,11 +41,11 @@ class TypeProto(_message.Message):
             elem_type: _builtins.int | None = ...,
             shape: Global___TensorShapeProto | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["elem_type", b"elem_type", "shape", b"shape"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["elem_type", b"elem_type", "shape", b"shape"]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
         _ClearFieldArgType: _TypeAlias = _typing.Literal[
             "elem_type", b"elem_type", "shape", b"shape"
-        ]  # noqa: Y015
+        ]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -61,9 +61,9 @@ class TypeProto(_message.Message):
             *,
             elem_type: Global___TypeProto | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["elem_type", b"elem_type"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["elem_type", b"elem_type"]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["elem_type", b"elem_type"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["elem_type", b"elem_type"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -84,11 +84,11 @@ class TypeProto(_message.Message):
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal[
             "key_type", b"key_type", "value_type", b"value_type"
-        ]  # noqa: Y015
+        ]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
         _ClearFieldArgType: _TypeAlias = _typing.Literal[
             "key_type", b"key_type", "value_type", b"value_type"
-        ]  # noqa: Y015
+        ]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -104,9 +104,9 @@ class TypeProto(_message.Message):
             *,
             elem_type: Global___TypeProto | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["elem_type", b"elem_type"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["elem_type", b"elem_type"]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["elem_type", b"elem_type"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["elem_type", b"elem_type"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -125,11 +125,11 @@ class TypeProto(_message.Message):
             elem_type: _builtins.int | None = ...,
             shape: Global___TensorShapeProto | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["elem_type", b"elem_type", "shape", b"shape"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["elem_type", b"elem_type", "shape", b"shape"]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
         _ClearFieldArgType: _TypeAlias = _typing.Literal[
             "elem_type", b"elem_type", "shape", b"shape"
-        ]  # noqa: Y015
+        ]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -147,9 +147,9 @@ class TypeProto(_message.Message):
             domain: _builtins.str | None = ...,
             name: _builtins.str | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "name", b"name"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "name", b"name"]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "name", b"name"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "name", b"name"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -201,7 +201,7 @@ class TypeProto(_message.Message):
         b"tensor_type",
         "value",
         b"value",
-    ]  # noqa: Y015
+    ]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "denotation",
@@ -220,7 +220,7 @@ class TypeProto(_message.Message):
         b"tensor_type",
         "value",
         b"value",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_value: _TypeAlias = _typing.Literal[
         "tensor_type",
@@ -229,13 +229,13 @@ class TypeProto(_message.Message):
         "opaque_type",
         "sparse_tensor_type",
         "optional_type",
-    ]  # noqa: Y015
-    _WhichOneofArgType_value: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+    ]
+    _WhichOneofArgType_value: _TypeAlias = _typing.Literal["value", b"value"]
     def WhichOneof(
         self, oneof_group: _WhichOneofArgType_value
     ) -> _WhichOneofReturnType_value | None: ...
 
-Global___TypeProto: _TypeAlias = TypeProto  # noqa: Y015
+Global___TypeProto: _TypeAlias = TypeProto
 
 @_typing.final
 class TensorShapeProto(_message.Message):
@@ -269,7 +269,7 @@ class TensorShapeProto(_message.Message):
             b"dim_value",
             "value",
             b"value",
-        ]  # noqa: Y015
+        ]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
         _ClearFieldArgType: _TypeAlias = _typing.Literal[
             "denotation",
@@ -280,10 +280,10 @@ class TensorShapeProto(_message.Message):
             b"dim_value",
             "value",
             b"value",
-        ]  # noqa: Y015
+        ]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        _WhichOneofReturnType_value: _TypeAlias = _typing.Literal["dim_value", "dim_param"]  # noqa: Y015
-        _WhichOneofArgType_value: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        _WhichOneofReturnType_value: _TypeAlias = _typing.Literal["dim_value", "dim_param"]
+        _WhichOneofArgType_value: _TypeAlias = _typing.Literal["value", b"value"]
         def WhichOneof(
             self, oneof_group: _WhichOneofArgType_value
         ) -> _WhichOneofReturnType_value | None: ...
@@ -298,10 +298,10 @@ class TensorShapeProto(_message.Message):
         *,
         dim: _abc.Iterable[Global___TensorShapeProto.Dimension] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dim", b"dim"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dim", b"dim"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TensorShapeProto: _TypeAlias = TensorShapeProto  # noqa: Y015
+Global___TensorShapeProto: _TypeAlias = TensorShapeProto

@@ -23,7 +23,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 class _VariableSynchronization:
     ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    V: _TypeAlias = ValueType
 
 class _VariableSynchronizationEnumTypeWrapper(
     _enum_type_wrapper._EnumTypeWrapper[_VariableSynchronization.ValueType], _builtins.type
@@ -42,11 +42,11 @@ VARIABLE_SYNCHRONIZATION_AUTO: VariableSynchronization.ValueType  # 0
 VARIABLE_SYNCHRONIZATION_NONE: VariableSynchronization.ValueType  # 1
 VARIABLE_SYNCHRONIZATION_ON_WRITE: VariableSynchronization.ValueType  # 2
 VARIABLE_SYNCHRONIZATION_ON_READ: VariableSynchronization.ValueType  # 3
-Global___VariableSynchronization: _TypeAlias = VariableSynchronization  # noqa: Y015
+Global___VariableSynchronization: _TypeAlias = VariableSynchronization
 
 class _VariableAggregation:
     ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    V: _TypeAlias = ValueType
 
 class _VariableAggregationEnumTypeWrapper(
     _enum_type_wrapper._EnumTypeWrapper[_VariableAggregation.ValueType], _builtins.type
@@ -63,7 +63,7 @@ VARIABLE_AGGREGATION_NONE: VariableAggregation.ValueType  # 0
 VARIABLE_AGGREGATION_SUM: VariableAggregation.ValueType  # 1
 VARIABLE_AGGREGATION_MEAN: VariableAggregation.ValueType  # 2
 VARIABLE_AGGREGATION_ONLY_FIRST_REPLICA: VariableAggregation.ValueType  # 3
-Global___VariableAggregation: _TypeAlias = VariableAggregation  # noqa: Y015
+Global___VariableAggregation: _TypeAlias = VariableAggregation
 
 @_typing.final
 class VariableDef(_message.Message):
@@ -103,7 +103,7 @@ class VariableDef(_message.Message):
         synchronization: Global___VariableSynchronization.ValueType = ...,
         aggregation: Global___VariableAggregation.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["save_slice_info_def", b"save_slice_info_def"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["save_slice_info_def", b"save_slice_info_def"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "aggregation",
@@ -124,11 +124,11 @@ class VariableDef(_message.Message):
         b"trainable",
         "variable_name",
         b"variable_name",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___VariableDef: _TypeAlias = VariableDef  # noqa: Y015
+Global___VariableDef: _TypeAlias = VariableDef
 
 @_typing.final
 class SaveSliceInfoDef(_message.Message):
@@ -155,7 +155,7 @@ class SaveSliceInfoDef(_message.Message):
         var_offset: _abc.Iterable[_builtins.int] | None = ...,
         var_shape: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "full_name",
@@ -166,8 +166,8 @@ class SaveSliceInfoDef(_message.Message):
         b"var_offset",
         "var_shape",
         b"var_shape",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SaveSliceInfoDef: _TypeAlias = SaveSliceInfoDef  # noqa: Y015
+Global___SaveSliceInfoDef: _TypeAlias = SaveSliceInfoDef

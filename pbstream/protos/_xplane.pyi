@@ -46,15 +46,15 @@ class XSpace(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         hostnames: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "errors", b"errors", "hostnames", b"hostnames", "planes", b"planes", "warnings", b"warnings"
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___XSpace: _TypeAlias = XSpace  # noqa: Y015
+Global___XSpace: _TypeAlias = XSpace
 
 @_typing.final
 class XPlane(_message.Message):
@@ -77,9 +77,9 @@ class XPlane(_message.Message):
             key: _builtins.int = ...,
             value: Global___XEventMetadata | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -98,9 +98,9 @@ class XPlane(_message.Message):
             key: _builtins.int = ...,
             value: Global___XStatMetadata | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -130,7 +130,7 @@ class XPlane(_message.Message):
         stat_metadata: _abc.Mapping[_builtins.int, Global___XStatMetadata] | None = ...,
         stats: _abc.Iterable[Global___XStat] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "event_metadata",
@@ -145,11 +145,11 @@ class XPlane(_message.Message):
         b"stat_metadata",
         "stats",
         b"stats",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___XPlane: _TypeAlias = XPlane  # noqa: Y015
+Global___XPlane: _TypeAlias = XPlane
 
 @_typing.final
 class XLine(_message.Message):
@@ -183,7 +183,7 @@ class XLine(_message.Message):
         display_id: _builtins.int = ...,
         display_name: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "display_id",
@@ -200,11 +200,11 @@ class XLine(_message.Message):
         b"name",
         "timestamp_ns",
         b"timestamp_ns",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___XLine: _TypeAlias = XLine  # noqa: Y015
+Global___XLine: _TypeAlias = XLine
 
 @_typing.final
 class XEvent(_message.Message):
@@ -232,7 +232,7 @@ class XEvent(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal[
         "data", b"data", "num_occurrences", b"num_occurrences", "offset_ps", b"offset_ps"
-    ]  # noqa: Y015
+    ]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "data",
@@ -247,15 +247,15 @@ class XEvent(_message.Message):
         b"offset_ps",
         "stats",
         b"stats",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_data: _TypeAlias = _typing.Literal["offset_ps", "num_occurrences"]  # noqa: Y015
-    _WhichOneofArgType_data: _TypeAlias = _typing.Literal["data", b"data"]  # noqa: Y015
+    _WhichOneofReturnType_data: _TypeAlias = _typing.Literal["offset_ps", "num_occurrences"]
+    _WhichOneofArgType_data: _TypeAlias = _typing.Literal["data", b"data"]
     def WhichOneof(
         self, oneof_group: _WhichOneofArgType_data
     ) -> _WhichOneofReturnType_data | None: ...
 
-Global___XEvent: _TypeAlias = XEvent  # noqa: Y015
+Global___XEvent: _TypeAlias = XEvent
 
 @_typing.final
 class XStat(_message.Message):
@@ -301,7 +301,7 @@ class XStat(_message.Message):
         b"uint64_value",
         "value",
         b"value",
-    ]  # noqa: Y015
+    ]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "bytes_value",
@@ -320,17 +320,17 @@ class XStat(_message.Message):
         b"uint64_value",
         "value",
         b"value",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_value: _TypeAlias = _typing.Literal[
         "double_value", "uint64_value", "int64_value", "str_value", "bytes_value", "ref_value"
-    ]  # noqa: Y015
-    _WhichOneofArgType_value: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+    ]
+    _WhichOneofArgType_value: _TypeAlias = _typing.Literal["value", b"value"]
     def WhichOneof(
         self, oneof_group: _WhichOneofArgType_value
     ) -> _WhichOneofReturnType_value | None: ...
 
-Global___XStat: _TypeAlias = XStat  # noqa: Y015
+Global___XStat: _TypeAlias = XStat
 
 @_typing.final
 class XEventMetadata(_message.Message):
@@ -360,7 +360,7 @@ class XEventMetadata(_message.Message):
         stats: _abc.Iterable[Global___XStat] | None = ...,
         child_id: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "child_id",
@@ -375,11 +375,11 @@ class XEventMetadata(_message.Message):
         b"name",
         "stats",
         b"stats",
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___XEventMetadata: _TypeAlias = XEventMetadata  # noqa: Y015
+Global___XEventMetadata: _TypeAlias = XEventMetadata
 
 @_typing.final
 class XStatMetadata(_message.Message):
@@ -398,12 +398,12 @@ class XStatMetadata(_message.Message):
         name: _builtins.str = ...,
         description: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal[
         "description", b"description", "id", b"id", "name", b"name"
-    ]  # noqa: Y015
+    ]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___XStatMetadata: _TypeAlias = XStatMetadata  # noqa: Y015
+Global___XStatMetadata: _TypeAlias = XStatMetadata

@@ -9,6 +9,20 @@ from google.protobuf.descriptor import FieldDescriptor
 AnyDescriptor = Any
 AnyField = Any
 
+VARINT, FIXED64, DELIMITED, GROUP, FIXED32 = 0, 1, 2, 3, 5
+_WIRE_TYPES = {
+    FieldDescriptor.TYPE_DOUBLE: FIXED64,
+    FieldDescriptor.TYPE_FIXED64: FIXED64,
+    FieldDescriptor.TYPE_SFIXED64: FIXED64,
+    FieldDescriptor.TYPE_STRING: DELIMITED,
+    FieldDescriptor.TYPE_BYTES: DELIMITED,
+    FieldDescriptor.TYPE_MESSAGE: DELIMITED,
+    FieldDescriptor.TYPE_GROUP: GROUP,
+    FieldDescriptor.TYPE_FLOAT: FIXED32,
+    FieldDescriptor.TYPE_FIXED32: FIXED32,
+    FieldDescriptor.TYPE_SFIXED32: FIXED32,
+}
+
 _cached = lru_cache(maxsize=1024)
 _LISTS = {
     "bytes_list": (1, FieldDescriptor.TYPE_BYTES),
@@ -33,6 +47,11 @@ def is_required(field: AnyField) -> bool:
 def is_map(field: AnyField) -> bool:
     entry = field.message_type
     return entry is not None and entry.has_options and entry.GetOptions().map_entry
+
+
+def wire_type(field: AnyField) -> int:
+    """How one value of a field is written, when it is not packed."""
+    return _WIRE_TYPES.get(field.type, VARINT)
 
 
 def all_fields(descriptor: AnyDescriptor) -> list[AnyField]:
