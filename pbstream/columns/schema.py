@@ -19,9 +19,12 @@ import pyarrow as pa
 from google.protobuf.descriptor import FieldDescriptor
 
 from pbstream.errors import Error
+from pbstream.schemas.shapes import AnyDescriptor as AnyDescriptor
+from pbstream.schemas.shapes import all_fields
+from pbstream.schemas.shapes import is_map as is_map
+from pbstream.schemas.shapes import is_repeated as is_repeated
+from pbstream.schemas.shapes import is_required as is_required
 
-# upb's descriptors and the pure-Python ones share no base class.
-AnyDescriptor: TypeAlias = Any
 SchemaLike: TypeAlias = "pa.Schema | Mapping[str, Any]"
 
 FEATURE_LISTS = "feature_lists"
@@ -78,28 +81,10 @@ def arrow_schema(descriptor: AnyDescriptor, *, enum_numbers: bool = False) -> pa
 
 def fields_of(descriptor: AnyDescriptor) -> dict[str, AnyDescriptor]:
     """A message's fields by column name, then the extensions its pool knows as `[full.name]`."""
-    fields = {field.name: field for field in descriptor.fields}
-    if descriptor.extension_ranges:
-        extensions = descriptor.file.pool.FindAllExtensions(descriptor)
-        for extension in sorted(extensions, key=lambda field: field.number):
-            fields[f"[{extension.full_name}]"] = extension
-    return fields
-
-
-def is_repeated(field: AnyDescriptor) -> bool:
-    if hasattr(field, "is_repeated"):  # it replaced `label` in protobuf 6
-        return bool(field.is_repeated)
-    return bool(field.label == FieldDescriptor.LABEL_REPEATED)
-
-
-def is_required(field: AnyDescriptor) -> bool:
-    if hasattr(field, "is_required"):
-        return bool(field.is_required)
-    return bool(field.label == FieldDescriptor.LABEL_REQUIRED)
-
-
-def is_map(field: AnyDescriptor) -> bool:
-    return field.message_type is not None and bool(field.message_type.GetOptions().map_entry)
+    return {
+        f"[{field.full_name}]" if field.is_extension else field.name: field
+        for field in all_fields(descriptor)
+    }
 
 
 def is_message_set(descriptor: AnyDescriptor) -> bool:
