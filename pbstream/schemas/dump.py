@@ -72,7 +72,7 @@ def _float_or_integer(bits: int, integer_format: str, float_format: str) -> floa
     [value] = struct.unpack(float_format, struct.pack(integer_format, bits))
     if not (math.isfinite(value) and 1e-15 < abs(value) < 1e15):
         return bits
-    return ToShortestFloat(value) if float_format == "<f" else value  # type: ignore[no-any-return]
+    return ToShortestFloat(value) if float_format == "<f" else value
 
 
 def _as_text(data: bytes) -> str | None:

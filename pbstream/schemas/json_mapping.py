@@ -1,6 +1,9 @@
 """Plans for the JSON kernel, and the few types whose JSON the protobuf runtime converts."""
 
 import json
+import re
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from google.protobuf import json_format
@@ -35,6 +38,11 @@ _FORMS = {
 }
 _STRINGS = {f"google.protobuf.{name}" for name in ("Timestamp", "Duration", "FieldMask")}
 _ANY = "google.protobuf.Any"
+_TIMESTAMP = "google.protobuf.Timestamp"
+_RFC_3339 = re.compile(
+    r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[-+]\d\d:[0-5]\d)", re.ASCII
+)
+_SECONDS = range(-62_135_596_800, 253_402_300_800)  # the years 1 to 9999
 _NULLABLE = ("google.protobuf.Value", "google.protobuf.NullValue")
 
 
@@ -75,6 +83,8 @@ def _plan(
         name = held.full_name
         if name == _ANY:
             plans[name] = Shape(name, "special", special=_AnyMapping(held, drop_unknown))
+        elif name == _TIMESTAMP:
+            plans[name] = Shape(name, "special", special=_TimestampMapping(held))
         elif name in _STRINGS or held.GetOptions().message_set_wire_format:
             plans[name] = Shape(name, "special", special=_RuntimeMapping(held))
         else:
@@ -141,6 +151,29 @@ class _RuntimeMapping:
         except (json_format.Error, ValueError, TypeError, OverflowError) as error:
             raise MisfitError(str(error)) from None
         return message.SerializePartialToString()
+
+
+class _TimestampMapping:
+    """Logs have a Timestamp in every record, and the runtime's `strptime` would take most time."""
+
+    def __init__(self, descriptor: shapes.AnyDescriptor) -> None:
+        self._type: Any = GetMessageClass(descriptor)
+
+    def to_json(self, payload: bytes) -> bytes:
+        try:
+            return f'"{self._type.FromString(payload).ToJsonString()}"'.encode()
+        except ValueError as error:
+            raise MisfitError(str(error)) from None
+
+    def from_json(self, value: Any) -> Any:
+        if isinstance(value, str) and (match := _RFC_3339.fullmatch(value)):
+            whole, fraction, zone = match.groups("")
+            with suppress(ValueError):
+                seconds = int(datetime.fromisoformat(whole + zone).timestamp())
+                if seconds in _SECONDS:
+                    nanos = int(fraction.ljust(9, "0"))
+                    return self._type(seconds=seconds, nanos=nanos).SerializeToString()
+        raise json_values.expected('a Timestamp such as "2024-01-31T12:00:00Z"', value)
 
 
 class _AnyMapping:

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="valid-type, untyped-decorator, no-any-return, misc"
-"""The plan that the JSON kernel follows: a `Shape` for each message type, a `Slot` for each field."""
+"""The JSON kernel's plan: a `Shape` for each message type, a `Slot` for each field."""
 
 from typing import Any
 

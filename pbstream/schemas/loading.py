@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.message import DecodeError as WireError
@@ -69,10 +69,10 @@ def _choose(
         return classes[matches[0]]
     if matches:
         raise Error(f"{name!r} could be {' or '.join(sorted(matches))}; give the full name")
-    _refuse_name(name, names, where, advice)
+    raise _no_such_name(name, names, where, advice)
 
 
-def _refuse_name(name: str, names: list[str], where: str, advice: str = "") -> NoReturn:
+def _no_such_name(name: str, names: list[str], where: str, advice: str = "") -> Error:
     def short(full: str) -> str:
         return full.rpartition(".")[2].lower()
 
@@ -83,7 +83,7 @@ def _refuse_name(name: str, names: list[str], where: str, advice: str = "") -> N
         hint = f"did you mean {' or '.join(near[:3])}?"
     else:
         hint = f"there is {', '.join(own[:8]) or 'none'}{', ...' if len(own) > 8 else ''}"
-    raise Error(f"no message type {name!r} in {where} ({hint}){advice}")
+    return Error(f"no message type {name!r} in {where} ({hint}){advice}")
 
 
 def _bundled() -> dict[str, type[Message]]:
@@ -110,7 +110,7 @@ def _import(name: str) -> type[Message]:
     for part in qualname.split("."):
         if not hasattr(found, part):
             names = [key for key, value in vars(found).items() if _is_message_class(value)]
-            _refuse_name(part, names, module_name)
+            raise _no_such_name(part, names, module_name)
         found = getattr(found, part)
     if not _is_message_class(found):
         raise Error(f"{name} is not a protobuf message class")
@@ -178,7 +178,7 @@ def _compile(sources: list[Path], include: list[Path]) -> list[FileDescriptorPro
 
 def _likely_roots(sources: list[Path]) -> list[Path]:
     """The folders above each file from which one of its imports leads to a file."""
-    roots = []
+    roots: list[Path] = []
     for source in sources:
         for name in _IMPORT.findall(source.read_bytes()):
             holders = (up for up in source.parents if (up / os.fsdecode(name)).is_file())

@@ -1,7 +1,7 @@
 """Examples and SequenceExamples from and to plain Python values."""
 
 from collections.abc import Iterable, Mapping, Set
-from typing import Any, NoReturn, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from google.protobuf.message import Message
 
@@ -35,7 +35,7 @@ def example(features: Mapping[str, Any], message_type: type[Message] | None = No
     """
     cls = message_type or protos.Example
     if not _has_shape(cls, shapes.is_example):
-        _refuse(cls, "an Example class")
+        raise _wrong_argument(cls, "an Example class")
     return cls.FromString(_encode(features))
 
 
@@ -57,7 +57,7 @@ def sequence_example(
     """A SequenceExample. `context` is as in `example`; a feature list has a value for each step."""
     cls = message_type or protos.SequenceExample
     if not _has_shape(cls, shapes.is_sequence_example):
-        _refuse(cls, "a SequenceExample class")
+        raise _wrong_argument(cls, "a SequenceExample class")
     wire = b"" if context is None else _encode(context)
     if feature_lists is not None:
         wire += _encode(feature_lists, stepwise=True)
@@ -92,7 +92,7 @@ def update(
     wire = _encode(features)
     if feature_lists is not None:
         if not shapes.is_sequence_example(example.DESCRIPTOR):
-            _refuse(example, "a SequenceExample, which alone has feature lists,")
+            raise _wrong_argument(example, "a SequenceExample")
         wire += _encode(feature_lists, stepwise=True)
     emptied = {
         name: present[name].WhichOneof("kind")
@@ -123,7 +123,7 @@ def _features_of(message: Any) -> Any:
             return held.features.feature
         if shapes.is_sequence_example(message.DESCRIPTOR):
             return held.context.feature
-    _refuse(message, "an Example or a SequenceExample")
+    raise _wrong_argument(message, "an Example or a SequenceExample")
 
 
 def _values(feature: Any) -> list[Any]:
@@ -136,14 +136,14 @@ def _has_shape(cls: object, fits: Any) -> bool:
     return isinstance(cls, type) and issubclass(cls, Message) and fits(cls.DESCRIPTOR)
 
 
-def _refuse(given: object, wanted: str) -> NoReturn:
+def _wrong_argument(given: object, wanted: str) -> Error:
     cls = given if isinstance(given, type) else type(given)
-    raise Error(f"{wanted} is needed here, not {cls.__name__}")
+    return Error(f"{wanted} is needed here, not {cls.__name__}")
 
 
 def _encode(values: Mapping[str, Any], *, stepwise: bool = False) -> bytes:
     if not hasattr(values, "items"):
-        _refuse(values, "a dictionary of features")
+        raise _wrong_argument(values, "a dictionary of features")
     return plain_kernel.encode(values, _flatten, stepwise)
 
 

@@ -6,7 +6,7 @@ import re
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 from google.protobuf import text_format
 from google.protobuf.descriptor_pool import DescriptorPool
@@ -190,7 +190,7 @@ def _why_not_json(text: str, error: json.JSONDecodeError) -> str:
 class _TextFormat:
     def __init__(self, message_type: type[Message]) -> None:
         self._type = message_type
-        self._pool = message_type.DESCRIPTOR.file.pool
+        self._pool: Any = message_type.DESCRIPTOR.file.pool
         # With no types to find, an Any is printed as its bytes, and so keeps its unknown fields.
         self._no_types = DescriptorPool()
 

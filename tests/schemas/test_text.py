@@ -80,6 +80,7 @@ WELL_KNOWN = [
     {"boolValue": False, "bytesValue": "", "stringValue": "", "doubleValue": 0.0},
     {"floatValue": 0.0, "int32Value": 0, "int64Value": "0", "uint32Value": 0, "uint64Value": "0"},
     {"boolValue": True, "bytesValue": "/w==", "floatValue": "NaN", "int64Value": "-1"},
+    {"timestamp": "1969-12-31T23:59:59.5-05:30"},
     {"any": {}},
     {"any": {"@type": "x/kinds.Extra"}},
     {"any": {"@type": "x/kinds.Modern", "oneInt64": "5", "renamed": None}},
