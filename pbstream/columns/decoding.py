@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 from google.protobuf.message import Message
@@ -17,18 +17,16 @@ from pbstream.columns.schema import SchemaLike, as_schema
 from pbstream.errors import Error, Report
 from pbstream.framing.block import Block
 from pbstream.schemas.shapes import is_example, is_sequence_example
+from pbstream.streams.messages import check_type
+from pbstream.threads import ordered_map
 
 _SAMPLE_ROWS = 16  # the records whose feature names are offered for a misspelt one
 
 
 def has_features(message_type: type[Message]) -> bool:
     """Whether the columns of this type are features, so that only its records can name them."""
-    if not (isinstance(message_type, type) and issubclass(message_type, Message)):
-        raise Error(
-            "columns need a message class, such as pbstream.protos.Example, "
-            f"not {type(message_type).__name__}"
-        )
-    return is_example(message_type.DESCRIPTOR) or is_sequence_example(message_type.DESCRIPTOR)
+    descriptor = check_type(message_type).DESCRIPTOR
+    return is_example(descriptor) or is_sequence_example(descriptor)
 
 
 def column_names(columns: Sequence[str] | None) -> list[str] | None:
@@ -128,8 +126,15 @@ class Decoder:
 
     def learn(self, block: Block) -> None:
         """Widen the schema as decoding this block would."""
-        if isinstance(self._plan, FeatureDecoder) and self._plan.can_widen:
-            self._plan.learn(Draft(block))
+        self.learn_all([block], 1)
+
+    def learn_all(self, blocks: Iterable[Block], threads: int | None) -> None:
+        """`learn` each block in turn. Other threads find the few that have anything new."""
+        plan = self._plan
+        if isinstance(plan, FeatureDecoder) and plan.can_widen:
+            for news in ordered_map(lambda block: plan.news(Draft(block)), blocks, threads):
+                if news is not None:
+                    plan.widen(news)
 
     def notice(self, block: Block) -> None:
         """Let `check_seen` count the features of records that will not be decoded."""
@@ -165,5 +170,5 @@ def unseen_feature(column: str, sample: Block, *, sequences: bool) -> Error:
     return Error(
         f"columns= names the feature {column!r}, which no record has"
         + (f"; the first records have {', '.join(map(repr, near))}" if near else "")
-        + ". To get nulls for it, give its type in schema= instead"
+        + ". To get nulls for it, give its type in schema="
     )

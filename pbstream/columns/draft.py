@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
 
 import numpy as np
 from google.protobuf import message
 
 from pbstream.errors import DecodeError, Error, Report
 from pbstream.framing.block import Block
+from pbstream.schemas.shapes import is_map, is_repeated, is_required
 
 # Kernels and Arrow's lists count in 32 bits, and so does protobuf.
 MAX_DATA_SIZE = 2**31 - 1
@@ -19,10 +22,29 @@ def too_large() -> Error:
     return Error("one column of a batch cannot pass 2 GiB; read fewer records at once")
 
 
-class Draft:
-    """Attributes:
-    block: The records that are still in, which the methods' row numbers count.
+def missing_fields(holder: Any, path: str = "") -> Iterator[str]:
+    """The paths of unset required fields.
+
+    upb's `FindInitializationErrors` can crash the process when a nested message has a map.
     """
+    for field in holder.DESCRIPTOR.fields:
+        if is_required(field) and not holder.HasField(field.name):
+            yield path + field.name
+    for field, value in holder.ListFields():
+        if is_map(field):
+            has_messages = field.message_type.fields_by_number[2].message_type is not None
+            for key in value if has_messages else ():
+                if not isinstance(key, bytes):  # a key that is not UTF-8 cannot be looked up
+                    yield from missing_fields(value[key], f"{path}{field.name}[{key!r}].")
+        elif field.message_type is not None and is_repeated(field):
+            for index, item in enumerate(value):
+                yield from missing_fields(item, f"{path}{field.name}[{index}].")
+        elif field.message_type is not None:
+            yield from missing_fields(value, f"{path}{field.name}.")
+
+
+class Draft:
+    """Its `block` has the records that are still in, and the methods' row numbers count those."""
 
     def __init__(self, block: Block) -> None:
         self.block = self._original = block
@@ -55,10 +77,11 @@ class Draft:
             try:
                 parsed = message_type.FromString(self.block.payload(row))
             except (message.DecodeError, UnicodeDecodeError) as error:
-                reasons[row] = f"the record does not parse as {name} ({error})"
+                why = str(error).rpartition(": ")[2]
+                reasons[row] = f"the record does not parse as {name} ({why})"
                 continue
             if not allow_partial and not parsed.IsInitialized():
-                missing = ", ".join(parsed.FindInitializationErrors())
+                missing = ", ".join(islice(missing_fields(parsed), 10))
                 reasons[row] = (
                     f"the {name} lacks required fields ({missing}); "
                     "pass allow_partial=True to read it anyway"

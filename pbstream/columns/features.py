@@ -226,7 +226,11 @@ class FeatureDecoder:
         self._mixed_kinds = mixed_kinds
         self._kinds: dict[Key, frozenset[int]] = {}
         self._lock = threading.Lock()
-        self.unseen = {column for column, keys in self.selection.keys.items() if keys}
+        self.unseen = {
+            column
+            for column, keys in self.selection.keys.items()
+            if keys and fixed.keys().isdisjoint(keys)
+        }
         planned = {
             key: Column.of(key, kind, is_fixed=True)
             for key, kind in fixed.items()
@@ -243,10 +247,10 @@ class FeatureDecoder:
     def layout(self) -> Layout:
         return self._plan.layout
 
-    def learn(self, draft: Draft) -> None:
+    def news(self, draft: Draft) -> Tape | None:
+        """What to `widen` by, if these records have a feature or a kind that is not planned for."""
         tape = self._parse(draft)
-        if not tape.route(self._plan.routes):
-            self._widen(tape)
+        return None if tape.route(self._plan.routes) else tape
 
     def decode(self, draft: Draft, *, may_widen: bool) -> pa.RecordBatch | None:
         while True:
@@ -254,7 +258,7 @@ class FeatureDecoder:
             if not tape.route(plan.routes):
                 if not may_widen:
                     return None
-                plan = self._widen(tape)
+                plan = self.widen(tape)
                 tape.route(plan.routes)
             if len(draft.block) * plan.layout.array_count > MAX_CELLS:
                 raise Error(
@@ -281,8 +285,10 @@ class FeatureDecoder:
                 self.unseen = {column for column in self.unseen if found.isdisjoint(keys[column])}
         return tape
 
-    def _widen(self, tape: Tape) -> _Plan:
+    def widen(self, tape: Tape) -> _Plan:
         with self._lock:
+            if tape.route(self._plan.routes):  # another block has brought the same news
+                return self._plan
             columns = dict(self._plan.columns)
             for key, cells, first_kind, *_ in tape.survey(False):
                 known = self._kinds.get(key, frozenset())

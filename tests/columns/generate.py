@@ -22,7 +22,7 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 
 from pbstream.columns.schema import FEATURE_LISTS, KINDS, fields_of
 from pbstream.protos import Example, SequenceExample
-from pbstream.schemas.shapes import is_map, is_repeated
+from pbstream.schemas.shapes import is_map, is_repeated, is_required
 from tests.wire import varint
 
 SCALARS = [
@@ -174,7 +174,7 @@ def _filled(rng, target, depth):
         target.FromNanoseconds(max(random_integer(rng), 1 - 2**63))
         return target
     for field in fields_of(target.DESCRIPTOR).values():
-        required = field.name in target.FindInitializationErrors()
+        required = is_required(field)
         if not required and (rng.random() < 0.45 or (field.message_type and depth <= 0)):
             continue
         if is_map(field):
