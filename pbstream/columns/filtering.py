@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from pbstream.errors import Error, Report
 from pbstream.framing.block import Block
-from pbstream.streams.messages import Parser, check_type
+from pbstream.streams.messages import Parser, check_type, parser_for
 from pbstream.streams.messages_kernel import Records, run_functions
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Predicate:
 
     def apply(self, block: Block, report: Report) -> Filtered:
         records = Records(block, self._parser, report)
-        rows, _, _ = run_functions(records, self._predicate, None, False, array("q", [0]), report)
+        rows, _, _ = run_functions(records, self._predicate, None, False, array("q", [0, 0]), report)
         return Filtered(block.take(rows))
 
     def check_seen(self, seen: Collection[str]) -> None:
@@ -49,7 +49,7 @@ def make_filter(
     allow_partial: bool = False,
 ) -> Filter:
     if callable(where):
-        return Predicate(where, message_type and Parser(message_type, allow_partial=allow_partial))
+        return Predicate(where, parser_for(message_type, allow_partial))
     if not isinstance(where, str):
         raise Error(f"where is an expression in a string, or a function, not {where!r:.80}")
     if message_type is None:

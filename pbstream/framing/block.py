@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pbstream.errors import RecordError
 from pbstream.framing import block_kernel
+from pbstream.framing.names import TEXT_FORMATS
 
 E = TypeVar("E", bound=RecordError)
 UNKNOWN = -1
@@ -33,7 +34,8 @@ class Block:
     """A buffer, and the boundaries of the records in it: record `i` is `data[starts[i]:ends[i]]`.
 
     The arrays hold 64-bit integers. Records need not touch, and are not changed once here. If
-    `framing` is set, each record still has that framing's verified bytes around it in `data`.
+    `framing` is "tfrecord", each record still has its verified frame around it in `data`; if it is
+    a text format, the records are lines of it.
     """
 
     __slots__ = ("data", "ends", "framing", "origin", "starts")
@@ -65,10 +67,13 @@ class Block:
             return blocks[0]
         origins = [block.origin for block in blocks if block.origin]
         origin = None
-        if len(origins) == len(blocks):
+        if origins and len(origins) == len(blocks):
             paths, *columns = zip(*origins, strict=True)
             origin = Origin(paths[0], *(array("q", b"".join(column)) for column in columns))
-        return cls.of([payload for block in blocks for payload in block.payloads()], origin)
+        joined = cls.of([payload for block in blocks for payload in block.payloads()], origin)
+        if blocks and blocks[0].framing in TEXT_FORMATS:
+            joined.framing = blocks[0].framing
+        return joined
 
     def __len__(self) -> int:
         return len(self.starts)

@@ -109,7 +109,7 @@ def frame(
     framing: cython.int,
     checksummed: cython.bint,
 ) -> bytearray:
-    """The framed records. With `checksummed`, `data` has their TFRecord frames, which are copied."""
+    """The framed records. With `checksummed`, TFRecord frames are copied from `data`."""
     raw: cython.p_const_uchar = data
     result = bytearray(fit(starts, ends, framing, 1 << 62)[1])
     out: cython.p_uchar = result

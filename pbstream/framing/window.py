@@ -6,7 +6,7 @@ from typing import TypeAlias
 from pbstream.errors import RecordError
 
 Chunks: TypeAlias = Iterator[bytes | RecordError]
-"""A stream's bytes. An empty chunk means "no more for now"; an error marks a break in the stream."""
+"""A stream's bytes. An empty chunk means "no more for now"; an error marks a break."""
 
 
 class Window:

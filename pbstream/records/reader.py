@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, Unpack, 
 from pbstream.framing.block import Position
 from pbstream.records.scan import ReaderOptions, Scan
 from pbstream.storage.sources import Source
-from pbstream.streams.messages import Parser
+from pbstream.streams.messages import Parser, parser_for
 from pbstream.streams.messages_kernel import Records
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
-T = TypeVar("T", covariant=True)
+T = TypeVar("T")
 M = TypeVar("M", bound="Message")
 
 
 class _Cursor:
-    """Gives an iterator for each block. Apart from the `Reader`, so that no cycle keeps files open."""
+    """An iterator for each block. Apart from the `Reader`, so that no cycle keeps files open."""
 
     def __init__(self, scan: Scan, parser: Parser | None) -> None:
         self.scan = scan
@@ -147,8 +147,7 @@ def read(
         max_record_size: Longer records are a `TooLargeError`.
         progress: True for a bar on the terminal, or a function given bytes done and bytes in all.
     """
-    allow_partial = options.get("allow_partial", False)
-    parser = None if message_type is None else Parser(message_type, allow_partial=allow_partial)
+    parser = parser_for(message_type, options.get("allow_partial", False))
     predicate, expression = (where, None) if callable(where) else (None, where)
     cursor = _Cursor(Scan(source, message_type, expression, **options), parser)
     runs = cursor.runs(predicate, with_position)

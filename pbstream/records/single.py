@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 from io import TextIOBase
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast, overload
@@ -16,7 +17,7 @@ from pbstream.storage.chunks import non_blocking, read_chunks
 from pbstream.storage.output import Writable, write_all
 from pbstream.storage.sources import Readable, stream_name
 from pbstream.streams.encoding import Encoding
-from pbstream.streams.messages import Parser, missing_required
+from pbstream.streams.messages import Parser, missing_required, parser_for
 from pbstream.streams.messages_kernel import serialize
 from pbstream.streams.options import framing_named
 
@@ -95,8 +96,7 @@ def write_one(
 _NOTHING = type(None)
 
 
-@lru_cache(maxsize=256)
-def _prepared(
+def _prepare(
     stream_type: type, framing: str, message_type: Any, allow_partial: bool, into_type: type
 ) -> tuple[str, Parser | None]:
     """The checks that need not be made again for each record."""
@@ -108,12 +108,14 @@ def _prepared(
         )
     if into_type is not _NOTHING and into_type is not (message_type := message_type or into_type):
         raise Error(f"into must be a {message_type.__name__}, not a {into_type.__name__}")
-    parser = None if message_type is None else Parser(message_type, allow_partial=allow_partial)
-    return framing_named(framing) or "delimited", parser
+    return framing_named(framing) or "delimited", parser_for(message_type, allow_partial)
+
+
+_prepared: Callable[..., tuple[str, Parser | None]] = lru_cache(maxsize=256)(_prepare)
 
 
 def _the_slow_way(stream: Readable, taken: bytes | None, framing: str, limit: int) -> bytes | None:
-    """Have the deframer say what `taken` is: the end, or which fault. `single` takes all there is."""
+    """Have the deframer say what `taken` is: the end, or a fault. `single` takes all there is."""
     name = stream_name(stream)
     if taken is None:
         raise non_blocking(name)

@@ -58,7 +58,7 @@ def compression_by_magic(head: bytes) -> str | None:
     return "zlib" if deflate and not dictionary and int.from_bytes(head[:2]) % 31 == 0 else None
 
 
-def new_decompressor(compression: str) -> tuple[Decompressor, type[Exception]]:
+def new_decompressor(compression: str) -> tuple[Decompressor, Any]:
     """A decompressor for one member, and the exception that it raises."""
     if compression == "zstd":
         zstd = zstd_library()

@@ -21,7 +21,7 @@ WRITE_BEHIND = 8 << 20
 
 
 class Entry(NamedTuple):
-    """A file or folder. `size` is None for pipes and devices; `version` changes with the content."""
+    """A file or folder. Pipes and devices have no `size`; `version` changes with the content."""
 
     path: str
     size: int | None
@@ -72,7 +72,7 @@ class FileSystem(ABC):
         """Make a closed file, or the names in a folder, survive a power cut."""
 
     def claim(self, folder: str) -> Callable[[], None]:
-        """Take a work folder for this process alone, where that can be done. Returns the release."""
+        """Take a work folder for this process alone, if that is possible. Returns the release."""
         return lambda: None
 
     def exists(self, path: str) -> bool:
@@ -111,7 +111,7 @@ class _WriteBehindFile(io.FileIO):
 
 
 class LocalFileSystem(FileSystem):
-    """The local disk. With `scratch`, for files that will be deleted before they need to reach it."""
+    """The local disk. With `scratch`, for files that are deleted before they need to reach it."""
 
     def __init__(self, *, scratch: bool = False) -> None:
         self._file_type = io.FileIO if scratch else _WriteBehindFile

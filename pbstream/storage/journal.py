@@ -1,6 +1,6 @@
 """Replace one shard set by another, so that a crash at any step leaves one of them whole.
 
-Once the journal is written the new set wins: every later step can be done again by whoever finds it.
+Once the journal is written the new set wins: whoever finds it can do the later steps again.
 """
 
 from __future__ import annotations

@@ -14,6 +14,10 @@ from pbstream.storage.names import JOURNAL_SUFFIX, Name, is_passed_over
 WILDCARD = re.compile(r"[*?[]")
 
 
+class MissingShardsError(NoMatchError):
+    present: list[str]
+
+
 def match(filesystem: FileSystem, path: str) -> list[Entry]:
     """The files, in sorted order. There is at least one."""
     entry, name = filesystem.entry(path), None
@@ -64,14 +68,16 @@ def _shard_set(filesystem: FileSystem, name: Name) -> list[Entry]:
         raise Error(f"{name}: there are shards of sets of {counts[0]} and {counts[1]}: name one")
     shards = name.file_names(name.count or counts[0])
     if missing := [shard for shard in shards if shard not in listing]:
-        raise NoMatchError(
+        error = MissingShardsError(
             f"{name}: {len(missing)} of {len(shards)} shards are missing, the first {missing[0]}"
         )
+        error.present = [name.folder + shard for shard in shards if shard in listing]
+        raise error
     return [listing[shard] for shard in shards]
 
 
 def _walk(filesystem: FileSystem, folder: str, parts: list[str]) -> Iterator[Entry]:
-    """The files under `folder` that the parts of a pattern lead to. A folder stands for all in it."""
+    """The files that the parts of a pattern lead to. A folder stands for all that is in it."""
     part, rest = parts[0], parts[1:]
     if part in (".", ".."):
         yield from _walk(filesystem, join(folder, part), rest or ["*"])
@@ -82,8 +88,7 @@ def _walk(filesystem: FileSystem, folder: str, parts: list[str]) -> Iterator[Ent
     listing = filesystem.list(folder)
     for name, entry in listing.items():
         if name.endswith(JOURNAL_SUFFIX) and name.startswith("."):
-            journal = None if rest else Journal.read(filesystem, entry.path) or _just_done(entry)
-            if journal and any(fnmatchcase(shard, part) for shard in (*journal.new, *journal.old)):
+            if not rest and _concerns(Journal.read(filesystem, entry.path), part):
                 raise unfinished(entry.path)
         elif fnmatchcase(name, part) and (part[0] in "._" or not is_passed_over(name)):
             if entry.is_folder:
@@ -92,6 +97,6 @@ def _walk(filesystem: FileSystem, folder: str, parts: list[str]) -> Iterator[Ent
                 yield entry
 
 
-def _just_done(journal: Entry) -> None:
-    # The listing was taken in the middle of a commit that has ended since.
-    raise unfinished(journal.path)
+def _concerns(journal: Journal | None, pattern: str) -> bool:
+    """A journal that has gone since the listing means that the listing was taken mid-commit."""
+    return not journal or any(fnmatchcase(name, pattern) for name in (*journal.new, *journal.old))

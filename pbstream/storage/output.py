@@ -88,6 +88,15 @@ class Output:
                 f"{self.name.folder}{old[0]} exists: set overwrite (--overwrite) to replace it"
             )
 
+    def replaces(self, path: str) -> bool:
+        """Whether a commit would replace or delete the file at `path`."""
+        folder, name = self.name.folder, path
+        if isinstance(self.filesystem, LocalFileSystem):
+            folder, name = join(os.path.realpath(folder), ""), os.path.realpath(path)
+        own_folder, file_name = split(name)
+        is_ours = self.name.shards_among([file_name]) if self.name.sharded else None
+        return own_folder == folder and (bool(is_ours) or file_name == self.name.prefix)
+
     def commit(self, staged: Sequence[str]) -> list[str]:
         """Publish finished, synced files of the work folder as the whole output, and name them."""
         self.check_absent()

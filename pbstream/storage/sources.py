@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, Protocol, TypeAlias, cast
 
 from pbstream.errors import Error, NoMatchError
 from pbstream.framing.block import Position
-from pbstream.storage.filesystem import Entry, FileSystem, Locator, locate
+from pbstream.storage.filesystem import Entry, FileSystem, Locator, locate, split
 from pbstream.storage.matching import match
 
 
@@ -47,6 +47,12 @@ class Input(NamedTuple):
         """Whether another process can open it, at any offset."""
         return self.size is not None and self.filesystem is not None and self.filesystem.shared
 
+    def is_named_by(self, source: object) -> bool:
+        """Whether `source` is this very file, and no pattern that happens to match it."""
+        if not isinstance(source, str | os.PathLike):
+            return True
+        return split(os.fsdecode(source))[1] == split(self.name)[1]
+
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
         """The bytes from their beginning. The caller's own stream is left open."""
@@ -66,6 +72,26 @@ Source: TypeAlias = "OneSource | Iterable[OneSource]"
 
 def resolve(source: Source, locator: Locator = locate) -> list[Input]:
     """The inputs that `source` stands for, in reading order. There is at least one."""
+    inputs = [found for one in each_source(source) for found in _resolve_one(one, locator)]
+    if not inputs:
+        raise NoMatchError("the list of sources is empty")
+    return inputs
+
+
+def each_source(source: Source) -> Iterator[OneSource]:
+    if isinstance(source, Input | Position | str | os.PathLike) or hasattr(source, "read"):
+        yield cast(OneSource, source)
+    elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview):
+        for one in source:
+            yield from each_source(one)
+    else:
+        raise Error(
+            f"a source is a path, glob, URL, binary file or a list of them, not {_kind(source)}; "
+            "for bytes in memory use io.BytesIO"
+        )
+
+
+def _resolve_one(source: OneSource, locator: Locator) -> list[Input]:
     if isinstance(source, Input):
         return [source]
     if isinstance(source, Position):
@@ -75,19 +101,9 @@ def resolve(source: Source, locator: Locator = locate) -> list[Input]:
             raise NoMatchError("the source is an empty name")
         filesystem, path = locator(os.fsdecode(source))
         return [Input.of(filesystem, entry) for entry in match(filesystem, path)]
-    if hasattr(source, "read"):
-        stream = binary(source)
-        seekable = hasattr(stream, "seekable") and stream.seekable()
-        return [Input(stream_name(stream), stream=stream, stream_start=_tell(stream, seekable))]
-    if isinstance(source, bytes | bytearray | memoryview) or not isinstance(source, Iterable):
-        raise Error(
-            f"a source is a path, glob, URL, binary file or a list of them, not {_kind(source)}; "
-            "for bytes in memory use io.BytesIO"
-        )
-    inputs = [found for one in source for found in resolve(one, locator)]
-    if not inputs:
-        raise NoMatchError("the list of sources is empty")
-    return inputs
+    stream = binary(source)
+    start = stream.tell() if hasattr(stream, "seekable") and stream.seekable() else None
+    return [Input(stream_name(stream), stream=stream, stream_start=start)]
 
 
 def binary(stream: Any) -> BinaryIO:
@@ -99,10 +115,6 @@ def binary(stream: Any) -> BinaryIO:
 def stream_name(stream: object) -> str:
     name = getattr(stream, "name", None)
     return name if name and isinstance(name, str) else f"<{_kind(stream)}>"
-
-
-def _tell(stream: BinaryIO, seekable: bool) -> int | None:
-    return stream.tell() if seekable else None
 
 
 def _kind(value: object) -> str:

@@ -12,7 +12,7 @@ MOST_LOGGED = 100
 
 
 class Faults:
-    """Applies a policy to faults, and counts those skipped. Giving `max_errors` asks for skipping."""
+    """Applies a policy to faults, and counts those skipped. `max_errors` implies skipping."""
 
     def __init__(self, on_error: OnError = "raise", max_errors: int | None = None) -> None:
         if not callable(on_error) and on_error not in ("raise", "skip"):

@@ -55,6 +55,10 @@ class Parser:
         return None
 
 
+def parser_for(message_type: type[Message] | None, allow_partial: bool) -> Parser | None:
+    return None if message_type is None else Parser(message_type, allow_partial=allow_partial)
+
+
 def check_type(message_type: Any) -> type[Message]:
     if not (isinstance(message_type, type) and getattr(message_type, "DESCRIPTOR", None)):
         advice = "; pbstream.message_type(name) finds one" if isinstance(message_type, str) else ""

@@ -189,15 +189,18 @@ def run_functions(
     """Filter and map a block's records. Either function may be None.
 
     Returns the source row of each result and, if there is a `function`, the results' bytes and
-    classes. `marker[0]` is kept at the row in hand, for whoever finds this process dead.
+    classes. `marker` is kept at the offset and index in hand, for whoever finds this process dead.
     """
     rows: Any = array("q")
     payloads: list[bytes] = []
     classes: list[type] = []
     kept: cython.Py_ssize_t = 0
     known: Any = bytes
+    origin: Any = records.block.origin
+    offsets: cython.const[cython.longlong][::1] = origin.offsets if origin else records.block.starts
+    indices: cython.const[cython.longlong][::1] = origin.indices if origin else records.block.starts
     for record in records:
-        marker[0] = records.row
+        marker[0], marker[1] = offsets[records.row], indices[records.row]
         name = "where"
         try:
             if predicate is not None and not predicate(record):

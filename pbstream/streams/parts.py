@@ -30,6 +30,18 @@ class Part(NamedTuple):
     def records(self) -> int:
         return sum(segment.records for segment in self.segments)
 
+    @property
+    def size(self) -> int:
+        """Before compression."""
+        return sum(segment.size for segment in self.segments)
+
+    def is_whole(self) -> bool:
+        """Whether the file is still there, with the size that it was written with."""
+        codec, entry = self.encoding.codec, self.filesystem.entry(self.path)
+        stored = sum(segment.stored_size for segment in self.segments)
+        wrapping = len(codec.header) + len(codec.trailer(self.segments))
+        return entry is not None and entry.size == stored + wrapping
+
 
 class Span(NamedTuple):
     """The records of a part from `first` up to `stop`."""
@@ -37,6 +49,10 @@ class Span(NamedTuple):
     part: Part
     first: int = 0
     stop: int = UNLIMITED
+
+    @property
+    def is_whole(self) -> bool:
+        return self.first == 0 and self.stop >= self.part.records
 
     def copy_to(self, encoder: FileEncoder) -> None:
         """Only a segment that the span cuts through is decoded."""
@@ -87,6 +103,7 @@ class PartWriter(FileEncoder):
         super().__init__(filesystem.create(path), encoding, threads)
         self.part = Part(filesystem, path, encoding, [])
         self._durable = durable
+        self._is_finished = False
 
     def finish(self) -> Part:
         try:
@@ -96,11 +113,13 @@ class PartWriter(FileEncoder):
             self.abandon()
             raise
         self.close()
+        self._is_finished = True
         return self.part
 
     def abandon(self) -> None:
         self.close()
-        self.part.filesystem.abandon(self._file)
+        if not self._is_finished:
+            self.part.filesystem.abandon(self._file)
 
     def __enter__(self) -> Self:
         return self

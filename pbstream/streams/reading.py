@@ -99,6 +99,8 @@ class Reading:
         )
         for item in deframer:
             self.offset, self.index = self._window.offset, deframer.index
+            if isinstance(item, RecordError) and item.end is None:
+                self.offset = max(self.offset, self._size or 0)  # all the rest is accounted for
             if isinstance(item, Block) and is_packed is None:
                 is_packed = packed.is_packed(item, options.max_record_size)
             if isinstance(item, Block) and is_packed:
@@ -113,6 +115,8 @@ class Reading:
 
     def _open(self, file: BinaryIO) -> Window:
         start = self._split.start
+        if self.format and self.format.framing == "parquet":  # whose `start` is a row group
+            return Window(iter(()))
         if not (start and self.format and self.format.compression == "none"):
             window = self._detect(file)
             assert self.format is not None

@@ -87,7 +87,7 @@ def walked(whole: Split, options: ReadOptions, size: int) -> Iterator[tuple[int,
 
 
 def true_start(split: Split, known: Split, options: ReadOptions) -> Split:
-    """`split`, from the first true boundary at or after its start. `known` starts at an earlier one."""
+    """`split`, from the first true boundary at or after its start. `known` starts at one before."""
     before = known._replace(stop=split.start)
     with Reading(before, replace(options, meter=None), recover=True) as reading:
         for _ in reading:

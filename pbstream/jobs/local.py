@@ -1,0 +1,132 @@
+"""A whole job on this machine, from sources to commit."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from pbstream.errors import Error
+from pbstream.jobs.dead_letters import DeadLetters
+from pbstream.jobs.gathering import Gatherer
+from pbstream.jobs.job import Job
+from pbstream.jobs.ledger import Ledger
+from pbstream.jobs.planning import SMALLEST_SPLIT, Planner, split_size
+from pbstream.jobs.processing import Workplace
+from pbstream.jobs.stages import Stages
+from pbstream.jobs.workers import Workers, run
+from pbstream.storage.filesystem import LOCAL, SCRATCH
+from pbstream.storage.output import Output, Stream, Target, output_for
+from pbstream.storage.sources import Input, Source, resolve
+from pbstream.streams.faults import Faults
+from pbstream.streams.options import check_count
+from pbstream.streams.progress import Meter, Progress
+from pbstream.summary import Summary
+from pbstream.threads import core_count
+
+# From this much input on, processes repay their start.
+WORTH_PROCESSES = 12 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """The options of `convert` that decide how a job is run."""
+
+    jobs: int | None = None
+    dead_letter: Target | None = None
+    resume: bool = False
+    overwrite: bool = False
+    progress: Progress = False
+
+    def __post_init__(self) -> None:
+        check_count("jobs", self.jobs, 1)
+
+
+def run_locally(
+    source: Source, target: Target | None, job: Job, faults: Faults, how: Run
+) -> Summary:
+    """Without a target, records are only checked."""
+    job = replace(job, skips=faults.skips)
+    output = None if target is None else output_for(target, overwrite=how.overwrite)
+    name = "" if output is None else output.name if isinstance(output, Stream) else output.path
+    Stages(job.for_target(name, None))  # a bad option fails before anything is touched
+    if how.resume and not isinstance(output, Output):
+        raise Error("resume needs a file or shard set as its target")
+    with ExitStack() as stack:
+        if isinstance(output, Output):
+            stack.enter_context(_holding(output, how.resume))
+        inputs = resolve(source)  # only now: the commit just completed may be of these files
+        letters = None
+        if how.dead_letter is not None:
+            refuse_as_target(how.dead_letter, inputs, "dead_letter")
+            letters = stack.enter_context(DeadLetters(how.dead_letter, overwrite=how.overwrite))
+        meter = stack.enter_context(Meter(how.progress, inputs))
+
+        count, total = how.jobs or core_count(), sum(input.size or 0 for input in inputs)
+        free_shards = isinstance(output, Output) and output.name.count is None
+        size = split_size(total, workers=count, parts_are_shards=free_shards)
+        planner = Planner(inputs, job, size, feed_above=total // max(8, count), meter=meter.advance)
+        input_framing = stack.enter_context(planner).first_framing()
+        job = job.for_target(name, input_framing)
+
+        checkpoints = None
+        if how.resume and isinstance(output, Output):
+            from pbstream.jobs.resuming import Checkpoints
+
+            checkpoints = Checkpoints(output, job, inputs)
+        workplace = stack.enter_context(_workplace(output, how.resume))
+        processes = job.needs_processes(input_framing)
+        worth = WORTH_PROCESSES if processes and how.jobs is None else SMALLEST_SPLIT
+        eager = (total > worth or not (processes or total)) and job.limit is None
+        ledger = Ledger(job, faults.report, letters)
+        gatherer = output and stack.enter_context(Gatherer(output, job, keep_parts=how.resume))
+        with Workers(job, workplace, count, processes=processes, eager=eager) as workers:
+            for task, outcome in run(planner, workers, ledger, checkpoints):
+                if gatherer and outcome.part:
+                    gatherer.add(outcome.part)
+                meter.advance(task.size)
+
+        if ledger.room != 0:
+            Stages(job).check_seen(ledger.total.findings)
+        staged = gatherer.stage(ledger.total.findings, count) if gatherer else []
+        if letters:  # first, so that no output is ever seen without its account of losses
+            letters.close()
+        if isinstance(output, Output):
+            return ledger.summary(output.commit(staged))
+        return ledger.summary(output.paths if output else [])
+
+
+def refuse_as_target(target: Target, inputs: list[Input], option: str) -> None:
+    output = output_for(target, overwrite=True)
+    if isinstance(output, Output) and (clash := [i for i in inputs if output.replaces(i.name)]):
+        raise Error(f"{option} would replace {clash[0].name}, which is a source: name another file")
+
+
+@contextmanager
+def _holding(output: Output, resume: bool) -> Iterator[None]:
+    output.begin(keep_work=resume)
+    try:
+        yield
+    except BaseException:
+        output.end(keep_work=resume)
+        raise
+    output.end()
+
+
+@contextmanager
+def _workplace(output: Output | Stream | None, resume: bool) -> Iterator[Workplace]:
+    """Beside the output, unless parts are short-lived and would have to travel to get there."""
+    if isinstance(output, Output):
+        filesystem, folder = output.filesystem, output.name.work_folder
+        if filesystem is LOCAL:
+            kept = resume or output.name.count is None
+            yield Workplace(LOCAL if kept else SCRATCH, folder, durable=resume)
+            return
+        if filesystem.shared and (resume or output.name.sharded):
+            yield Workplace(filesystem, folder)
+            return
+        if resume:
+            raise Error(f"{output.path}: resume needs a target that outlives this process")
+    with tempfile.TemporaryDirectory(prefix="pbstream-") as folder:
+        yield Workplace(SCRATCH, folder)

@@ -1,0 +1,212 @@
+"""What a job does to a block: `where`, then `map` or `map_batches`, then `select` and `drop`."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from pbstream.columns.filtering import make_filter
+from pbstream.errors import DecodeError, Error, Report
+from pbstream.framing.block import Block
+from pbstream.framing.names import TEXT_FORMATS
+from pbstream.jobs.job import Job
+from pbstream.streams.messages import parser_for
+from pbstream.streams.messages_kernel import Records, run_functions
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+    from pbstream.columns.batch_map import BatchMap
+    from pbstream.columns.projection import Projection
+    from pbstream.schemas.text import TextCodec
+    from pbstream.schemas.unknown import UnknownFields
+
+Typed = tuple[Block, "type[Message] | None"]
+
+DEFAULT_BATCH_SIZE = 8192
+
+
+@dataclass
+class Findings:
+    """What the stages learn of the records, beside their output.
+
+    Attributes:
+        extra: Results beyond the first that a function returned for a record.
+        seen: For each option that names features and has met a record, those that occurred.
+        types: The classes of the output's records, where the target needs them.
+    """
+
+    unknown: int = 0
+    extra: int = 0
+    seen: dict[str, set[str]] = field(default_factory=dict)
+    types: list[type[Message]] = field(default_factory=list)
+
+    def add(self, other: Findings) -> None:
+        self.unknown += other.unknown
+        self.extra += other.extra
+        for option, names in other.seen.items():
+            self.seen.setdefault(option, set()).update(names)
+        self.types += [cls for cls in other.types if cls not in self.types]
+
+
+class Stages:
+    """A job's steps, checked and ready. Threads can share one, if the user's functions allow.
+
+    `marker` holds the offset and index of the record in the hands of the user's function.
+    """
+
+    def __init__(self, job: Job, marker: Any = None) -> None:
+        self._job = job
+        self.marker = array("q", [0, 0, 0]) if marker is None else marker
+        message_type, partial = job.message_type, job.allow_partial
+        self._parser = parser_for(message_type, partial)
+        self._predicate = job.where if callable(job.where) else None
+        self._filter = None
+        if job.where is not None and not callable(job.where):
+            self._filter = make_filter(job.where, message_type, allow_partial=partial)
+        self._batch_map = self._new_batch_map() if job.map_batches is not None else None
+        self._projects = job.select is not None or job.drop is not None
+        self._projection: Callable[..., Projection] = cache(self._new_projection)
+        self._codec: Callable[..., TextCodec] = cache(self._new_codec)
+        self._unknown_fields: Callable[..., UnknownFields] = cache(self._new_unknown_fields)
+        if job.map is None:  # so the output's type is known, and its options can be checked now
+            self._finish(Block.of([]), message_type, lambda *fault: None, Findings())
+
+    def decode(self, block: Block, report: Report) -> Block:
+        """Records from lines of text. Other blocks hold records already."""
+        if block.framing not in TEXT_FORMATS:
+            return block
+        return self._codec(self._job.message_type, block.framing).decode(block, report)
+
+    def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
+        """The output for these records, as the target's parts hold it."""
+        if self._job.parses:
+            block = self._parsed(block, report)
+        if self._filter and len(block):
+            block, unknown, seen = self._filter.apply(block, report)
+            findings.unknown += unknown
+            findings.seen.setdefault("where", set()).update(seen)
+        for mapped, message_type in self._mapped(block, report, findings):
+            if len(mapped):
+                yield self._finish(mapped, message_type, report, findings)
+
+    def check_seen(self, findings: Findings) -> None:
+        """Raise if an option names a feature that no record of the whole job had."""
+        if self._filter and "where" in findings.seen:
+            self._filter.check_seen(findings.seen["where"])
+        for message_type in findings.types if self._projects else ():
+            self._projection(message_type).check_seen(findings.seen["select"])
+
+    def _parsed(self, block: Block, report: Report) -> Block:
+        records = Records(block, self._parser, report)
+        return block.take(run_functions(records, None, None, False, self.marker, report)[0])
+
+    def _mapped(self, block: Block, report: Report, findings: Findings) -> Iterator[Typed]:
+        job = self._job
+        if self._predicate is not None or job.map is not None:
+            rows, payloads, classes = run_functions(
+                Records(block, self._parser, report),
+                self._predicate,
+                job.map,
+                job.allow_partial,
+                self.marker,
+                report,
+            )
+            block = block.take(rows)
+            if job.map is not None:
+                findings.extra += len(rows) - len(set(rows))
+                yield from self._by_type(Block.of(payloads, block.origin), classes)
+                return
+        if not self._batch_map:
+            yield block, job.message_type
+            return
+        size = job.batch_size or DEFAULT_BATCH_SIZE
+        for start in range(0, len(block), size):
+            batch = block.take(slice(start, start + size))
+            if batch.origin:
+                self.marker[0], self.marker[1] = batch.origin.offsets[0], batch.origin.indices[0]
+            mapped = self._batch_map.apply(batch, report)
+            findings.extra += max(0, len(mapped) - len(batch))
+            yield mapped, job.message_type
+
+    def _by_type(self, block: Block, classes: list[type]) -> Iterator[Typed]:
+        if not self._projects and self._job.encoding.framing not in (*TEXT_FORMATS, "parquet"):
+            yield block, None
+            return
+        start = 0
+        for cls, run in groupby(classes):
+            stop = start + len(list(run))
+            is_message = hasattr(cls, "DESCRIPTOR")
+            yield block.take(slice(start, stop)), cls if is_message else self._job.message_type
+            start = stop
+
+    def _finish(
+        self, block: Block, message_type: type[Message] | None, report: Report, findings: Findings
+    ) -> Block:
+        form = self._job.encoding.framing
+        if self._projects:
+            block, seen = self._projection(message_type).apply(block, report)
+            findings.seen.setdefault("select", set()).update(seen)
+        if form in TEXT_FORMATS:
+            block = self._codec(message_type, form).encode(block, report)
+        elif form == "parquet":
+            unknown_fields = self._unknown_fields(_needed(message_type, "a Parquet target"))
+            if not self._job.drop_unknown:
+                block = unknown_fields.refuse(block, report)
+        if message_type and message_type not in findings.types:
+            findings.types.append(message_type)
+        return block
+
+    def check_type(self, block: Block, report: Report) -> None:
+        """Report a file whose opening records, in `block`, seem to be of another type."""
+        message_type = self._job.message_type
+        if message_type and self._unknown_fields(message_type).share(block) > 0.5:
+            name = message_type.DESCRIPTOR.full_name
+            reason = f"most fields are unknown to {name}: the file seems to be of another type"
+            report(DecodeError(reason, block.position(0).path), None)
+
+    def _new_batch_map(self) -> BatchMap:
+        from pbstream.columns.batch_map import BatchMap
+
+        job = self._job
+        assert job.map_batches is not None
+        return BatchMap(
+            job.map_batches,
+            _needed(job.message_type, "map_batches"),
+            columns=job.columns,
+            schema=job.schema,
+            drop_unknown=job.drop_unknown,
+            allow_partial=job.allow_partial,
+        )
+
+    def _new_projection(self, message_type: type[Message] | None) -> Projection:
+        from pbstream.columns.projection import Projection
+
+        job, needed = self._job, _needed(message_type, "select or drop")
+        return Projection(needed, select=job.select, drop=job.drop, allow_partial=job.allow_partial)
+
+    def _new_codec(self, message_type: type[Message] | None, form: Any) -> TextCodec:
+        from pbstream.schemas.text import TextCodec
+
+        return TextCodec(
+            _needed(message_type, f".{form}"),
+            form,
+            plain=self._job.plain,
+            drop_unknown=self._job.drop_unknown,
+            allow_partial=self._job.allow_partial,
+        )
+
+    def _new_unknown_fields(self, message_type: type[Message]) -> UnknownFields:
+        from pbstream.schemas.unknown import UnknownFields
+
+        return UnknownFields(message_type)
+
+
+def _needed(message_type: type[Message] | None, what: str) -> type[Message]:
+    if message_type is None:
+        raise Error(f"{what} needs the message type (--type)")
+    return message_type
