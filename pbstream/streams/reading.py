@@ -190,6 +190,10 @@ class Reading:
 def read_blocks(source: Source, options: ReadOptions, report: Report) -> Generator[Block]:
     """Every block of `source`. Names are looked up at once; files are opened as they are needed."""
     recover = report is not raise_error
+    if options.shard is not None or options.shuffle is not None:
+        from pbstream.streams.sharding import read_share
+
+        return reported(read_share(source, options, recover), report)
     if options.follow:
         return reported(_follow(source, options, recover), report)
     return reported(read_splits(map(Split.of, resolve(source)), options, recover), report)
