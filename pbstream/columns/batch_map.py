@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from pbstream.columns.encoding import Encoder, joined
 from pbstream.columns.features import CONTEXT, Selection
 from pbstream.columns.from_data import to_batches
 from pbstream.columns.merging import Merger
+from pbstream.columns.projection import Projection
 from pbstream.columns.schema import FEATURE_LISTS, SchemaLike, as_schema, fields_of
 from pbstream.errors import Error, FunctionError, RecordError, Report
 from pbstream.framing.block import Block
@@ -35,6 +36,9 @@ class BatchMap:
         schema: Types for what the function sees. It hides no column: that would lose its values.
         drop_unknown: Whether to go on where the function cannot see all that it replaces.
         allow_partial: Whether proto2 required fields may be missing.
+
+    Attributes:
+        seen: The features in `columns` that some record so far has had.
     """
 
     def __init__(
@@ -61,6 +65,11 @@ class BatchMap:
         self._decoder = self._new_decoder(columns=shown)
         # What is merged is only part of a message, so the merger checks for required fields.
         self._encoder = Encoder(message_type, allow_partial=allow_partial or columns is not None)
+        self.seen: set[str] = set()
+        # A feature that `schema` describes is meant, and may well be missing from some files.
+        typed = () if self._schema is None else self._schema.names
+        self._expected = [n for n in columns or () if self._has_features and n not in typed]
+        self._finder = Projection(message_type, select=self._expected) if self._expected else None
         self._merger = None
         self._unknown = None
         if columns is not None:
@@ -75,6 +84,7 @@ class BatchMap:
         batch, block = self._decoder_for(block).decode(block, report)
         if not len(block):
             return block
+        self._notice(block)
         try:
             result = self._function(batch)
             result = list(result) if isinstance(result, Iterator) else result
@@ -92,9 +102,14 @@ class BatchMap:
             return _fail(block, range(len(block)), reason, error, report)
         return self._merged(self._merger, block, batch, batches, report)
 
-    def check_seen(self) -> None:
-        """Raise if `columns` names a feature that no record given to this object had."""
-        self._decoder.check_seen()
+    def check_seen(self, seen: Collection[str]) -> None:
+        """Raise for a feature in `columns` that is not in `seen`, the union of every `.seen`."""
+        if self._finder:
+            self._finder.check_seen(seen, "columns")
+
+    def _notice(self, block: Block) -> None:
+        if self._finder and not self.seen.issuperset(self._expected):
+            self.seen |= self._finder.apply(block, lambda error, payload: None).seen
 
     def _decoder_for(self, block: Block) -> Decoder:
         """One that gives the features that `schema` leaves out as well."""

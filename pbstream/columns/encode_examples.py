@@ -114,6 +114,8 @@ class ExampleNodes:
 
     def _feature(self, array: pa.Array, field: pa.Field) -> Node:
         """The inside of a `Feature` for each row."""
+        if (node := _as_decoded(array)) is not None:
+            return node
         name = field.name
         if is_kinds_struct(array.type):
             kinds = children(array)
@@ -158,6 +160,22 @@ class ExampleNodes:
             return lists.node(PackedFixed(floats, FIRST), FLOAT_LIST)
         integers = to_number(values, _INT64, name, self.rounding)
         return lists.node(PackedVarints(integers, FIRST), INT64_LIST)
+
+
+def _as_decoded(array: pa.Array) -> Node | None:
+    """A short cut for a list with nothing to cast or check, as there can be hundreds of them."""
+    if type(array) is not pa.ListArray:
+        return None
+    values = array.values
+    if values.null_count:
+        return None
+    if type(values) is pa.Int64Array:
+        return Repeated(array, PackedVarints(values, FIRST), 4, 0, INT64_LIST, True)
+    if type(values) is pa.FloatArray:
+        return Repeated(array, PackedFixed(values, FIRST), 4, 0, FLOAT_LIST, True)
+    if type(values) is pa.BinaryArray:
+        return Repeated(array, Strings(values, False, FIRST), 4, 0, BYTES_LIST, True)
+    return None
 
 
 def _map(entries: list[tuple[str, Node]], tag: int, rows: int) -> Node:

@@ -41,6 +41,31 @@ def _bytes_of(buffer: Any, skip: cython.Py_ssize_t, size: cython.Py_ssize_t) -> 
         return memoryview(buffer or b"").cast("B")[skip:]
 
 
+# GCC joins byte accesses into one only if they are at constant distances from a pointer.
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _load32(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.uint:
+    return load32(data + at, 0) if cython.compiled else load32(data, at)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _load64(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.ulonglong:
+    return load64(data + at, 0) if cython.compiled else load64(data, at)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _store32(out: cython.p_uchar, at: cython.Py_ssize_t, value: cython.uint) -> cython.void:
+    store32(out + at if cython.compiled else out, 0 if cython.compiled else at, value)
+
+
 @cython.cfunc
 @cython.inline
 @cython.nogil
@@ -50,8 +75,8 @@ def _offset(
 ) -> cython.ulonglong:
     """Unsigned, so that a negative offset is too large."""
     if wide:
-        return load64(offsets, 8 * row)
-    return load32(offsets, 4 * row)
+        return _load64(offsets, 8 * row)
+    return _load32(offsets, 4 * row)
 
 
 @cython.cfunc
@@ -59,8 +84,8 @@ def _offset(
 @cython.nogil
 @cython.exceptval(check=False)
 def _put_word(out: cython.p_uchar, at: cython.Py_ssize_t, word: cython.ulonglong) -> cython.void:
-    store32(out, at - 8, word)
-    store32(out, at - 4, word >> 32)
+    _store32(out, at - 8, word)
+    _store32(out, at - 4, word >> 32)
 
 
 @cython.cfunc
@@ -81,7 +106,7 @@ def _put_varint(
     size += cython.cast(cython.int, value > 0x1FFFFF)
     word = value & 0x3FFF | value << 2 & 0x3FFF0000
     word += word & 0x3F803F80
-    store32(out, at - 4, word << 32 - 8 * size | 0x808080)
+    _store32(out, at - 4, word << 32 - 8 * size | 0x808080)
     return at - size
 
 
@@ -132,7 +157,7 @@ def _put_bytes(
         copy_bytes(out, at - size, data, stop - size, size)
     else:
         while done < size:
-            _put_word(out, at - done, load64(data, stop - done - 8))
+            _put_word(out, at - done, _load64(data, stop - done - 8))
             done += 8
     return at - size
 
@@ -238,7 +263,7 @@ class Varints(Node):
     def write(
         self, row: cython.Py_ssize_t, out: cython.p_uchar, at: cython.Py_ssize_t
     ) -> cython.Py_ssize_t:
-        value: cython.ulonglong = load64(self.values, 8 * row)
+        value: cython.ulonglong = _load64(self.values, 8 * row)
         if self.implicit and value == 0:
             return at
         if _lacks_room(at, 0):
@@ -270,13 +295,13 @@ class PackedVarints(Varints):
             if _lacks_room(at, 0):
                 return NO_ROOM
             stop -= 4
-            first = load64(values, 8 * stop)
-            second = load64(values, 8 * stop + 8)
-            third = load64(values, 8 * stop + 16)
-            fourth = load64(values, 8 * stop + 24)
+            first = _load64(values, 8 * stop)
+            second = _load64(values, 8 * stop + 8)
+            third = _load64(values, 8 * stop + 16)
+            fourth = _load64(values, 8 * stop + 24)
             if (first | second | third | fourth) <= 0x7F:  # masks, labels and the like
                 at -= 4
-                store32(out, at, first | second << 8 | third << 16 | fourth << 24)
+                _store32(out, at, first | second << 8 | third << 16 | fourth << 24)
             else:
                 at = _put_varint(out, _put_varint(out, at, fourth), third)
                 at = _put_varint(out, _put_varint(out, at, second), first)
@@ -284,7 +309,7 @@ class PackedVarints(Varints):
             return NO_ROOM
         while stop > start:
             stop -= 1
-            at = _put_varint(out, at, load64(values, 8 * stop))
+            at = _put_varint(out, at, _load64(values, 8 * stop))
         return _put_head(out, at, end, self.tag) if at < end else at
 
 
@@ -315,9 +340,9 @@ class Fixed(Node):
     ) -> cython.Py_ssize_t:
         bits: cython.ulonglong
         if self.width == 8:
-            bits = load64(self.values, 8 * row)
+            bits = _load64(self.values, 8 * row)
         else:
-            bits = cython.cast(cython.ulonglong, load32(self.values, 4 * row)) << 32
+            bits = cython.cast(cython.ulonglong, _load32(self.values, 4 * row)) << 32
         if self.implicit and bits == 0:
             return at
         if _lacks_room(at, 0):
@@ -400,7 +425,8 @@ class Repeated(Node):
     """A run of elements for each row, inside a message field if `tag` is given.
 
     `column` is a list array with offsets of `offset_width` bytes, and `elements` starts at its
-    first offset. Without `offset_width` it gives only the nulls, and every row has `stride`.
+    first offset (or with `from_zero`, at offset 0). Without `offset_width` it gives only the
+    nulls, and every row has `stride`.
     """
 
     elements: Node
@@ -411,7 +437,13 @@ class Repeated(Node):
     tag: cython.ulonglong
 
     def __init__(
-        self, column: Any, elements: Node, offset_width: int, stride: int, tag: int = 0
+        self,
+        column: Any,
+        elements: Node,
+        offset_width: int,
+        stride: int,
+        tag: int = 0,
+        from_zero: bool = False,
     ) -> None:
         self._follow(column)
         self.elements = elements
@@ -420,7 +452,7 @@ class Repeated(Node):
         self.tag = tag
         if offset_width and self.length:
             self.offsets = _offsets_of(self, column, offset_width == 8)
-            self.base = _offset(self.offsets, offset_width == 8, 0)
+            self.base = 0 if from_zero else _offset(self.offsets, offset_width == 8, 0)
 
     @cython.cfunc
     @cython.nogil

@@ -5,16 +5,17 @@ from __future__ import annotations
 import bisect
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from pbstream.columns.arrays import listed
+from pbstream.columns.arrays import LIST_TYPES, lengths, listed
 from pbstream.columns.schema import fields_of
+from pbstream.columns.slicing import slices
 from pbstream.errors import DecodeError, Error
-from pbstream.schemas.shapes import AnyDescriptor, AnyField, is_map
+from pbstream.schemas.shapes import AnyDescriptor, AnyField, is_map, is_repeated
 
 _UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
 _SEQUENCES = (list, tuple, range, np.ndarray)
@@ -23,21 +24,29 @@ _SEQUENCES = (list, tuple, range, np.ndarray)
 def to_batches(data: Any, descriptor: AnyDescriptor) -> Iterator[pa.RecordBatch]:
     """The rows of `data`, one piece or an iterable of pieces, without reading ahead."""
     rows = 0
-    for piece in _pieces(data):
+    for piece, is_lent in _pieces(data, False):
         is_arrow = isinstance(piece, pa.RecordBatch)
         for batch in [piece] if is_arrow else _table(piece, descriptor, rows).to_batches():
-            yield batch
+            yield from map(_copied, slices(batch)) if is_lent else [batch]
             rows += batch.num_rows
 
 
-def _pieces(data: Any) -> Iterator[Any]:
-    """Batches, and lists of named columns that are yet to be converted."""
+def _copied(batch: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [pa.concat_arrays([column]) for column in batch.columns]
+    return pa.RecordBatch.from_arrays(columns, schema=batch.schema) if columns else batch
+
+
+def _pieces(data: Any, is_lent: bool) -> Iterator[tuple[Any, bool]]:
+    """Batches, and lists of named columns that are yet to be converted.
+
+    A piece from a generator is only lent: its arrays may be filled anew for the next one.
+    """
     if isinstance(data, pa.RecordBatch):
-        yield data
+        yield data, is_lent
     elif (columns := _columns(data)) is not None:
-        yield columns
+        yield columns, is_lent
     elif hasattr(data, "to_batches"):
-        yield from data.to_batches()
+        yield from zip(data.to_batches(), repeat(is_lent))
     # Iterating over a reader keeps its exceptions whole, which the C interface does not.
     elif hasattr(data, "__arrow_c_stream__") and not isinstance(data, Iterator):
         try:
@@ -45,12 +54,13 @@ def _pieces(data: Any) -> Iterator[Any]:
         except pa.ArrowInvalid as error:
             raise Error(f"a {type(data).__name__} is not a table of columns ({error})") from error
         with reader:
-            yield from reader
+            yield from zip(reader, repeat(is_lent))
     elif hasattr(data, "__arrow_c_array__") and not isinstance(data, pa.Array):
-        yield pa.record_batch(data)
+        yield pa.record_batch(data), is_lent
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes | np.ndarray | pa.Array):
+        is_lent |= not (isinstance(data, Sequence) or hasattr(data, "__arrow_c_stream__"))
         for piece in data:
-            yield from _pieces(piece)
+            yield from _pieces(piece, is_lent)
     else:
         raise Error(
             f"cannot take columns from a {type(data).__name__}: pass an Arrow table or batch, "
@@ -95,9 +105,16 @@ def _table(columns: list[tuple[Any, Any]], descriptor: AnyDescriptor, first_row:
 def _column(values: Any, field: AnyField, name: str, first_row: int) -> Any:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if isinstance(values, Mapping):
+    if isinstance(values, Mapping) and values:
         table = _table(list(values.items()), field and field.message_type, first_row)
-        return table.to_struct_array()
+        struct = _whole(table.to_struct_array())
+        if field is None or is_repeated(field) or field.containing_type.GetOptions().map_entry:
+            return struct
+        # A dict of columns has no mask of its own, so a submessage with nothing in it is not set.
+        unset = np.logical_and.reduce([_is_blank(_whole(each)) for each in table.columns])
+        return pa.StructArray.from_arrays(
+            struct.flatten(), table.column_names, mask=pa.array(unset)
+        )
     if (
         hasattr(values, "offsets")
         and hasattr(values, "values")
@@ -130,6 +147,14 @@ def _column(values: Any, field: AnyField, name: str, first_row: int) -> Any:
             f"column {name!r}, row {row}: no Arrow type holds this and the rows before ({error})",
             index=row,
         ) from None
+
+
+def _is_blank(column: pa.Array) -> np.ndarray:
+    return (
+        lengths(column) == 0
+        if isinstance(column.type, LIST_TYPES)
+        else np.asarray(column.is_null())
+    )
 
 
 def _fails(values: Any, field: AnyField) -> bool:
@@ -168,6 +193,8 @@ def _array(values: Any, field: AnyField) -> pa.Array:
     if values.ndim > 1:
         return _from_tensor(values, field)
     if values.dtype.kind in "OSUTV":  # Arrow would end a fixed-width string at its first zero byte
+        if field is None and not len(values):
+            return pa.array([], pa.binary())
         return _from_objects(values.tolist(), field)
     return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
 

@@ -89,12 +89,12 @@ class Projection:
             block = block.take(array("q", (row for row in rows if row not in malformed)))
         return Projected(block, frozenset(seen))
 
-    def check_seen(self, seen: Collection[str]) -> None:
+    def check_seen(self, seen: Collection[str], option: str | None = None) -> None:
         """Raise for a named feature that is not in `seen`, the union of every `Projected.seen`."""
-        for name, option in self._features.items():
+        for name, named_by in self._features.items():
             if name not in seen:
                 raise Error(
-                    f"{option}= names the feature {name!r}, which no record has; "
+                    f"{option or named_by}= names the feature {name!r}, which no record has; "
                     "check its spelling (`pbstream schema` lists the features)"
                 )
 

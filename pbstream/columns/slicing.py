@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,22 +15,63 @@ SLICE_BYTES = 2**21
 COLUMN_BYTES = 2**16
 MAX_SLICE_BYTES = 2**24
 _ENTRY_OVERHEAD = 12
+_SMALL_COLUMN = 2**14
+_MAX_GROUP = 64  # an array's own overhead is far more than a few rows
 
 
 def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """The batch in order, without copying. Only a slice of one row can be of any size."""
-    limit = min(max(SLICE_BYTES, COLUMN_BYTES * batch.num_columns), MAX_SLICE_BYTES)
+    names, columns = batch.schema.names, batch.columns
     rows = batch.num_rows
-    weight = rows * _ENTRY_OVERHEAD + sum(
-        _weight(column) + (rows - column.null_count) * (len(name) + _ENTRY_OVERHEAD)
-        for name, column in zip(batch.schema.names, batch.columns, strict=True)
+    entries = sum(
+        (rows - column.null_count) * (len(name) + _ENTRY_OVERHEAD)
+        for name, column in zip(names, columns, strict=True)
     )
-    if weight <= 2 * limit or rows < 2:
-        yield batch
-        return
-    step = max(1, rows * limit // weight)
-    for start in range(0, rows, step):
-        yield from slices(batch.slice(start, step))
+    row_overhead = entries // max(rows, 1) + _ENTRY_OVERHEAD
+    is_direct = not any(map(_is_indirect, batch.schema.types))
+
+    def cut(part: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        weight = part.nbytes if is_direct else sum(map(_weight, part.columns))
+        weight += part.num_rows * row_overhead
+        if weight <= 2 * _limit(batch) or part.num_rows < 2:
+            yield part
+            return
+        step = max(1, part.num_rows * _limit(batch) // weight)
+        for start in range(0, part.num_rows, step):
+            yield from cut(part.slice(start, step))
+
+    return cut(batch)
+
+
+def _limit(batch: pa.RecordBatch) -> int:
+    return min(max(SLICE_BYTES, COLUMN_BYTES * int(batch.num_columns)), MAX_SLICE_BYTES)
+
+
+def coalesced(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same rows, with small batches joined where copying costs less than setting up."""
+    group: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        own_size = batch.nbytes + batch.num_rows
+        is_small = own_size < _SMALL_COLUMN * batch.num_columns
+        if group and not (is_small and batch.schema.equals(group[0].schema, check_metadata=True)):
+            yield from _joined(group)
+            group, size = [], 0
+        group.append(batch)
+        size += own_size
+        if not is_small or size >= _limit(batch) // 2 or len(group) >= _MAX_GROUP:
+            yield from _joined(group)
+            group, size = [], 0
+    yield from _joined(group)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    if len(batches) < 2:
+        return batches
+    try:
+        return list(pa.Table.from_batches(batches).combine_chunks().to_batches())
+    except pa.ArrowException:  # such as dictionaries too many for their type of index
+        return batches
 
 
 def _weight(array: pa.Array) -> int:
@@ -55,7 +97,7 @@ def _weight(array: pa.Array) -> int:
     if kind.id in VIEWS:
         return int(_sizes(array).sum()) + 4 * len(array)
     if isinstance(kind, pa.DictionaryType):
-        return int(_sizes(array.dictionary)[np.asarray(array.indices.drop_null())].sum())
+        return int(_sizes(array.dictionary, np.asarray(array.indices.drop_null())).sum())
     if isinstance(kind, pa.RunEndEncodedType):
         runs = array.values.slice(array.find_physical_offset(), array.find_physical_length())
         return len(array) * int(_sizes(runs).max(initial=0))
@@ -79,12 +121,12 @@ _OFFSET_TYPES = {
 }
 
 
-def _sizes(array: pa.Array) -> np.ndarray:
-    """The bytes of each string; for other values, their mean."""
+def _sizes(array: pa.Array, rows: Any = ...) -> Any:
+    """The bytes of each string among `rows`; for other values, their mean."""
     count, start = len(array), array.offset
     if count and array.type.id in VIEWS:
-        return np.frombuffer(array.buffers()[1], np.uint32, 4 * count, 16 * start)[::4]
+        return np.frombuffer(array.buffers()[1], np.uint32, 4 * count, 16 * start)[::4][rows]
     if count and (offset_type := _OFFSET_TYPES.get(array.type.id)):
         offsets = np.frombuffer(array.buffers()[1], offset_type, start + count + 1)
-        return np.diff(offsets[start:])
-    return np.broadcast_to(_weight(array) // max(count, 1) + 1, count)
+        return offsets[start + 1 :][rows] - offsets[start:-1][rows]
+    return np.broadcast_to(_weight(array) // max(count, 1) + 1, count)[rows]

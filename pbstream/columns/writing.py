@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from pbstream.columns.encoding import Encoder
 from pbstream.columns.from_data import to_batches
 from pbstream.columns.schema import SchemaLike
-from pbstream.columns.slicing import slices
+from pbstream.columns.slicing import coalesced, slices
 from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
 from pbstream.streams.options import WriteOptions
 from pbstream.streams.sink import Sink, Target
@@ -77,7 +77,7 @@ def write_batches(
 
 def _numbered_slices(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, int]]:
     row = 0
-    for batch in batches:
+    for batch in coalesced(batches):
         for part in slices(batch):
             yield part, row
             row += part.num_rows

@@ -202,7 +202,9 @@ def test_mistakes_in_the_function_are_never_skipped(function, reason):
 
 
 def test_a_column_that_no_record_has():
-    stage = BatchMap(lambda batch: batch, Example, columns=["aa"])
+    stage = BatchMap(lambda batch: batch, Example, columns=["a", "aa"])
     stage.apply(block_of(EXAMPLES), raise_error)
-    with pytest.raises(Error, match="'aa', which no record has"):
-        stage.check_seen()
+    assert stage.seen == {"a"}
+    with pytest.raises(Error, match="columns= names the feature 'aa', which no record has"):
+        stage.check_seen(stage.seen)
+    stage.check_seen({"a", "aa"})

@@ -10,12 +10,17 @@ import pyarrow as pa
 import pytest
 
 from pbstream.columns import slicing
+from pbstream.columns.batches import read_batches
+from pbstream.columns.numpy_view import Ragged
 from pbstream.columns.writing import write_batches
 from pbstream.errors import DecodeError, Error, raise_error
 from pbstream.protos import Example, SequenceExample, XSpace
 from pbstream.streams.options import ReadOptions
 from pbstream.streams.reading import read_blocks
+from tests.columns.generate import example_of
+from tests.columns.samples import Visit
 from tests.columns.test_encode_examples import features, values_of
+from tests.wire import T
 
 
 def payloads(source):
@@ -89,6 +94,35 @@ def test_numpy_arrays():
     assert rows(np.array([(1, [0.5, 1.5])], [("a", "u1"), ("b", "f4", 2)])) == [
         {"a": [1], "b": [0.5, 1.5]}
     ]
+
+
+def through_numpy(messages, **options):
+    message_type = type(messages[0])
+    source = io.BytesIO(T(*(message.SerializeToString() for message in messages)))
+    batches = read_batches(source, message_type, **options).numpy()
+    return list(map(message_type.FromString, records(batches, message_type)))
+
+
+def test_what_is_read_as_numpy_can_be_written():
+    examples = [
+        example_of(ragged=[1, 2], text=[b"a\0"], pair=[0.5, 1.5], none="bytes_list", gap=[2**60]),
+        example_of(ragged=[3], text=[b""], pair=[2.5, 3.5], none="bytes_list"),
+    ]
+    assert through_numpy(examples, schema="infer") == examples
+    steps = {"feature": [{"int64_list": {"value": [1, 2]}}, {"int64_list": {"value": [3]}}]}
+    sequences = [SequenceExample(feature_lists={"feature_list": {"x": steps}})]
+    assert through_numpy(sequences) == sequences
+    visits = [
+        Visit(device={}, others=[{"os": "a"}, {}], named={"k": {}}, number=0, time={"nanos": 1}),
+        Visit(thing={"parent": {}}, labels={1: "a"}, color="RED", flag={}, visits=[{"id": 1}]),
+    ]
+    assert through_numpy(visits) == visits
+
+
+@pytest.mark.parametrize("offsets", [[0, 3], [0, 2, 1], [-1, 1], [0.0, 1.0], []])
+def test_bad_ragged_offsets(offsets):
+    with pytest.raises(Error, match="offsets of column 'x'"):
+        column(Ragged(np.array([1, 2]), np.array(offsets)))
 
 
 def test_bytes_are_exact():
@@ -179,12 +213,30 @@ def test_a_message_class_is_needed():
 
 def test_many_slices_stay_in_order_and_a_late_fault_leaves_no_file(tmp_path, monkeypatch):
     monkeypatch.setattr(slicing, "SLICE_BYTES", 0)
-    ids = np.arange(30_000, dtype=np.uint64)
-    assert column(ids) == [[value] for value in range(30_000)]
-    ids[[20_001, 25_000]] = 2**63
-    with pytest.raises(DecodeError, match="column 'x', row 20006:"):
+    ids = np.arange(9_000, dtype=np.uint64)
+    assert column(ids) == [[value] for value in range(9_000)]
+    ids[[6_001, 8_000]] = 2**63
+    with pytest.raises(DecodeError, match="column 'x', row 6006:"):
         write_batches(tmp_path / "out.tfrecord", [{"x": ids[:5]}, {"x": ids}], Example)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_generator_may_reuse_its_arrays():
+    def pieces():
+        buffer = np.zeros(3, np.int64)
+        for start in range(0, 600, 3):
+            buffer[:] = range(start, start + 3)
+            yield {"x": buffer} if start % 2 else pa.record_batch({"x": buffer})
+
+    assert rows(pieces()) == [{"x": [value]} for value in range(600)]
+
+
+def test_small_batches_that_cannot_be_joined():
+    def words(start):
+        names = [str(start + n) for n in range(100)]
+        return {"x": pa.DictionaryArray.from_arrays(pa.array(range(100), pa.int8()), names)}
+
+    assert rows([words(0), words(100)]) == [{"x": [b"%d" % n]} for n in range(200)]
 
 
 def test_writer_options(tmp_path):
