@@ -4,8 +4,11 @@ import copyreg
 from typing import Any
 
 from google.protobuf.descriptor import Descriptor
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
+
+# What parsing raises. The second is the pure-Python runtime's word for a bad string.
+PARSE_ERRORS = (DecodeError, UnicodeDecodeError)
 
 
 def build_class(descriptor: Descriptor, module: str, qualname: str) -> type[Message]:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from google.protobuf.message import DecodeError as WireError
 from google.protobuf.message import Message
 
 from pbstream import protos
 from pbstream.framing.block import Block
+from pbstream.schemas.classes import PARSE_ERRORS
 from pbstream.schemas.unknown import UnknownFields
 
 
@@ -20,7 +20,7 @@ def guess_type(payloads: list[bytes]) -> type[Message] | None:
         cls: type[Message] = getattr(protos, name)
         try:
             telling = [is_telling(cls.FromString(payload)) for payload in payloads]
-        except WireError:
+        except PARSE_ERRORS:
             continue
         if any(telling) and not UnknownFields(cls).rows(block):
             return cls

@@ -8,10 +8,10 @@ from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.message import DecodeError as WireError
 from google.protobuf.message_factory import GetMessageClass
 
 from pbstream.schemas import json_values, shapes
+from pbstream.schemas.classes import PARSE_ERRORS
 from pbstream.schemas.json_kernel import Shape, Slot, from_json, to_json
 from pbstream.schemas.misfit import MisfitError, shown
 from pbstream.schemas.unknown import discard_unknown
@@ -40,7 +40,7 @@ _STRINGS = {f"google.protobuf.{name}" for name in ("Timestamp", "Duration", "Fie
 _ANY = "google.protobuf.Any"
 _TIMESTAMP = "google.protobuf.Timestamp"
 _RFC_3339 = re.compile(
-    r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[-+]\d\d:[0-5]\d)", re.ASCII
+    r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[-+]\d\d:?[0-5]\d)", re.ASCII
 )
 _SECONDS = range(-62_135_596_800, 253_402_300_800)  # the years 1 to 9999
 _NULLABLE = ("google.protobuf.Value", "google.protobuf.NullValue")
@@ -192,7 +192,7 @@ class _AnyMapping:
         cls, shape, wrapped = self._resolve(packed.type_url)
         try:
             message = cls.FromString(packed.value)
-        except WireError:
+        except PARSE_ERRORS:
             raise MisfitError(f"this Any does not hold a {cls.DESCRIPTOR.full_name}") from None
         if discard_unknown(message) and not self._drop_unknown:
             raise MisfitError(

@@ -69,14 +69,14 @@ def to_dict(example: Message) -> dict[str, Any]:
 
     A SequenceExample gives `{"context": {...}, "feature_lists": {...}}`, with a list for each step.
     """
-    message: Any = example
-    features = _features_of(example)
-    values = {name: _values(features[name]) for name in sorted(features)}
-    if shapes.is_example(example.DESCRIPTOR):
-        return values
-    lists = message.feature_lists.feature_list
-    steps = {name: list(map(_values, lists[name].feature)) for name in sorted(lists)}
-    return {"context": values, "feature_lists": steps}
+    if isinstance(example, Message):
+        record = example.SerializePartialToString()
+        if shapes.is_example(example.DESCRIPTOR):
+            return plain_kernel.decode(record)
+        if shapes.is_sequence_example(example.DESCRIPTOR):
+            steps = plain_kernel.decode(record, stepwise=True)
+            return {"context": plain_kernel.decode(record), "feature_lists": steps}
+    raise _wrong_argument(example, "an Example or a SequenceExample")
 
 
 def update(
@@ -124,12 +124,6 @@ def _features_of(message: Any) -> Any:
         if shapes.is_sequence_example(message.DESCRIPTOR):
             return held.context.feature
     raise _wrong_argument(message, "an Example or a SequenceExample")
-
-
-def _values(feature: Any) -> list[Any]:
-    for _, kind in feature.ListFields():
-        return kind.value[:]  # type: ignore[no-any-return]
-    return []
 
 
 def _has_shape(cls: object, fits: Any) -> bool:

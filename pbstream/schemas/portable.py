@@ -30,6 +30,7 @@ from pbstream.schemas.shapes import all_fields, reachable
 
 BUNDLED = "bundled"
 DEFAULT = "default"
+_EVERYWHERE = "google.protobuf."  # modules that any process can import
 _MARSHAL_VERSION = 2  # later versions write equal values in different ways
 
 _lock = threading.RLock()
@@ -47,17 +48,24 @@ class TypeRef(NamedTuple):
         pool: Names the class's descriptor pool, so that classes that share one still do elsewhere.
         schema: The files that define the type and its extensions, packed.
         modules: The generated modules to import in preference to `schema`.
+        neighbours: Other generated modules, whose types an `Any` in this type may hold.
     """
 
     full_name: str
     pool: str
     schema: bytes = b""
     modules: tuple[str, ...] = ()
+    neighbours: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, message_type: type[Message]) -> TypeRef:
         """The reference to any message class."""
-        return _refs.get(message_type) or _describe(message_type)
+        ref = _refs.get(message_type) or _describe(message_type)
+        parts = reachable(message_type.DESCRIPTOR)
+        if ref.pool == DEFAULT and any(part.full_name == "google.protobuf.Any" for part in parts):
+            ref = ref._replace(neighbours=tuple(sorted(_generated_modules().values())))
+            _classes[ref] = message_type
+        return ref
 
     @property
     def fingerprint(self) -> str:
@@ -76,7 +84,9 @@ def make_picklable(message_type: type[Message]) -> None:
     with _lock:
         for descriptor in reachable(message_type.DESCRIPTOR):
             cls = GetMessageClass(descriptor)
-            if cls not in _refs and (ref := _describe(cls)).pool != BUNDLED:
+            if cls in _refs or (_found_by_name(cls) and cls.__module__.startswith(_EVERYWHERE)):
+                continue
+            if (ref := _describe(cls)).pool != BUNDLED:
                 _register(cls, ref)
 
 
@@ -98,7 +108,9 @@ def _describe(cls: type[Message]) -> TypeRef:
     roots = list(dict.fromkeys([descriptor.file, *(field.file for field in extensions)]))
     schema = _pack([file.serialized_pb for file in with_imports(roots)])
     if pool is descriptor_pool.Default():
-        ref = TypeRef(descriptor.full_name, DEFAULT, schema, _generated_modules(roots))
+        homes = _generated_modules()
+        modules = tuple(homes[id(file)] for file in roots if id(file) in homes)
+        ref = TypeRef(descriptor.full_name, DEFAULT, schema, modules)
     else:
         with _lock:
             name = _pool_names.setdefault(pool, os.urandom(8).hex())
@@ -123,14 +135,13 @@ def with_imports(files: Iterable[Any]) -> list[Any]:
     return list(ordered.values())
 
 
-def _generated_modules(files: list[Any]) -> tuple[str, ...]:
-    """The modules that define these files, under the names by which they were really imported."""
-    homes = {
+def _generated_modules() -> dict[int, str]:
+    """The name by which each generated module was really imported, by its descriptor's `id`."""
+    return {
         id(vars(module).get("DESCRIPTOR")): name
         for name, module in reversed(sys.modules.copy().items())
         if name.endswith("_pb2") and isinstance(module, ModuleType)
     }
-    return tuple(homes[id(file)] for file in files if id(file) in homes)
 
 
 def _pack(files: list[bytes]) -> bytes:
@@ -145,6 +156,9 @@ def _find(ref: TypeRef) -> type[Message] | None:
                 pool = getattr(protos, name).DESCRIPTOR.file.pool
                 return GetMessageClass(pool.FindMessageTypeByName(ref.full_name))
     if ref.pool == DEFAULT:
+        for module in ref.neighbours:
+            with suppress(ImportError):
+                importlib.import_module(module)
         with suppress(ImportError, KeyError):
             for module in ref.modules:
                 importlib.import_module(module)

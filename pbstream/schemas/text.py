@@ -16,6 +16,7 @@ from google.protobuf.message import Message
 from pbstream.errors import DecodeError, Error, Report
 from pbstream.framing.block import Block
 from pbstream.schemas import json_kernel, json_mapping, json_values, shapes
+from pbstream.schemas.classes import PARSE_ERRORS
 from pbstream.schemas.misfit import MisfitError
 from pbstream.schemas.unknown import UnknownFields
 
@@ -77,7 +78,7 @@ class TextCodec:
         def convert(row: int, payload: bytes) -> bytes:
             try:
                 message = self._type.FromString(payload)
-            except WireError:
+            except PARSE_ERRORS:
                 raise MisfitError(f"does not parse as {self._type.DESCRIPTOR.full_name}") from None
             if row in with_unknown:
                 if not self._drop_unknown:
@@ -180,6 +181,8 @@ def _why_not_json(text: str, error: json.JSONDecodeError) -> str:
     reason = f"is not JSON ({error.msg}: column {error.pos + 1})"
     if "\r" in text:
         return f"{reason}; end lines with LF or CRLF, not with CR alone"
+    if text.lstrip().startswith(("#", "//", "/*", "```")):
+        return f"{reason}; JSON Lines has no comments or Markdown fences, so remove this line"
     if error.pos >= len(text) or text[0] in " \t]}":
         return f"{reason}; {_ONE_A_LINE}. If the file is pretty-printed, `jq -c` compacts it"
     if error.msg == "Extra data":

@@ -4,7 +4,6 @@ from array import array
 from collections.abc import Iterator
 
 from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.message import DecodeError as WireError
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
@@ -12,6 +11,7 @@ from pbstream import protos
 from pbstream.errors import DecodeError, Report
 from pbstream.framing.block import Block
 from pbstream.schemas import shapes, unknown_kernel
+from pbstream.schemas.classes import PARSE_ERRORS
 
 
 class UnknownFields:
@@ -64,7 +64,7 @@ class UnknownFields:
     def _holds_unknown(self, payload: bytes) -> bool:
         try:
             return discard_unknown(self._type.FromString(payload))
-        except WireError:
+        except PARSE_ERRORS:
             return False
 
 

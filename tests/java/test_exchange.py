@@ -35,7 +35,9 @@ pytestmark = pytest.mark.skipif(
 @pytest.fixture(scope="module")
 def java_command(tmp_path_factory):
     build = tmp_path_factory.mktemp("java")
-    files = [f"{name}.proto" for name in "example xplane variable onnx legacy extras".split()]
+    files = [
+        f"{name}.proto" for name in ["example", "xplane", "variable", "onnx", "legacy", "extras"]
+    ]
     subprocess.run(
         ["protoc", f"-I{BUNDLED}", f"-I{KINDS}", f"--java_out={build}", *files], check=True
     )

@@ -1,3 +1,4 @@
+import random
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 from pbstream.errors import Error
 from pbstream.protos import Event, Example, Feature, SequenceExample
 from pbstream.schemas.plain import example, sequence_example, to_dict, update
+from tests.schemas.messages import fill
 
 pytestmark = pytest.mark.kernel
 
@@ -104,6 +106,25 @@ def test_to_dict_gives_lists_in_name_order():
     values = to_dict(example({"b": "x", "a": 1, "c": 0.5, "d": None, "e": np.zeros(0)}))
     assert list(values.items()) == [("a", [1]), ("b", [b"x"]), ("c", [0.5]), ("d", []), ("e", [])]
     assert {type(value) for value in values.values()} == {list}
+
+
+def test_to_dict_agrees_with_the_fields():
+    def values(feature):
+        return [value for _, kind in feature.ListFields() for value in kind.value]
+
+    rng = random.Random(3)
+    for _ in range(200):
+        message = fill(rng, SequenceExample())
+        features, lists = message.context.feature, message.feature_lists.feature_list
+        for feature in features.values():
+            for part in [feature, *(kind for _, kind in feature.ListFields())]:
+                part.MergeFromString(rng.choice([b"", b"\x7a\x01a", b"\x09" + bytes(8)]))
+        assert repr(to_dict(message)) == repr(
+            {
+                "context": {name: values(features[name]) for name in sorted(features)},
+                "feature_lists": {k: list(map(values, lists[k].feature)) for k in sorted(lists)},
+            }
+        )
 
 
 def test_update_sets_empties_and_removes():

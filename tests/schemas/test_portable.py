@@ -76,3 +76,19 @@ def test_a_moved_module_is_imported_or_rebuilt(moved, dumps):
     items = [TypeRef.of(cls), cls, cls(id=1), cls.Part(weight=2)]
     assert echo(dumps(items), root) == (items, [1], ["moved.legacy_pb2"])
     assert echo(dumps(items)) == (items, [1], [])
+
+
+def test_the_types_that_an_any_may_hold_are_imported_too():
+    sender = (
+        "import pickle, sys; from google.protobuf import any_pb2, api_pb2;"
+        "from pbstream.schemas.portable import TypeRef;"
+        "pickle.dump(TypeRef.of(any_pb2.Any), sys.stdout.buffer)"
+    )
+    receiver = (
+        "import pickle, sys; pool = pickle.load(sys.stdin.buffer).load().DESCRIPTOR.file.pool;"
+        "print(pool.FindMessageTypeByName('google.protobuf.Api').name)"
+    )
+    pickled = subprocess.check_output([sys.executable, "-c", sender])
+    assert (
+        subprocess.check_output([sys.executable, "-c", receiver], input=pickled).strip() == b"Api"
+    )

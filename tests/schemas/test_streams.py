@@ -93,7 +93,10 @@ def test_extensions_and_unknown_fields_survive_reading_and_writing(kinds, tmp_pa
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
-def test_convert_maps_loaded_types_and_keeps_what_it_does_not_know(kinds, tmp_path, jobs):
+def test_convert_maps_loaded_types_and_keeps_what_it_does_not_know(
+    kinds, tmp_path, jobs, monkeypatch
+):
+    monkeypatch.setattr("pbstream.jobs.workers.SECONDS_ALONE", 0)
     cls, extra = kinds("Legacy"), kinds("Extra")
     for name in "ab":
         pbstream.write(tmp_path / f"in-{name}.tfrecord", [RICH] * 3)
@@ -101,11 +104,14 @@ def test_convert_maps_loaded_types_and_keeps_what_it_does_not_know(kinds, tmp_pa
     def fix(message):
         find = message.DESCRIPTOR.file.pool.FindExtensionByName
         assert isinstance(message, cls)
+        (tmp_path / f"process-{os.getpid()}").touch()
         message.Extensions[find("kinds.extra")].CopyFrom(extra(text="b"))
         message.id += len(message.Extensions[find("kinds.label")])
         return message
 
     pbstream.convert(tmp_path / "in-*", tmp_path / "out.pb", cls, map=fix, jobs=jobs)
+    elsewhere = set(tmp_path.glob("process-*")) - {tmp_path / f"process-{os.getpid()}"}
+    assert bool(elsewhere) == (jobs > 1)
     assert list(pbstream.read(tmp_path / "out.pb")) == [wire(fix(cls.FromString(RICH)))] * 6
 
 

@@ -4,7 +4,7 @@ import random
 import struct
 
 import pytest
-from google.protobuf import json_format
+from google.protobuf import json_format, runtime_version
 
 from pbstream import protos
 from pbstream.errors import DecodeError, Error, raise_error
@@ -36,8 +36,11 @@ def samples(kinds, name, count=60):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_json_agrees_with_the_runtime_both_ways(kinds, name):
+    if name == "Legacy" and runtime_version.MAJOR < 6:
+        pytest.skip("this json_format misnames repeated extensions")
     cls, messages = samples(kinds, name)
     payloads = list(map(wire, messages))
+    messages = list(map(cls.FromString, payloads))  # protobuf 6 lists an empty extension once read
     lines = lines_of(cls, payloads)
     theirs = list(map(json_format.MessageToDict, messages))
     for line, expected in zip(lines, theirs, strict=True):
@@ -57,6 +60,34 @@ def test_text_format_round_trips(kinds, name):
     lines = lines_of(cls, payloads, "txtpb")
     assert not any(b"\n" in line or not line for line in lines)
     assert records_of(cls, lines, "txtpb") == payloads
+
+
+@pytest.mark.filterwarnings("ignore:invalid .*escape sequence")  # from the text format parser
+@pytest.mark.parametrize("form", ["jsonl", "txtpb"])
+@pytest.mark.parametrize("name", ["Modern", "Legacy", "WellKnown", "SequenceExample"])
+def test_damage_is_reported_or_converts_and_round_trips(kinds, name, form):
+    rng = random.Random(name)
+    if name == "WellKnown":
+        cls = kinds(name)
+        payloads = records_of(cls, map(json.dumps, WELL_KNOWN))
+    else:
+        cls, messages = samples(kinds, name, 15)
+        payloads = list(map(wire, messages))
+    codec = TextCodec(cls, form, plain=True, drop_unknown=True)
+
+    def damaged(items, alphabet):
+        for item in filter(None, items * 8):
+            at = rng.randrange(len(item))
+            yield item[:at] + bytes([rng.choice(alphabet)]) + item[at + rng.randrange(2) :]
+
+    faults, records = Faults(), block_of(list(damaged(payloads, range(256))))
+    lines = codec.encode(records, faults).payloads()
+    assert len(lines) + len(faults) == len(records)
+    read = codec.decode(block_of(list(damaged(lines[:20], b'019-e."\\{}[],: \xff'))), faults)
+    assert len(read)
+    written = codec.encode(read, raise_error)
+    again = codec.encode(codec.decode(written, raise_error), raise_error)
+    assert again.payloads() == written.payloads()
 
 
 def test_floats_print_as_the_runtime_prints_them():
@@ -160,6 +191,8 @@ def test_other_spellings(kinds, line, fields):
         ("Modern", "[" * 100_000, "nested too deeply"),
         ("Modern", "{", "pretty-printed"),
         ("Modern", '  "maybe": 1,', "pretty-printed"),
+        ("Modern", "// note", "no comments"),
+        ("WellKnown", '{"timestamp": "2020-01-01T00:00:00"}', "expected a Timestamp"),
         ("Modern", "{},", "and nothing else"),
         ("Modern", "{}\r{}", "CR alone"),
         ("Modern", "{}".encode("utf-16"), "UTF-16"),
@@ -180,6 +213,15 @@ def test_other_spellings(kinds, line, fields):
 def test_a_bad_line_gives_its_number_and_the_cause(kinds, name, line, reason):
     with pytest.raises(DecodeError, match=f"line 3: .*{reason}"):
         records_of(kinds(name), ["", " \r", line])
+
+
+def test_timestamps_as_other_tools_write_them(kinds):
+    lines = [
+        '{"timestamp": "1970-01-01 02:00:01+02:00"}',
+        '{"timestamp": "1970-01-01T02:00:01+0200"}',
+    ]
+    cls = kinds("WellKnown")
+    assert records_of(cls, lines) == [wire(cls(timestamp={"seconds": 1}))] * 2
 
 
 def test_skipping_keeps_the_other_lines_and_their_origins(kinds):
