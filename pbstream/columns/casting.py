@@ -83,8 +83,12 @@ def to_number(array: pa.Array, kind: pa.DataType, name: str, rounding: Rounding)
         return _narrowed(array, name, rounding)
     result = array.cast(kind, safe=False)
     changed = pc.not_equal(result.cast(source, safe=False), array)
-    if source == pa.float32() and kind != pa.bool_():
+    if pa.types.is_floating(source) and kind != pa.bool_():
         changed = pc.and_(changed, pc.invert(pc.is_nan(array)))
+    elif pa.types.is_integer(source) and kind in (pa.float32(), pa.float64()):
+        # One past the largest integer would, on some processors, be cast back to the largest.
+        limit = 2.0 ** (source.bit_width - pa.types.is_signed_integer(source))
+        changed = pc.or_(changed, pc.greater_equal(result, limit))
     if changed.true_count:
         raise Unfit(name, f"{kind} cannot hold {array.filter(changed)[0].as_py()!r} exactly")
     return result
@@ -189,7 +193,10 @@ def _conform_lists(array: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
         if (wrong := (counts != size) & np.asarray(array.is_valid())).any():
             raise Unfit(name, f"it has {counts[wrong][0]} values, but schema= asks for {kind}")
     lists = Lists.of(array)
-    return relisted(lists.column, _conform(lists.values, item, name))
+    values = _conform(lists.values, item, name)
+    if isinstance(kind, pa.FixedSizeListType) and size and not array.null_count:
+        return pa.FixedSizeListArray.from_arrays(values, size)  # it may be part of a tensor
+    return relisted(lists.column, values)
 
 
 def _conform_values(array: pa.Array, kind: pa.DataType, name: str) -> pa.Array:

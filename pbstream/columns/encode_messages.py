@@ -57,6 +57,7 @@ _FIXED = {
     FieldDescriptor.TYPE_FIXED32: FIXED32,
     FieldDescriptor.TYPE_SFIXED32: FIXED32,
 }
+MAX_DEPTH = 100
 _ZIGZAG = (FieldDescriptor.TYPE_SINT32, FieldDescriptor.TYPE_SINT64)
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _TIMESTAMP_SECONDS = (-62_135_596_800, 253_402_300_799)  # the years 1 to 9999
@@ -130,6 +131,13 @@ class MessageNodes:
     def _field(self, field: AnyField, array: pa.Array, name: str) -> Node:
         if not is_repeated(field):
             return self._values(field, array, name, implicit=not field.has_presence)
+        if is_map(field) and isinstance(array.type, pa.StructType):  # as Arrow infers from dicts
+            entries = [
+                self._entry(field, pa.repeat(key, len(array)), values, name)
+                for key, values in children(array)
+                if values.type != pa.null()
+            ]
+            return sequence(entries, len(array))
         if not isinstance(array.type, LIST_TYPES):
             raise _mismatch(field, array, name)
         while is_tensor(array.type):
@@ -151,13 +159,16 @@ class MessageNodes:
         )
         if len(keys) == 0:
             return Node(0)
-        key_field, value_field = (field.message_type.fields_by_number[number] for number in (1, 2))
-        nodes = [
-            self._values(key_field, without_nulls(keys, name), name),
-            self._values(value_field, without_nulls(_set_or_null(value_field, values), name), name),
-        ]
+        without_nulls(_set_or_null(field.message_type.fields_by_number[2], values), name)
+        entry = self._entry(field, without_nulls(keys, name), values, name)
         _refuse_repeated_keys(lists.column, keys, name)
-        return Submessage(None, sequence(nodes, len(keys)), field.number << 3 | DELIMITED)
+        return entry
+
+    def _entry(self, field: AnyField, keys: pa.Array, values: pa.Array, name: str) -> Node:
+        key_field, value_field = (field.message_type.fields_by_number[number] for number in (1, 2))
+        values = _set_or_null(value_field, values)
+        nodes = [self._values(key_field, keys, name), self._values(value_field, values, name)]
+        return Submessage(values, sequence(nodes, len(keys)), field.number << 3 | DELIMITED)
 
     def _values(
         self,
@@ -211,6 +222,10 @@ class MessageNodes:
             return Strings(*to_bytes(array, name), 0)
         else:
             raise _mismatch(field, array, name)
+        if name.count(".") >= MAX_DEPTH and array.null_count < len(array):
+            raise Unfit(
+                name.partition(".")[0], f"it nests over {MAX_DEPTH} deep, which no parser reads"
+            )
         return self.body(message, columns, len(array), prefix=f"{name}.", absent=array.null_count)
 
     def _check_serialized(self, message: AnyDescriptor, array: pa.Array, name: str) -> None:

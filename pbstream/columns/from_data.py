@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import datetime
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, repeat
@@ -17,7 +18,7 @@ from pbstream.columns.slicing import slices
 from pbstream.errors import DecodeError, Error
 from pbstream.schemas.shapes import AnyDescriptor, AnyField, is_map, is_repeated
 
-_UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_UNCONVERTIBLE = (pa.ArrowException, OverflowError, RecursionError, TypeError, ValueError)
 _SEQUENCES = (list, tuple, range, np.ndarray)
 
 
@@ -49,6 +50,7 @@ def _pieces(data: Any, is_lent: bool) -> Iterator[tuple[Any, bool]]:
         yield from zip(data.to_batches(), repeat(is_lent))
     # Iterating over a reader keeps its exceptions whole, which the C interface does not.
     elif hasattr(data, "__arrow_c_stream__") and not isinstance(data, Iterator):
+        _refuse_polars_objects(data)
         try:
             reader = pa.RecordBatchReader.from_stream(data)
         except pa.ArrowInvalid as error:
@@ -70,6 +72,15 @@ def _pieces(data: Any, is_lent: bool) -> Iterator[tuple[Any, bool]]:
 
 def _is_pandas(value: Any, kind: str) -> bool:
     return isinstance(value, getattr(sys.modules.get("pandas"), kind, ()))
+
+
+def _refuse_polars_objects(data: Any) -> None:
+    """Polars would hand over the objects' addresses as bytes."""
+    polars = sys.modules.get("polars")
+    if polars and isinstance(data, polars.DataFrame | polars.Series):
+        for name, kind in polars.DataFrame(data).schema.items():
+            if kind == polars.Object:
+                raise Error(f"column {name!r} holds Python objects; give it a Polars type")
 
 
 def _columns(data: Any) -> list[tuple[Any, Any]] | None:
@@ -105,6 +116,10 @@ def _table(columns: list[tuple[Any, Any]], descriptor: AnyDescriptor, first_row:
 def _column(values: Any, field: AnyField, name: str, first_row: int) -> Any:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
+    if isinstance(values, np.ndarray) and values.dtype.names:
+        values = {part: values[part] for part in values.dtype.names}
+    elif type(values).__module__.startswith("pandas."):  # NumPy would round nullable integers
+        values = values if _is_pandas(values, "DataFrame") else sys.modules["pandas"].Series(values)
     if isinstance(values, Mapping) and values:
         table = _table(list(values.items()), field and field.message_type, first_row)
         struct = _whole(table.to_struct_array())
@@ -130,10 +145,13 @@ def _column(values: Any, field: AnyField, name: str, first_row: int) -> Any:
         # Not `from_pandas`, which would also make a null of a NaN inside a list.
         values = np.where(values.isna(), None, values.to_numpy())
     elif hasattr(values, "__arrow_c_stream__"):
+        _refuse_polars_objects(values)
         return pa.chunked_array(values)
     elif hasattr(values, "__array__"):
-        values = np.asanyarray(values)
-    if isinstance(values, str | bytes) or not (isinstance(values, Sequence) or np.ndim(values)):
+        values = values if np.ma.isMaskedArray(values) else np.asarray(values)
+    if isinstance(values, str | bytes | bytearray) or not (
+        isinstance(values, Sequence) or np.ndim(values)
+    ):
         raise Error(
             f"column {name!r} is a {type(values).__name__}, but must have an item for each row; "
             "for a list of rows, pass pyarrow.Table.from_pylist(rows)"
@@ -201,7 +219,7 @@ def _array(values: Any, field: AnyField) -> pa.Array:
 
 def _from_tensor(values: np.ndarray, field: AnyField) -> pa.Array:
     rows, size, *rest = values.shape
-    items = _array(np.asanyarray(values).reshape(rows * size, *rest), field)
+    items = _array(values.reshape(rows * size, *rest), field)
     hidden = None
     if np.ma.is_masked(values):
         hidden = pa.array(np.ma.getmaskarray(values).reshape(rows, -1).all(axis=1))
@@ -213,6 +231,12 @@ def _from_tensor(values: np.ndarray, field: AnyField) -> pa.Array:
 def _from_objects(values: list[Any], field: AnyField) -> pa.Array:
     """Arrow's own inference knows no maps, no uint64 and no rows of several dimensions."""
     kinds = set(map(type, values))
+    if tensors := set(filter(_is_tensor_type, kinds)):
+        values = [np.asarray(value) if type(value) in tensors else value for value in values]
+        kinds = kinds - tensors | {np.ndarray}
+    if np.ndarray in kinds and any(type(row) is np.ndarray and not row.ndim for row in values):
+        values = [row[()] if type(row) is np.ndarray else row for row in values]
+        kinds = set(map(type, values))
     nulls = pa.array([value is None for value in values]) if type(None) in kinds else None
     kinds.discard(type(None))
     if not kinds or not all(issubclass(kind, (Mapping, *_SEQUENCES)) for kind in kinds):
@@ -232,10 +256,20 @@ def _from_objects(values: list[Any], field: AnyField) -> pa.Array:
     return listed(counts, _from_objects(list(chain.from_iterable(rows)), field), nulls)
 
 
+def _is_tensor_type(kind: type) -> bool:
+    return hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray)
+
+
 def _from_scalars(values: list[Any], kinds: set[type]) -> pa.Array:
     if kinds and all(issubclass(kind, str | bytes | bytearray | memoryview) for kind in kinds):
         text = all(issubclass(kind, str) for kind in kinds)
         return pa.array(values, pa.large_string() if text else pa.large_binary())
+    # Arrow would take the first value's type, and cut off a time of day or nanoseconds to fit it.
+    for time_type in (datetime.datetime, datetime.date, datetime.timedelta):
+        if len({issubclass(kind, time_type) for kind in kinds}) > 1:
+            raise TypeError(f"it mixes {time_type.__name__} and other values")
+    if any(hasattr(kind, "asm8") for kind in kinds):  # pandas' Timestamp and Timedelta
+        return _whole(pa.array(sys.modules["pandas"].Series(values), from_pandas=True))
     if len(kinds) > 1 and any(issubclass(kind, np.number) for kind in kinds):
         values = [value.item() if isinstance(value, np.number) else value for value in values]
     try:

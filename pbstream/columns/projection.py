@@ -110,10 +110,10 @@ class Cut:
         keys: Mapping[tuple[int, str], list[str]],
     ) -> None:
         self._message_type = message_type
-        entries = sorted(
-            (number, len(key.encode()), key.encode(), names)
-            for (number, key), names in keys.items()
+        encoded = (
+            (number, key.encode(errors="replace"), names) for (number, key), names in keys.items()
         )
+        entries = sorted((number, len(key), key, names) for number, key, names in encoded)
         table, start = array("q"), 0
         for number, size, _, _ in entries:
             table.extend((number, size, start))

@@ -187,6 +187,11 @@ def test_a_value_that_does_not_fit_names_its_column_and_first_row(column, schema
     assert caught.value.index == 102
 
 
+def test_schema_can_give_nested_lists_a_shape():
+    shape = pa.list_(pa.list_(pa.float32(), 2), 2)
+    assert written([[[1, 2], [3, 4]], None], schema={"x": shape}) == [[1, 2, 3, 4], "absent"]
+
+
 def test_schema_can_forbid_nulls():
     schema = pa.schema([pa.field("x", pa.int64(), nullable=False)])
     with pytest.raises(DecodeError, match="row 1: it is null"):

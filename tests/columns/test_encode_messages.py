@@ -70,6 +70,15 @@ def test_maps_as_maps_and_as_lists_of_pairs():
     assert written(Visit, {"labels": pairs}) == expected
 
 
+def test_a_struct_is_a_map_of_its_fields():
+    rows = [{"a": {"os": "x"}, "b": {}}, {"b": {"width": 1}, "c": None}, None]
+    assert written(Visit, {"named": rows}) == [
+        Visit(named=rows[0]),
+        Visit(named={"b": {"width": 1}}),
+        Visit(),
+    ]
+
+
 def test_groups_extensions_and_proto2_text():
     columns = {"id": [0], "line": [[{"count": 1}, {}]], "[extra]": [5], "text": [b"\xff"]}
     assert encoded(Order, columns) == [bytes.fromhex("0800 2201ff 2b30012c 2b2c a00605")]
@@ -167,6 +176,8 @@ def test_a_schema_names_only_fields():
 
 def test_deep_nesting():
     device = {"width": 1}
-    for _ in range(60):
+    for _ in range(99):
         device = {"parent": device}
     assert written(Visit, {"device": [device, None]}) == [Visit(device=device), Visit()]
+    with pytest.raises(DecodeError, match="'device', row 1: it nests over 100 deep"):
+        written(Visit, {"device": [device, {"parent": device}]})

@@ -1,3 +1,4 @@
+import datetime
 import io
 import itertools
 import tracemalloc
@@ -166,6 +167,23 @@ def test_pandas_ids_with_gaps():
     ]
 
 
+def test_pandas_values_outside_a_frame_stay_exact():
+    assert column(pd.array([2**60 + 1, None])) == [[2**60 + 1], None]
+    assert column(pd.Categorical(["a", None])) == [[b"a"], None]
+    times = {"time": [pd.Timestamp(1, tz="UTC"), None], "took": [None, pd.Timedelta(2)]}
+    assert list(map(Visit.FromString, records(times, Visit))) == [
+        Visit(time={"nanos": 1}),
+        Visit(took={"nanos": 2}),
+    ]
+
+
+def test_torch_tensors():
+    torch = pytest.importorskip("torch")
+    assert column(torch.arange(4).reshape(2, 2)) == [[0, 1], [2, 3]]
+    assert column([torch.arange(2), torch.arange(1)]) == [[0, 1], [0]]
+    assert column(list(torch.arange(2))) == [[0], [1]]
+
+
 def test_python_objects_as_messages():
     planes = [
         [{"id": 1, "stat_metadata": {5: {"name": "five"}}}, {"stats": [{"uint64_value": 2**63}]}],
@@ -195,6 +213,8 @@ def test_three_dimensions_are_a_feature_list():
         ({"x": np.array([1j])}, "column 'x'"),
         (pd.DataFrame([[1]]), "name must be text"),
         (pd.DataFrame([[1, 2]], columns=["x", "x"]), "two columns"),
+        ({"x": [datetime.date.min, datetime.datetime.max]}, "row 1.*mixes datetime"),
+        (pl.DataFrame({"x": pl.Series([object()], dtype=pl.Object)}), "Python objects"),
         (np.zeros(3), "cannot take columns from a ndarray"),
         ("file.parquet", "cannot take columns from a str"),
         ([Example()], "cannot take columns from a Example"),
