@@ -297,7 +297,8 @@ def _enum_numbers(field: AnyField, array: pa.Array, name: str) -> pa.Array:
         numbers = known.take(pc.index_in(array, names))
         if numbers.null_count == array.null_count:
             return numbers
-        unnamed = pc.if_else(numbers.is_null(), array, None)
+        is_unnamed = pc.and_(numbers.is_null(), array.is_valid())
+        unnamed = array.filter(is_unnamed)
         words = unnamed.filter(pc.invert(pc.match_substring_regex(unnamed, r"^-?[0-9]{1,10}$")))
         if len(words):
             word = words[0].as_py()[:100]
@@ -306,7 +307,7 @@ def _enum_numbers(field: AnyField, array: pa.Array, name: str) -> pa.Array:
                 f"{word!r} is not a value of {enum.full_name}"
                 + near_names(word, names.to_pylist()),
             )
-        array = pc.coalesce(numbers.cast(pa.int64()), unnamed.cast(pa.int64()))
+        array = pc.replace_with_mask(numbers.cast(pa.int64()), is_unnamed, unnamed.cast(pa.int64()))
     elif not is_number(array.type):
         raise _mismatch(field, array, name)
     numbers = to_number(array, pa.int32(), name, Rounding.NONE)

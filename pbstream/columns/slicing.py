@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -28,19 +28,27 @@ def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         for name, column in zip(names, columns, strict=True)
     )
     row_overhead = entries // max(rows, 1) + _ENTRY_OVERHEAD
-    is_direct = not any(map(_is_indirect, batch.schema.types))
+    return _cut(batch, _scale(batch.schema), row_overhead)
 
-    def cut(part: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        weight = part.nbytes if is_direct else sum(map(_weight, part.columns))
-        weight += part.num_rows * row_overhead
-        if weight <= 2 * _limit(batch) or part.num_rows < 2:
-            yield part
-            return
-        step = max(1, part.num_rows * _limit(batch) // weight)
-        for start in range(0, part.num_rows, step):
-            yield from cut(part.slice(start, step))
 
-    return cut(batch)
+def _cut(
+    batch: pa.RecordBatch, weigh: Callable[[pa.RecordBatch], int], row_overhead: int
+) -> Iterator[pa.RecordBatch]:
+    rows = batch.num_rows
+    weight = weigh(batch) + rows * row_overhead
+    if weight <= 2 * _limit(batch) or rows < 2:
+        yield batch
+        return
+    step = max(1, rows * _limit(batch) // weight)
+    for start in range(0, rows, step):
+        yield from _cut(batch.slice(start, step), weigh, row_overhead)
+
+
+def _scale(schema: pa.Schema) -> Callable[[pa.RecordBatch], int]:
+    """The quickest way to weigh batches of this schema."""
+    if any(map(_is_indirect, schema.types)):
+        return lambda batch: sum(map(_weight, batch.columns))
+    return lambda batch: int(batch.nbytes)
 
 
 def _limit(batch: pa.RecordBatch) -> int:
@@ -52,7 +60,7 @@ def coalesced(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     group: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:
-        own_size = batch.nbytes + batch.num_rows
+        own_size = _scale(batch.schema)(batch) + batch.num_rows
         is_small = own_size < _SMALL_COLUMN * batch.num_columns
         if group and not (is_small and batch.schema.equals(group[0].schema, check_metadata=True)):
             yield from _joined(group)

@@ -1,4 +1,5 @@
 import datetime
+import gc
 import io
 import itertools
 import tracemalloc
@@ -295,11 +296,12 @@ def test_slices_are_bounded_however_values_are_shared(make):
     assert max(sum(len(str(v)) > 99 for v in part["x"].to_pylist()) for part in parts) <= 4
 
 
-def test_memory_does_not_grow_with_the_data():
-    class Discard(io.RawIOBase):
-        def write(self, data):
-            return len(data)
+class Discard(io.RawIOBase):
+    def write(self, data):
+        return len(data)
 
+
+def test_memory_does_not_grow_with_the_data():
     batch = pa.record_batch({"x": pa.DictionaryArray.from_arrays([0] * 100, [BIG])})
     tracemalloc.start()
     try:
@@ -307,6 +309,21 @@ def test_memory_does_not_grow_with_the_data():
         assert tracemalloc.get_traced_memory()[1] < 60 * 2**20
     finally:
         tracemalloc.stop()
+
+
+def test_a_batch_is_freed_without_waiting_for_the_garbage_collector():
+    def pieces():
+        for _ in range(40):
+            held.append(pa.total_allocated_bytes())
+            yield pa.record_batch({"x": [BIG] * 2})
+
+    held = []
+    gc.disable()
+    try:
+        write_batches(Discard(), pieces(), Example)
+    finally:
+        gc.enable()
+    assert max(held) - held[0] < 50 * 2**20
 
 
 def test_tensorflow_parses_what_is_written(tmp_path):
