@@ -3,15 +3,17 @@
 Inside a TFRecord file a start is guessed: the first valid header past an offset. A payload that
 holds TFRecord bytes makes that guess false, so whoever reads the split before must check that it
 ends exactly there. Where the opening records hold such bytes, and under the other framings, the
-boundaries come from walking the lengths.
+boundaries come from walking the lengths. An index that is known to be fresh spares both.
 """
 
 from __future__ import annotations
 
+from array import array
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 
+from pbstream.errors import Error, RecordError
 from pbstream.framing import recovery, scan_kernel
 from pbstream.framing.block import Block
 from pbstream.framing.names import HEADER_SIZE
@@ -19,6 +21,7 @@ from pbstream.framing.window import Window
 from pbstream.storage.chunks import read_chunks
 from pbstream.storage.sources import Input
 from pbstream.streams.detection import Format
+from pbstream.streams.index import fresh_edges
 from pbstream.streams.options import ReadOptions
 from pbstream.streams.reading import Reading, Split
 
@@ -33,19 +36,81 @@ def probe(input: Input, options: ReadOptions) -> Format | None:
 
 
 def is_splittable(input: Input, format: Format | None) -> bool:
+    return has_ranges(input, format) and input.shared
+
+
+def has_ranges(input: Input, format: Format | None) -> bool:
+    """Whether this process can read the file from any record on."""
     whole = (None, "single", "parquet")
     plain = format is not None and format.compression == "none" and format.framing not in whole
-    return plain and input.shared and not input.start
+    return plain and input.size is not None and not input.start
 
 
 def cut(whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
     """Splits of about `size` bytes that together are `whole`, a splittable file with its format."""
-    boundaries = _guessed if can_guess(whole, options) else walked
+    if edges := _edges(whole):
+        boundaries = _indexed(edges, whole.start, size)
+    else:
+        boundaries = (_guessed if can_guess(whole, options) else walked)(whole, options, size)
     split = whole
-    for offset, index, guessed in boundaries(whole, options, size):
+    for offset, index, guessed in boundaries:
         yield split._replace(stop=offset)
         split = whole._replace(start=offset, index=index, guessed=guessed)
     yield split
+
+
+def align(whole: Split, start: int, stop: int, options: ReadOptions) -> Split:
+    """The split for the records of `whole` that start from byte `start` up to byte `stop`.
+
+    The bounds may lie anywhere. If the result is `guessed`, so is its stop, and only
+    `read_aligned` may read it.
+    """
+    if edges := _edges(whole):
+        first = min(bisect_left(edges, start), len(edges) - 1)
+        return whole._replace(start=edges[first], stop=stop, index=first)
+    if can_guess(whole, options):
+        start, stop = (bound and guess_start(whole.input, bound) for bound in (start, stop))
+        return whole._replace(start=start, stop=stop, index=None if start else 0, guessed=True)
+    return true_start(whole._replace(start=start, stop=stop), whole, options)
+
+
+def read_aligned(
+    split: Split, options: ReadOptions, recover: bool
+) -> Generator[Block | RecordError]:
+    """Read a split from `align`, and raise if it shows that a neighbour's start is false."""
+    assert split.stop is not None
+    if split.start >= split.stop:
+        return
+    is_doubtful = split.guessed and split.index is None
+    with Reading(split, options, recover=recover) as reading:
+        for item in reading:
+            if isinstance(item, RecordError) and is_doubtful:  # a false start looks like damage
+                true = true_start(split, Split(split.input, split.format), options)
+                if true.start != split.start:
+                    raise _false_start(split.input, split.start)
+                is_doubtful = False
+            yield item
+            if isinstance(item, RecordError) and not recover:
+                return
+        if split.guessed and reading.offset != split.stop:
+            raise _false_start(split.input, split.stop)
+
+
+def read_range(
+    whole: Split, start: int, stop: int, options: ReadOptions, recover: bool
+) -> Generator[Block | RecordError]:
+    """The records that start from byte `start` up to byte `stop` of a splittable file.
+
+    Ranges that adjoin give each record and each fault once, or one of them raises an `Error`.
+    """
+    yield from read_aligned(align(whole, start, stop, options), options, recover)
+
+
+def _false_start(input: Input, offset: int) -> Error:
+    return Error(
+        f"{input.name}: what looks like a record at offset {offset} lies inside another, so this "
+        f"file cannot be shared out without an index: run `pbstream index` on it, and read again"
+    )
 
 
 def can_guess(whole: Split, options: ReadOptions) -> bool:
@@ -88,7 +153,8 @@ def walked(whole: Split, options: ReadOptions, size: int) -> Iterator[tuple[int,
 
 def true_start(split: Split, known: Split, options: ReadOptions) -> Split:
     """`split`, from the first true boundary at or after its start. `known` starts at one before."""
-    before = known._replace(stop=split.start)
+    still_packed = known.format and known.format._replace(packed=False)
+    before = known._replace(stop=split.start, format=still_packed)
     with Reading(before, replace(options, meter=None), recover=True) as reading:
         for _ in reading:
             pass
@@ -99,3 +165,13 @@ def _guessed(whole: Split, _: ReadOptions, size: int) -> Iterator[tuple[int, int
     offset = whole.start
     while (offset := guess_start(whole.input, offset + size)) != whole.input.size:
         yield offset, None, True
+
+
+def _edges(whole: Split) -> array[int] | None:
+    return fresh_edges(whole.input, whole.format.framing) if whole.format else None
+
+
+def _indexed(edges: array[int], offset: int, size: int) -> Iterator[tuple[int, int | None, bool]]:
+    while (index := bisect_left(edges, offset + size)) < len(edges) - 1:
+        offset = edges[index]
+        yield offset, index, False
