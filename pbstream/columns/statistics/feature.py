@@ -20,6 +20,7 @@ from pbstream.columns.where.values import Part
 
 MOST_COMMON = 10
 EXAMPLES = 3
+_NUMBERS_AT_ONCE = 2**16  # so that the temporary arrays stay in the cache
 _UNORDERED = {"enum", "bool"}
 
 
@@ -50,13 +51,8 @@ class FeatureStatistics:
     def add_values(self, kind: str, values: Part) -> None:
         """Add all the rows of `values`, whatever their validity."""
         if values.is_number:
-            numbers = values.values
-            if kind not in _UNORDERED:
-                self.numbers.merge(Distribution.of(numbers))
-            if numbers.dtype.kind == "f":
-                numbers = numbers[np.isfinite(numbers)] + numbers.dtype.type(0)  # -0.0 is 0.0
-            if kind != "Timestamp":  # as doubles, those that differ by nanoseconds would be one
-                self._add_frequencies(kind, Frequencies.of_numbers(numbers))
+            for start in range(0, len(values.values), _NUMBERS_AT_ONCE):
+                self._add_numbers(kind, values.values[start : start + _NUMBERS_AT_ONCE])
             return
         starts, ends = values.spans()
         self.sizes.merge(Distribution.of(ends - starts))
@@ -66,6 +62,14 @@ class FeatureStatistics:
             data = buffers.text_bytes(values.values)
             spans = zip(starts[:EXAMPLES].tolist(), ends[:EXAMPLES].tolist(), strict=True)
             self._add_examples([Text(bytes(data[a:b][:SHOWN_BYTES]), b - a, 0) for a, b in spans])
+
+    def _add_numbers(self, kind: str, numbers: Any) -> None:
+        if kind not in _UNORDERED:
+            self.numbers.merge(Distribution.of(numbers))
+        if numbers.dtype.kind == "f":
+            numbers = numbers[np.isfinite(numbers)] + numbers.dtype.type(0)  # -0.0 is 0.0
+        if kind != "Timestamp":  # as doubles, those that differ by nanoseconds would be one
+            self._add_frequencies(kind, Frequencies.of_numbers(numbers))
 
     def _add_frequencies(self, kind: str, table: Frequencies) -> None:
         known = self.frequencies.get(kind)

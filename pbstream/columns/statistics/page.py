@@ -1,5 +1,6 @@
 """Statistics as one HTML page that needs no script, no other file and no network."""
 
+import re
 from collections.abc import Iterable, Iterator
 from html import escape
 from importlib.resources import files
@@ -63,7 +64,7 @@ def _number(value: Any) -> str:
         return f"{value:,}"
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
-    return str(value)
+    return re.sub(r"\.\d+Z$", "Z", value)  # a time fits its column only to the second
 
 
 def _size(size: float) -> str:
@@ -200,7 +201,7 @@ def _feature_rows(feature: Facts, records: int) -> Iterator[tuple[str, str]]:
             yield "Maximum", _number(numbers["max"])
             yield "Mean", _number(numbers["mean"])
             unit = "s" if isinstance(numbers["mean"], str) else ""
-            yield "Standard deviation", _number(numbers["std"]) + unit
+            yield "Std. deviation", _number(numbers["std"]) + unit
         odd = {"Zeros": numbers["zeros"], "NaN": numbers["nans"], "Infinite": numbers["infinities"]}
         yield from counted(odd, feature["values"])
     if "sizes" in feature:

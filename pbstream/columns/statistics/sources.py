@@ -15,10 +15,11 @@ from pbstream.storage.sources import Source
 from pbstream.streams.faults import Faults, OnError
 from pbstream.streams.options import ReadOptions
 from pbstream.streams.reading import read_blocks
-from pbstream.threads import ordered_map
+from pbstream.threads import core_count, ordered_map
 
 # Each feature costs a few dozen NumPy calls a block, however few records that has.
-BLOCK_SIZE = 2**22
+BLOCK_SIZE = 2**21
+MAX_THREADS = 4  # each holds a decoded block, and more would wait for the GIL
 
 
 def statistics(
@@ -68,7 +69,7 @@ def statistics(
 
     with (
         closing(read_blocks(source, options, faults.report)) as blocks,
-        closing(ordered_map(summarised, filtered(blocks))) as parts,
+        closing(ordered_map(summarised, filtered(blocks), min(core_count(), MAX_THREADS))) as parts,
     ):
         for part, found in parts:
             for fault in found:

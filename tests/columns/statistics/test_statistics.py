@@ -289,3 +289,9 @@ def test_the_taxi_files_agree_with_the_runtime(corpus):
             counts = Counter(values)
             assert feature["distinct"] == len(counts)
             assert [n for _, n in common(feature)] == [n for _, n in counts.most_common(10)]
+
+
+def test_more_numbers_than_are_taken_at_once():
+    x = features_of(Statistics(Example).add([example(x=[1] * 100_000 + [5])]))["x"]
+    assert (x["numbers"]["count"], x["numbers"]["max"]) == (100_001, 5)
+    assert common(x) == [(1, 100_000), (5, 1)]

@@ -183,7 +183,8 @@ import sys
 from pbstream.columns.where import Where
 from pbstream.framing.block import Block
 from pbstream.protos import Example
-record = Example(features={"feature": {"s": {"bytes_list": {"value": [b"ab"]}}}})
+record = Example()
+record.features.feature["s"].bytes_list.value.append(b"ab")
 where = Where("s in ('ab', 'c') and s.startswith('a') and hash(s) / len(s[0]) > 0", Example)
 assert len(where.apply(Block.of([record.SerializeToString()]), None).block) == 1
 print(sorted({"pandas", "pyarrow.dataset", "pyarrow.parquet"} & set(sys.modules)))
