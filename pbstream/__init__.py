@@ -17,6 +17,8 @@ from pbstream.errors import (
 
 if TYPE_CHECKING:
     from pbstream.columns.batches import infer_schema, read_batches, read_table
+    from pbstream.columns.statistics import Statistics, statistics
+    from pbstream.columns.where import stable_hash
     from pbstream.columns.writing import write_batches
     from pbstream.framing.block import Position
     from pbstream.jobs.converting import convert
@@ -36,6 +38,8 @@ __version__ = "0.1.0"
 # Each module is imported when one of its names is first used, to keep start-up short.
 _MODULES = {
     "columns.batches": ("infer_schema", "read_batches", "read_table"),
+    "columns.statistics": ("Statistics", "statistics"),
+    "columns.where": ("stable_hash",),
     "columns.writing": ("write_batches",),
     "framing.block": ("Position",),
     "jobs.converting": ("convert",),
@@ -62,6 +66,7 @@ __all__ = [
     "Position",
     "Reader",
     "RecordError",
+    "Statistics",
     "Summary",
     "TooLargeError",
     "TruncatedError",
@@ -78,6 +83,8 @@ __all__ = [
     "read_table",
     "repair",
     "sequence_example",
+    "stable_hash",
+    "statistics",
     "to_dict",
     "update",
     "verify",

@@ -84,7 +84,7 @@ class BatchMap:
         batch, block = self._decoder_for(block).decode(block, report)
         if not len(block):
             return block
-        self._notice(block)
+        self.notice(block)
         try:
             result = self._function(batch)
             result = list(result) if isinstance(result, Iterator) else result
@@ -107,7 +107,8 @@ class BatchMap:
         if self._finder:
             self._finder.check_seen(seen, "columns")
 
-    def _notice(self, block: Block) -> None:
+    def notice(self, block: Block) -> None:
+        """Add to `seen` the features of records that the function may never be given."""
         if self._finder and not self.seen.issuperset(self._expected):
             self.seen |= self._finder.apply(block, lambda error, payload: None).seen
 

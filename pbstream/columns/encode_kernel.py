@@ -46,37 +46,13 @@ def _bytes_of(buffer: Any, skip: cython.Py_ssize_t, size: cython.Py_ssize_t) -> 
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _load32(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.uint:
-    return load32(data + at, 0) if cython.compiled else load32(data, at)
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _load64(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.ulonglong:
-    return load64(data + at, 0) if cython.compiled else load64(data, at)
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _store32(out: cython.p_uchar, at: cython.Py_ssize_t, value: cython.uint) -> cython.void:
-    store32(out + at if cython.compiled else out, 0 if cython.compiled else at, value)
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _offset(
     offsets: cython.p_const_uchar, wide: cython.bint, row: cython.Py_ssize_t
 ) -> cython.ulonglong:
     """Unsigned, so that a negative offset is too large."""
     if wide:
-        return _load64(offsets, 8 * row)
-    return _load32(offsets, 4 * row)
+        return load64(offsets, 8 * row)
+    return load32(offsets, 4 * row)
 
 
 @cython.cfunc
@@ -84,8 +60,8 @@ def _offset(
 @cython.nogil
 @cython.exceptval(check=False)
 def _put_word(out: cython.p_uchar, at: cython.Py_ssize_t, word: cython.ulonglong) -> cython.void:
-    _store32(out, at - 8, word)
-    _store32(out, at - 4, word >> 32)
+    store32(out, at - 8, word)
+    store32(out, at - 4, word >> 32)
 
 
 @cython.cfunc
@@ -106,7 +82,7 @@ def _put_varint(
     size += cython.cast(cython.int, value > 0x1FFFFF)
     word = value & 0x3FFF | value << 2 & 0x3FFF0000
     word += word & 0x3F803F80
-    _store32(out, at - 4, word << 32 - 8 * size | 0x808080)
+    store32(out, at - 4, word << 32 - 8 * size | 0x808080)
     return at - size
 
 
@@ -157,7 +133,7 @@ def _put_bytes(
         copy_bytes(out, at - size, data, stop - size, size)
     else:
         while done < size:
-            _put_word(out, at - done, _load64(data, stop - done - 8))
+            _put_word(out, at - done, load64(data, stop - done - 8))
             done += 8
     return at - size
 
@@ -263,7 +239,7 @@ class Varints(Node):
     def write(
         self, row: cython.Py_ssize_t, out: cython.p_uchar, at: cython.Py_ssize_t
     ) -> cython.Py_ssize_t:
-        value: cython.ulonglong = _load64(self.values, 8 * row)
+        value: cython.ulonglong = load64(self.values, 8 * row)
         if self.implicit and value == 0:
             return at
         if _lacks_room(at, 0):
@@ -295,13 +271,13 @@ class PackedVarints(Varints):
             if _lacks_room(at, 0):
                 return NO_ROOM
             stop -= 4
-            first = _load64(values, 8 * stop)
-            second = _load64(values, 8 * stop + 8)
-            third = _load64(values, 8 * stop + 16)
-            fourth = _load64(values, 8 * stop + 24)
+            first = load64(values, 8 * stop)
+            second = load64(values, 8 * stop + 8)
+            third = load64(values, 8 * stop + 16)
+            fourth = load64(values, 8 * stop + 24)
             if (first | second | third | fourth) <= 0x7F:  # masks, labels and the like
                 at -= 4
-                _store32(out, at, first | second << 8 | third << 16 | fourth << 24)
+                store32(out, at, first | second << 8 | third << 16 | fourth << 24)
             else:
                 at = _put_varint(out, _put_varint(out, at, fourth), third)
                 at = _put_varint(out, _put_varint(out, at, second), first)
@@ -309,7 +285,7 @@ class PackedVarints(Varints):
             return NO_ROOM
         while stop > start:
             stop -= 1
-            at = _put_varint(out, at, _load64(values, 8 * stop))
+            at = _put_varint(out, at, load64(values, 8 * stop))
         return _put_head(out, at, end, self.tag) if at < end else at
 
 
@@ -340,9 +316,9 @@ class Fixed(Node):
     ) -> cython.Py_ssize_t:
         bits: cython.ulonglong
         if self.width == 8:
-            bits = _load64(self.values, 8 * row)
+            bits = load64(self.values, 8 * row)
         else:
-            bits = cython.cast(cython.ulonglong, _load32(self.values, 4 * row)) << 32
+            bits = cython.cast(cython.ulonglong, load32(self.values, 4 * row)) << 32
         if self.implicit and bits == 0:
             return at
         if _lacks_room(at, 0):

@@ -35,7 +35,9 @@ class Predicate:
 
     def apply(self, block: Block, report: Report) -> Filtered:
         records = Records(block, self._parser, report)
-        rows, _, _ = run_functions(records, self._predicate, None, False, array("q", [0, 0]), report)
+        rows, _, _ = run_functions(
+            records, self._predicate, None, False, array("q", [0, 0]), report
+        )
         return Filtered(block.take(rows))
 
     def check_seen(self, seen: Collection[str]) -> None:
@@ -56,4 +58,4 @@ def make_filter(
         raise Error("a where expression needs the message type (--type), to find its fields")
     from pbstream.columns.where import Where
 
-    return Where(where, check_type(message_type))
+    return Where(where, check_type(message_type), allow_partial=allow_partial)

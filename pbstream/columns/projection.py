@@ -58,7 +58,7 @@ class Projection:
     ) -> None:
         descriptor = message_type.DESCRIPTOR
         self._cuts: list[Cut] = []
-        self._features: dict[str, str] = {}
+        self.features: dict[str, str] = {}
         # Dropping comes first, so that it sees the features that are not selected.
         for option, given in (("drop", drop), ("select", select)):
             if given is None:
@@ -68,7 +68,7 @@ class Projection:
                 whole = FEATURE_LISTS in names and is_sequence_example(descriptor)
                 keys = _feature_keys(names, is_sequence_example(descriptor))
                 self._cuts.append(Cut.of_features(message_type, keys, keep, whole))
-                self._features |= {n: option for n in names if not (whole and n == FEATURE_LISTS)}
+                self.features |= {n: option for n in names if not (whole and n == FEATURE_LISTS)}
             else:
                 paths = field_paths(descriptor, names, option)
                 self._cuts.append(Cut.of_fields(message_type, paths, keep, allow_partial))
@@ -91,7 +91,7 @@ class Projection:
 
     def check_seen(self, seen: Collection[str], option: str | None = None) -> None:
         """Raise for a named feature that is not in `seen`, the union of every `Projected.seen`."""
-        for name, named_by in self._features.items():
+        for name, named_by in self.features.items():
             if name not in seen:
                 raise Error(
                     f"{option or named_by}= names the feature {name!r}, which no record has; "

@@ -9,7 +9,9 @@ import cython
 @cython.nogil
 @cython.exceptval(check=False)
 def load32(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.uint:
-    """Four little-endian bytes. C compilers make one load of this."""
+    """Four little-endian bytes. C compilers make one load of this, if the offsets are constants."""
+    if cython.compiled:
+        data, at = data + at, 0
     return (
         cython.cast(cython.uint, data[at])
         | cython.cast(cython.uint, data[at + 1]) << 8
@@ -23,6 +25,8 @@ def load32(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.uint:
 @cython.nogil
 @cython.exceptval(check=False)
 def load64(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.ulonglong:
+    if cython.compiled:
+        data, at = data + at, 0
     return load32(data, at) | cython.cast(cython.ulonglong, load32(data, at + 4)) << 32
 
 
@@ -31,6 +35,8 @@ def load64(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.ulonglon
 @cython.nogil
 @cython.exceptval(check=False)
 def store32(out: cython.p_uchar, at: cython.Py_ssize_t, value: cython.uint) -> cython.void:
+    if cython.compiled:
+        out, at = out + at, 0
     out[at] = value & 0xFF
     out[at + 1] = value >> 8 & 0xFF
     out[at + 2] = value >> 16 & 0xFF

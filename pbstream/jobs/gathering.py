@@ -101,7 +101,7 @@ class ShardBuilder:
             if len(findings.types) > 1:
                 names = " and ".join(cls.DESCRIPTOR.full_name for cls in findings.types)
                 raise Error(f"Parquet holds one message type, and map returned {names}")
-            self.write_parquet = ParquetTarget(job, parts, findings).write
+            self.write_parquet = ParquetTarget(job, parts, findings.types).write
 
     def build(self, output: Output, name: int | str, spans: list[Span]) -> str:
         """A synced file in the output's work folder."""

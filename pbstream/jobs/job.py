@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from pbstream.errors import Error
+from pbstream.errors import Error, Report, raise_error
 from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE, TEXT_FORMATS
+from pbstream.storage.sources import Input
 from pbstream.streams.encoding import Encoding
 from pbstream.streams.messages import check_type
 from pbstream.streams.options import DOCUMENT_FORMATS, ReadOptions, WriteOptions, check_count
+from pbstream.streams.reading import read_blocks
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -111,6 +113,25 @@ class Job:
         kept = input_framing not in (None, "single", *DOCUMENT_FORMATS)
         default = input_framing if input_framing and kept else "tfrecord"
         return replace(self, encoding=Encoding.choose(name, self.writing, default))
+
+    @property
+    def given_schema(self) -> Any:
+        """`schema`, unless it is still to be inferred."""
+        return None if isinstance(self.schema, str) and self.schema == "infer" else self.schema
+
+    def with_schema(self, inputs: Sequence[Input]) -> Job:
+        """With `schema="infer"` worked out, by a pass over the inputs if `map_batches` needs it."""
+        if self.schema is self.given_schema or not (self.map_batches and self.message_type):
+            return replace(self, schema=self.given_schema)
+        from pbstream.columns.inference import infer_from_blocks
+
+        if pipes := [input.name for input in inputs if not input.rereadable]:
+            raise Error(f'schema="infer" reads the source twice, which {pipes[0]} does not allow')
+        # Faults are reported when the job itself meets them.
+        report: Report = (lambda error, payload: None) if self.skips else raise_error
+        blocks = read_blocks(inputs, replace(self.reading, documents=False), report)
+        schema = infer_from_blocks(blocks, self.message_type, report, self.columns)
+        return replace(self, schema=schema)
 
     def pack(self) -> bytes:
         """For `pickle.loads` in another process. Lambdas and any message class survive it."""

@@ -68,13 +68,14 @@ def run_locally(
         size = split_size(total, workers=count, parts_are_shards=free_shards)
         planner = Planner(inputs, job, size, feed_above=total // max(8, count), meter=meter.advance)
         input_framing = stack.enter_context(planner).first_framing()
-        job = job.for_target(name, input_framing)
+        job = job.for_target(name, input_framing).with_schema(inputs)
 
         checkpoints = None
         if how.resume and isinstance(output, Output):
             from pbstream.jobs.resuming import Checkpoints
 
-            checkpoints = Checkpoints(output, job, inputs)
+            checkpoints = Checkpoints(output, job)
+            checkpoints.begin(inputs)
         workplace = stack.enter_context(_workplace(output, how.resume))
         processes = job.needs_processes(input_framing)
         worth = WORTH_PROCESSES if processes and how.jobs is None else SMALLEST_SPLIT

@@ -1,32 +1,55 @@
 """Parts, which hold records, written out as Parquet under one schema."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+import pyarrow as pa
+from google.protobuf.message import Message
+
+from pbstream.columns.decoding import Decoder, has_features
 from pbstream.columns.inference import infer_from_blocks
 from pbstream.columns.parquet_out import write_parquet
 from pbstream.columns.schema import as_schema
-from pbstream.errors import Error, raise_error
+from pbstream.errors import Error, Report, raise_error
 from pbstream.framing.block import Block
 from pbstream.jobs.job import Job
-from pbstream.jobs.stages import Findings
+from pbstream.schemas.unknown import UnknownFields
 from pbstream.streams.parts import Part, Span
 
 
+class Screen:
+    """Reports the records that Parquet could not hold, while it is known where they came from."""
+
+    def __init__(self, job: Job, message_type: type[Message]) -> None:
+        self._unknown = None if job.drop_unknown else UnknownFields(message_type)
+        partial, casts = job.allow_partial, _casts(job)
+        mixed = has_features(message_type)
+        self._decoders = [Decoder(message_type, mixed_kinds=mixed, allow_partial=partial)]
+        if casts:
+            self._decoders.append(Decoder(message_type, schema=casts, allow_partial=partial))
+
+    def apply(self, block: Block, report: Report) -> Block:
+        if self._unknown:
+            block = self._unknown.refuse(block, report)
+        for decoder in self._decoders:
+            block = decoder.decode(block, report)[1]
+        return block
+
+
 class ParquetTarget:
-    def __init__(self, job: Job, parts: Sequence[Part], findings: Findings) -> None:
-        message_type = findings.types[0] if findings.types else job.message_type
+    """The job's `schema` gives the types of the columns that it names, and hides no other."""
+
+    def __init__(self, job: Job, parts: Sequence[Part], types: list[type[Message]]) -> None:
+        message_type = types[0] if types else job.message_type
         if message_type is None:
             raise Error("a Parquet target needs the message type (--type)")
         self._message_type = message_type
-        named = job.compression is not None or job.encoding.codec.name != "none"
-        self._compression = job.encoding.codec.name if named else None
+        is_named = job.compression is not None or job.encoding.codec.name != "none"
+        self._compression = job.encoding.codec.name if is_named else None
         self._allow_partial = job.allow_partial
-        if job.schema is None or job.map_batches:
-            blocks = _blocks(map(Span, parts))
-            self._schema = infer_from_blocks(blocks, message_type, raise_error)
-        else:
-            self._schema = as_schema(job.schema)
+        inferred = infer_from_blocks(_blocks(map(Span, parts)), message_type, raise_error)
+        fields = {field.name: field for field in (*inferred, *(_casts(job) or ()))}
+        self._schema = pa.schema(fields.values(), inferred.metadata)
 
     def write(self, spans: Iterable[Span], file: BinaryIO) -> None:
         write_parquet(
@@ -38,6 +61,10 @@ class ParquetTarget:
             compression=self._compression,
             allow_partial=self._allow_partial,
         )
+
+
+def _casts(job: Job) -> Any:
+    return None if job.given_schema is None or job.map_batches else as_schema(job.schema)
 
 
 def _blocks(spans: Iterable[Span]) -> Iterator[Block]:

@@ -73,6 +73,7 @@ class Processor:
 
     def process(self, task: Task, name: str, limit: int | None = None) -> Outcome:
         """Write at most `limit` records to the part `name`, which no other attempt may be using."""
+        self.stages.begin_task()
         attempt = _Attempt(self, name, UNLIMITED if limit is None else limit)
         try:
             attempt.run(task)

@@ -25,6 +25,7 @@ from pbstream.jobs.processing import FAULT_ENCODING, Outcome
 from pbstream.jobs.stages import Findings
 from pbstream.schemas.portable import TypeRef
 from pbstream.storage.compression import Segment
+from pbstream.storage.filesystem import split
 from pbstream.storage.output import Output
 from pbstream.storage.sources import Input
 from pbstream.streams.encoding import Encoding
@@ -37,14 +38,17 @@ COUNTS = ("read", "written", "failed", "end_offset", "end_index")
 class Checkpoints:
     """A note beside each finished part of a work folder. Those of another job are cleared away."""
 
-    def __init__(self, output: Output, job: Job, inputs: Sequence[Input]) -> None:
+    def __init__(self, output: Output, job: Job) -> None:
+        self._output = output
+        self._files = output.filesystem
+        self._job = job
+
+    def begin(self, inputs: Sequence[Input]) -> None:
+        output, job = self._output, self._job
         if streams := [input.name for input in inputs if input.size is None]:
             raise Error(
                 f"resume needs files, to tell that they are unchanged; {streams[0]} is none"
             )
-        self._output = output
-        self._files = output.filesystem
-        self._job = job
         options = [getattr(job, option.name) for option in fields(job)]
         files = [(input.name, input.size, input.version, input.start) for input in inputs]
         mark, path = digest(pbstream.__version__, options, files).encode(), output.staged("job")
@@ -58,11 +62,14 @@ class Checkpoints:
             note = json.loads(self._files.read_bytes(self._output.staged(f"{name}.done")))
         except FileNotFoundError:
             return None
-        types = [TypeRef(n, p, b64decode(s), tuple(m)).load() for n, p, s, m in note["types"]]
+        types = [
+            TypeRef(full_name, pool, b64decode(schema), *map(tuple, modules)).load()
+            for full_name, pool, schema, *modules in note["types"]
+        ]
         seen = {option: set(names) for option, names in note["seen"].items()}
         outcome = Outcome(
-            self._part(name, self._job.part_encoding, note["part"]),
-            self._part(f"{name}.faults", FAULT_ENCODING, note["faults"]),
+            self._part(self._job.part_encoding, note["part"]),
+            self._part(FAULT_ENCODING, note["faults"]),
             findings=Findings(note["unknown"], note["extra"], seen, types),
             **{count: note[count] for count in COUNTS},
         )
@@ -80,8 +87,8 @@ class Checkpoints:
         types = map(TypeRef.of, findings.types)
         note = {
             **{count: getattr(outcome, count) for count in COUNTS},
-            "part": outcome.part and outcome.part.segments,
-            "faults": outcome.faults and outcome.faults.segments,
+            "part": _noted(outcome.part),
+            "faults": _noted(outcome.faults),
             "unknown": findings.unknown,
             "extra": findings.extra,
             "seen": {option: sorted(names) for option, names in findings.seen.items()},
@@ -89,16 +96,21 @@ class Checkpoints:
         }
         self._files.write_bytes(self._output.staged(f"{name}.done"), json.dumps(note).encode())
 
-    def _part(self, name: str, encoding: Encoding, segments: list[list[int]] | None) -> Part | None:
-        if segments is None:
+    def _part(self, encoding: Encoding, noted: Any) -> Part | None:
+        if noted is None:
             return None
+        name, segments = noted
         path = self._output.staged(name)
         return Part(self._files, path, encoding, [Segment(*segment) for segment in segments])
 
 
+def _noted(part: Part | None) -> tuple[str, list[Segment]] | None:
+    return part and (split(part.path)[1], part.segments)
+
+
 def _name(task: Task, limit: int | None) -> str:
     """By what the task covers and not by its number, which another plan could give to another."""
-    splits = [(split.input.name, split.start, split.stop, split.guessed) for split in task.splits]
+    splits = [(each.input.name, each.start, each.stop, each.guessed) for each in task.splits]
     fed = [
         (item.position(0), len(item)) if isinstance(item, Block) else str(item)
         for item in task.fed or ()

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
     from pbstream.columns.batch_map import BatchMap
     from pbstream.columns.projection import Projection
+    from pbstream.jobs.parquet_target import Screen
     from pbstream.schemas.text import TextCodec
-    from pbstream.schemas.unknown import UnknownFields
 
 Typed = tuple[Block, "type[Message] | None"]
 
@@ -70,11 +70,17 @@ class Stages:
             self._filter = make_filter(job.where, message_type, allow_partial=partial)
         self._batch_map = self._new_batch_map() if job.map_batches is not None else None
         self._projects = job.select is not None or job.drop is not None
+        self._seen = frozenset[str]()
         self._projection: Callable[..., Projection] = cache(self._new_projection)
         self._codec: Callable[..., TextCodec] = cache(self._new_codec)
-        self._unknown_fields: Callable[..., UnknownFields] = cache(self._new_unknown_fields)
+        self._screen: Callable[..., Screen] = cache(self._new_screen)
         if job.map is None:  # so the output's type is known, and its options can be checked now
             self._finish(Block.of([]), message_type, lambda *fault: None, Findings())
+
+    def begin_task(self) -> None:
+        """Forget which columns earlier tasks had, as that depends on how tasks fall to workers."""
+        if self._batch_map:
+            self._batch_map = self._new_batch_map()
 
     def decode(self, block: Block, report: Report) -> Block:
         """Records from lines of text. Other blocks hold records already."""
@@ -86,6 +92,7 @@ class Stages:
         """The output for these records, as the target's parts hold it."""
         if self._job.parses:
             block = self._parsed(block, report)
+        self._notice(block, findings)
         if self._filter and len(block):
             block, unknown, seen = self._filter.apply(block, report)
             findings.unknown += unknown
@@ -98,8 +105,22 @@ class Stages:
         """Raise if an option names a feature that no record of the whole job had."""
         if self._filter and "where" in findings.seen:
             self._filter.check_seen(findings.seen["where"])
+        if self._batch_map and "columns" in findings.seen:
+            self._batch_map.check_seen(findings.seen["columns"])
         for message_type in findings.types if self._projects else ():
             self._projection(message_type).check_seen(findings.seen["select"])
+
+    def _notice(self, block: Block, findings: Findings) -> None:
+        """A feature is no misspelling if only records that `where` drops have it."""
+        if self._batch_map and len(block):
+            self._batch_map.notice(block)
+            findings.seen.setdefault("columns", set()).update(self._batch_map.seen)
+        job = self._job
+        if self._projects and job.where is not None and job.map is None:
+            projection = self._projection(job.message_type)
+            if not self._seen.issuperset(projection.features):
+                self._seen |= projection.apply(block, lambda *fault: None).seen
+            findings.seen.setdefault("select", set()).update(self._seen)
 
     def _parsed(self, block: Block, report: Report) -> Block:
         records = Records(block, self._parser, report)
@@ -154,9 +175,7 @@ class Stages:
         if form in TEXT_FORMATS:
             block = self._codec(message_type, form).encode(block, report)
         elif form == "parquet":
-            unknown_fields = self._unknown_fields(_needed(message_type, "a Parquet target"))
-            if not self._job.drop_unknown:
-                block = unknown_fields.refuse(block, report)
+            block = self._screen(_needed(message_type, "a Parquet target")).apply(block, report)
         if message_type and message_type not in findings.types:
             findings.types.append(message_type)
         return block
@@ -164,7 +183,11 @@ class Stages:
     def check_type(self, block: Block, report: Report) -> None:
         """Report a file whose opening records, in `block`, seem to be of another type."""
         message_type = self._job.message_type
-        if message_type and self._unknown_fields(message_type).share(block) > 0.5:
+        if message_type is None:
+            return
+        from pbstream.schemas.unknown import UnknownFields
+
+        if UnknownFields(message_type).share(block) > 0.5:
             name = message_type.DESCRIPTOR.full_name
             reason = f"most fields are unknown to {name}: the file seems to be of another type"
             report(DecodeError(reason, block.position(0).path), None)
@@ -178,7 +201,7 @@ class Stages:
             job.map_batches,
             _needed(job.message_type, "map_batches"),
             columns=job.columns,
-            schema=job.schema,
+            schema=job.given_schema,
             drop_unknown=job.drop_unknown,
             allow_partial=job.allow_partial,
         )
@@ -200,10 +223,10 @@ class Stages:
             allow_partial=self._job.allow_partial,
         )
 
-    def _new_unknown_fields(self, message_type: type[Message]) -> UnknownFields:
-        from pbstream.schemas.unknown import UnknownFields
+    def _new_screen(self, message_type: type[Message]) -> Screen:
+        from pbstream.jobs.parquet_target import Screen
 
-        return UnknownFields(message_type)
+        return Screen(self._job, message_type)
 
 
 def _needed(message_type: type[Message] | None, what: str) -> type[Message]:

@@ -1,0 +1,56 @@
+import pytest
+
+import pbstream
+from pbstream import convert
+from tests.wire import T, framed
+
+NESTED = [b"first", T(b"in", b"ner"), b"", T(T(b"deep"), b"x"), b"last"]
+
+
+@pytest.fixture
+def split_size(monkeypatch):
+    """Sets the size of splits. The planner overlooks nested records, as it would late ones."""
+    monkeypatch.setattr("pbstream.streams.splitting.OPENING_SIZE", 1)
+    return lambda size: monkeypatch.setattr("pbstream.jobs.local.split_size", lambda *_, **__: size)
+
+
+@pytest.mark.parametrize("framing", ["tfrecord", "delimited"])
+def test_split_at_every_byte(tmp_path, split_size, framing):
+    data = framed(NESTED, framing)
+    (tmp_path / "in").write_bytes(data)
+    for size in range(1, len(data)):
+        split_size(size)
+        summary = convert(tmp_path / "in", tmp_path / "out", input_framing=framing, overwrite=True)
+        assert (tmp_path / "out").read_bytes() == data, size
+        assert summary.read == len(NESTED)
+
+
+def test_a_function_failing_on_a_false_record_is_no_failure(tmp_path, split_size):
+    (tmp_path / "in").write_bytes(T(*NESTED))
+    split_size(10)
+    convert(tmp_path / "in", tmp_path / "out", map=lambda r: NESTED[NESTED.index(r)], jobs=1)
+    assert (tmp_path / "out").read_bytes() == T(*NESTED)
+
+
+def faults_of(run):
+    errors = []
+    records = run(errors.append)
+    return records, [(type(error), error.offset, error.index, error.end) for error in errors]
+
+
+@pytest.mark.parametrize("size", [7, 30, 64])
+def test_damage_costs_the_same_however_the_file_is_split(tmp_path, split_size, size):
+    whole, path = T(*NESTED), tmp_path / "in"
+    split_size(size)
+
+    def converted(on_error):
+        convert(path, tmp_path / "out", input_framing="tfrecord", on_error=on_error, overwrite=True)
+        return list(pbstream.read(tmp_path / "out"))
+
+    def read(on_error):
+        return list(pbstream.read(path, framing="tfrecord", on_error=on_error))
+
+    for at in range(0, len(whole), 3):
+        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :]):
+            path.write_bytes(damaged)
+            assert faults_of(converted) == faults_of(read), at
