@@ -3,6 +3,7 @@
 
 A kernel first counts what each array will hold. It calls `allocate` and `clear`, puts each value at
 its index, in rising order, and calls `finish`. An index that is passed over is null, zero or empty.
+Or it `guess`es from an earlier batch, counts as it writes, and calls `settle` before `finish`.
 An array is known by its position in a table, whose rows `layout` makes from a schema.
 """
 
@@ -11,7 +12,7 @@ from typing import Any
 
 import cython
 
-from pbstream.framing.bytes_inline import copy_bytes, load64
+from pbstream.framing.bytes_inline import copy_bytes
 
 # How an array is laid out. A fixed-size list is like a struct: it has only a validity bitmap.
 NULLS = cython.declare(cython.const[cython.int], 0)
@@ -37,8 +38,9 @@ A_NEXT = cython.declare(cython.const[cython.int], 10)  # the first offset not ye
 A_TOTAL = cython.declare(cython.const[cython.int], 11)  # the offset that comes next
 A_ROW = cython.declare(cython.const[cython.int], 12)
 
+SPARE_ITEMS = cython.declare(cython.const[cython.int], 256)
 MAX_OFFSET = cython.declare(cython.const[cython.longlong], 0x7FFFFFFF)
-SHORT = cython.declare(cython.const[cython.int], 16)  # so many bytes are copied without a loop
+SHORT = cython.declare(cython.const[cython.int], 32)  # so many bytes are copied without a loop
 
 
 def new_table(size: cython.Py_ssize_t) -> Any:
@@ -71,6 +73,7 @@ class Arrays:
     buffer: Any
     table: cython.p_longlong
     table_end: cython.Py_ssize_t
+    is_guess: cython.bint
     zeros_start: cython.Py_ssize_t
     zeros_end: cython.Py_ssize_t
     out8: cython.p_uchar
@@ -84,6 +87,7 @@ class Arrays:
         self.rows_of_table = layout.table[:]
         self.table = table_pointer(self.rows_of_table)
         self.table_end = layout.spare
+        self.is_guess = False
 
     @cython.cfunc
     @cython.inline
@@ -94,6 +98,47 @@ class Arrays:
     ) -> cython.void:
         self.table[place + A_PRESENT] += values
         self.table[place + A_SIZE] += size
+
+    @cython.cfunc
+    def guess(self, earlier: Any, scale: cython.double) -> cython.void:
+        """Expect somewhat more than the table of an earlier batch had, and a null anywhere."""
+        before: cython.p_longlong = table_pointer(earlier)
+        number: cython.Py_ssize_t
+        self.is_guess = True
+        for number in range(1, self.table_end // A_ROW):
+            self.table[number * A_ROW + A_SIZE] = SPARE_ITEMS + cython.cast(
+                cython.longlong, before[number * A_ROW + A_TOTAL] * scale * 1.2
+            )
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def settle(self, nodes_at: cython.Py_ssize_t) -> cython.void:
+        """Put in the header the lengths and null counts that the arrays turned out to have."""
+        table: cython.p_longlong = self.table
+        number: cython.Py_ssize_t
+        place: cython.Py_ssize_t
+        length: cython.Py_ssize_t
+        for number in range(1, self.table_end // A_ROW):
+            place = number * A_ROW
+            table[place + A_SIZE] = table[place + A_TOTAL]
+            length = table[place + A_LENGTH] = self.length_of(place)
+            self.out64[nodes_at + 2 * number - 2] = length
+            if table[place + A_NULLABLE]:
+                self.out64[nodes_at + 2 * number - 1] = length - table[place + A_PRESENT]
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def length_of(self, place: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        table: cython.p_longlong = self.table
+        parent: cython.Py_ssize_t = (
+            place - table[place + A_PARENT] if table[place + A_PARENT] else 0
+        )
+        if table[parent + A_LAYOUT] == LIST:
+            return table[parent + A_SIZE]
+        return table[parent + A_LENGTH] * table[place + A_WIDTH]
 
     @cython.cfunc
     def allocate(self, rows: cython.Py_ssize_t) -> cython.bint:
@@ -108,7 +153,6 @@ class Arrays:
         free: cython.Py_ssize_t = body + (rows + 1) * 8
         number: cython.Py_ssize_t
         place: cython.Py_ssize_t
-        parent: cython.Py_ssize_t
         length: cython.Py_ssize_t
         nulls: cython.Py_ssize_t
         part: cython.int
@@ -120,11 +164,7 @@ class Arrays:
         for number in range(1, self.table_end // A_ROW):
             place = number * A_ROW
             kind = table[place + A_LAYOUT]
-            parent = place - table[place + A_PARENT] if table[place + A_PARENT] else 0
-            if table[parent + A_LAYOUT] == LIST:
-                length = table[parent + A_SIZE]
-            else:
-                length = table[parent + A_LENGTH] * table[place + A_WIDTH]
+            length = self.length_of(place)
             if table[place + A_SIZE] > MAX_OFFSET:
                 return False
             nulls = max(0, length - table[place + A_PRESENT]) if table[place + A_NULLABLE] else 0
@@ -194,7 +234,9 @@ class Arrays:
     @cython.exceptval(check=False)
     def is_shared(self, place: cython.Py_ssize_t) -> cython.bint:
         table: cython.p_longlong = self.table
-        return not table[place + A_PRESENT] and table[place + A_LENGTH] <= table[A_LENGTH]
+        if self.is_guess or table[place + A_PRESENT]:
+            return False
+        return table[place + A_LENGTH] <= table[A_LENGTH]
 
     @cython.cfunc
     @cython.nogil
@@ -204,16 +246,6 @@ class Arrays:
         at: cython.Py_ssize_t
         for at in range(start, start + size):
             out[at] = 0
-
-    @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def mark(self, place: cython.Py_ssize_t, index: cython.Py_ssize_t) -> cython.void:
-        """Say that the value at `index` is not null."""
-        bitmap: cython.Py_ssize_t = self.table[place + A_VALIDITY]
-        if bitmap:
-            self.out8[bitmap + (index >> 3)] |= 1 << (index & 7)
 
     @cython.cfunc
     @cython.inline
@@ -232,55 +264,6 @@ class Arrays:
             self.out8[values + (index >> 3)] |= bits << (index & 7)
 
     @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def extend(
-        self, place: cython.Py_ssize_t, index: cython.Py_ssize_t, size: cython.Py_ssize_t
-    ) -> cython.Py_ssize_t:
-        """Add `size` items or bytes to the value at `index`, and return the first one's offset."""
-        table: cython.p_longlong = self.table
-        total: cython.Py_ssize_t = table[place + A_TOTAL]
-        if table[place + A_NEXT] == index:
-            self.out32[table[place + A_VALUES] + index] = cython.cast(cython.uint, total)
-        elif table[place + A_NEXT] < index:
-            self.repeat_offset(place, index)
-        table[place + A_NEXT] = index + 1
-        table[place + A_TOTAL] = total + size
-        return total
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def repeat_offset(self, place: cython.Py_ssize_t, last: cython.Py_ssize_t) -> cython.void:
-        out: cython.p_uint = self.out32
-        values: cython.Py_ssize_t = self.table[place + A_VALUES]
-        total: cython.uint = cython.cast(cython.uint, self.table[place + A_TOTAL])
-        at: cython.Py_ssize_t
-        for at in range(values + self.table[place + A_NEXT], values + last + 1):
-            out[at] = total
-
-    @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def put_bytes(
-        self,
-        place: cython.Py_ssize_t,
-        index: cython.Py_ssize_t,
-        data: cython.p_const_uchar,
-        start: cython.Py_ssize_t,
-        size: cython.Py_ssize_t,
-        limit: cython.Py_ssize_t,
-    ) -> cython.void:
-        """Put `size` bytes of `data`, which may be read up to `limit`."""
-        at: cython.Py_ssize_t = self.table[place + A_BYTES] + self.extend(place, index, size)
-        if size <= SHORT <= limit - start:
-            copy_short(self.out8, at, data, start)
-        else:
-            copy_bytes(self.out8, at, data, start, size)
-
-    @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
     def finish(self) -> cython.void:
@@ -290,7 +273,7 @@ class Arrays:
         for number in range(1, self.table_end // A_ROW):
             place = number * A_ROW
             if self.table[place + A_LAYOUT] >= LIST and not self.is_shared(place):
-                self.repeat_offset(place, self.table[place + A_LENGTH])
+                repeat_offset(self.table, self.out32, place, self.table[place + A_LENGTH])
 
     @cython.cfunc
     def batch(self) -> Any:
@@ -313,18 +296,91 @@ def values_size(kind: cython.longlong, length: cython.Py_ssize_t) -> cython.Py_s
     return (length + 7) // 8 if kind == BITS else (length + (kind >= LIST)) * item_size(kind)
 
 
+# What follows runs for every value, so it takes its pointers from the caller's registers.
+
+
 @cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def copy_short(
-    out: cython.p_uchar, at: cython.Py_ssize_t, data: cython.p_const_uchar, start: cython.Py_ssize_t
+def mark(
+    table: cython.p_longlong,
+    out: cython.p_uchar,
+    place: cython.Py_ssize_t,
+    index: cython.Py_ssize_t,
 ) -> cython.void:
-    """Copy `SHORT` bytes. C compilers make two loads and two stores of this."""
-    low: cython.ulonglong = load64(data, start)
-    high: cython.ulonglong = load64(data, start + 8)
+    """Say that the value at `index` is not null."""
+    if table[place + A_VALIDITY]:
+        out[table[place + A_VALIDITY] + (index >> 3)] |= 1 << (index & 7)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def extend(
+    table: cython.p_longlong,
+    out: cython.p_uint,
+    place: cython.Py_ssize_t,
+    index: cython.Py_ssize_t,
+    size: cython.Py_ssize_t,
+) -> cython.Py_ssize_t:
+    """Add `size` items or bytes to the value at `index`, and return the first one's offset."""
+    total: cython.Py_ssize_t = table[place + A_TOTAL]
+    if table[place + A_NEXT] == index:
+        out[table[place + A_VALUES] + index] = cython.cast(cython.uint, total)
+    elif table[place + A_NEXT] < index:
+        repeat_offset(table, out, place, index)
+    table[place + A_NEXT] = index + 1
+    table[place + A_TOTAL] = total + size
+    return total
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def repeat_offset(
+    table: cython.p_longlong, out: cython.p_uint, place: cython.Py_ssize_t, last: cython.Py_ssize_t
+) -> cython.void:
+    values: cython.Py_ssize_t = table[place + A_VALUES]
+    total: cython.uint = cython.cast(cython.uint, table[place + A_TOTAL])
+    at: cython.Py_ssize_t
+    for at in range(values + table[place + A_NEXT], values + last + 1):
+        out[at] = total
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def copy_padded(
+    out: cython.p_uchar,
+    at: cython.Py_ssize_t,
+    data: cython.p_const_uchar,
+    start: cython.Py_ssize_t,
+    size: cython.Py_ssize_t,
+    limit: cython.Py_ssize_t,
+) -> cython.void:
+    """Copy into a BINARY array, which has `SHORT` spare bytes. `data` is read up to `limit`."""
+    held = cython.declare(cython.uchar[32])
     step: cython.int
-    for step in range(8):
-        out[at + step] = low >> 8 * step & 0xFF
-    for step in range(8):
-        out[at + 8 + step] = high >> 8 * step & 0xFF
+    if not cython.compiled or size > SHORT or limit - start < SHORT:
+        copy_long(out, at, data, start, size)
+        return
+    for step in range(SHORT):  # C compilers make two loads and two stores of these loops
+        held[step] = data[start + step]
+    for step in range(SHORT):
+        out[at + step] = held[step]
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def copy_long(
+    out: cython.p_uchar,
+    at: cython.Py_ssize_t,
+    data: cython.p_const_uchar,
+    start: cython.Py_ssize_t,
+    size: cython.Py_ssize_t,
+) -> cython.void:
+    copy_bytes(out, at, data, start, size)

@@ -14,9 +14,14 @@ from typing import Any
 import cython
 
 from pbstream.columns.arrays_inline import (
+    A_BYTES,
     A_VALUES,
     Arrays,
     byte_pointer,
+    copy_long,
+    copy_padded,
+    extend,
+    mark,
     new_table,
     table_pointer,
 )
@@ -35,12 +40,30 @@ from pbstream.columns.routes_inline import (
     PASS_OVER,
     UNPLANNED,
 )
-from pbstream.columns.values_inline import count_varints, is_utf8, mix, signed, unpack_varints
+from pbstream.columns.values_inline import (
+    count_varints,
+    is_text,
+    is_utf8,
+    mix,
+    peek32,
+    peek64,
+    read_padded_varint,
+    signed,
+    unpack_varints,
+)
 from pbstream.columns.wire_inline import read_span, read_tag, read_varint, skip_field, wrap64
-from pbstream.framing.bytes_inline import copy_bytes, load32, load64
 
 FIELD_1 = cython.declare(cython.const[cython.int], 0x0A)  # the tags of length-delimited fields
 FIELD_2 = cython.declare(cython.const[cython.int], 0x12)
+
+# The four bytes before a name, if both lengths are short.
+ENTRY_MASK = cython.declare(cython.const[cython.ulonglong], 0x80FF80FF)
+ENTRY_TAGS = cython.declare(cython.const[cython.ulonglong], 0x000A000A)
+# The six bytes between a name and a short value: what they are but for the kind, with a value of no
+# bytes, and what each byte of the value adds.
+HEADER_MASK = cython.declare(cython.const[cython.ulonglong], 0xFFFFFFE7FFFF)
+EMPTY_HEADER = cython.declare(cython.const[cython.ulonglong], 0x000A02020412)
+HEADER_LENGTHS = cython.declare(cython.const[cython.ulonglong], 0x010001000100)
 
 # What a cell of the tape holds: a Feature, by its kind's field number, or a feature list.
 KINDLESS = cython.declare(cython.const[cython.int], 0)
@@ -121,7 +144,7 @@ class Tape:
     keys_end: cython.Py_ssize_t
     keys_limit: cython.Py_ssize_t
     buckets: cython.p_longlong
-    bucket_mask: cython.Py_ssize_t
+    bucket_shift: cython.int
     arrays: Arrays
 
     def __init__(self, block: Any, has_sequences: cython.bint, allocate: Any) -> None:
@@ -169,11 +192,12 @@ class Tape:
     def reset(self, wanted: Any, key_room: Any, cell_room: Any) -> cython.void:
         space: cython.int
         at: cython.Py_ssize_t = 0
-        self.bucket_mask = (8 << key_room.bit_length()) - 1
+        bits = max(11, key_room.bit_length() + 3)
+        self.bucket_shift = 64 - bits
         self.cells_end, self.cells_limit = 0, cell_room * C_ROW
         self.keys_end, self.keys_limit = K_ROW, (key_room + 1) * K_ROW  # 0 is an empty bucket
         tape = memoryview(self.allocate(self.cells_limit * 4)).cast("B")
-        self.owned = [tape, new_table(self.keys_limit), new_table(self.bucket_mask + 1)]
+        self.owned = [tape, new_table(self.keys_limit), new_table(2**bits + key_room)]
         if cython.compiled:
             self.cells = cython.cast(cython.p_uint, byte_pointer(tape))
         else:
@@ -184,13 +208,12 @@ class Tape:
         self.closed = 0
         for space in range(2):
             for name in wanted[space] or ():
-                self.find(self.wanted, at, len(name), len(self.names), space, self.wanted)
+                self.find(self.wanted, at, len(name), space, self.wanted)
                 at += len(name)
             if wanted[space] is not None:
                 self.closed |= 1 << space
 
     @cython.cfunc
-    @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
     def find(
@@ -198,53 +221,72 @@ class Tape:
         data: cython.p_const_uchar,
         start: cython.Py_ssize_t,
         size: cython.Py_ssize_t,
-        limit: cython.Py_ssize_t,
         space: cython.int,
         names: cython.p_const_uchar,
     ) -> cython.Py_ssize_t:
         """The key of a name, added if it is new. The names of this space's keys are in `names`."""
         keys: cython.p_longlong = self.keys
-        shape: cython.Py_ssize_t = size * 2 + space
         head: cython.ulonglong = 0
-        tail: cython.ulonglong = 0
-        digest: cython.ulonglong = SEED + shape
         at: cython.Py_ssize_t
         key: cython.Py_ssize_t
-        if size >= 8:
-            head, tail = load64(data, start), load64(data, start + size - 8)
-            for at in range(start + 8, start + size - 8, 8):
-                digest = mix(digest, load64(data, at))
-            digest = mix(digest, tail)
-        elif limit - start >= 8:
-            head = load64(data, start) & (cython.cast(cython.ulonglong, 1) << size * 8) - 1
-        else:
-            for at in range(size):
-                head |= cython.cast(cython.ulonglong, data[start + at]) << at * 8
-        at = cython.cast(cython.Py_ssize_t, mix(mix(digest, head), 0) >> 40)
-        while True:
-            at &= self.bucket_mask
-            key = self.buckets[at]
-            if not key:
-                break
-            if (
-                keys[key + K_HEAD] == signed(head)
-                and keys[key + K_TAIL] == signed(tail)
-                and keys[key + K_SHAPE] == shape
-                and (size <= 16 or same_middle(data, start, names, keys[key + K_START], size))
-            ):
-                return key
-            at += 1
+        for at in range(min(size, 8)):
+            head |= cython.cast(cython.ulonglong, data[start + at]) << at * 8
+        key = self.probe(data, start, size, head, space, names)
+        if key > 0:
+            return key
         if self.closed >> space & 1:
             return UNWANTED
         if self.keys_end == self.keys_limit:
             return KEYS_FULL
         if not is_utf8(data, start, start + size):
             return UNUSUAL
-        key = self.buckets[at] = self.keys_end
+        self.buckets[-key] = self.keys_end
+        key = self.keys_end
         self.keys_end += K_ROW
-        keys[key + K_HEAD], keys[key + K_TAIL] = signed(head), signed(tail)
-        keys[key + K_SHAPE], keys[key + K_START], keys[key + K_LAST_ROW] = shape, start, -1
+        keys[key + K_HEAD] = signed(head)
+        keys[key + K_TAIL] = signed(peek64(data, start + size - 8)) if size > 8 else 0
+        keys[key + K_SHAPE], keys[key + K_START], keys[key + K_LAST_ROW] = (
+            size * 2 + space,
+            start,
+            -1,
+        )
         return key
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def probe(
+        self,
+        data: cython.p_const_uchar,
+        start: cython.Py_ssize_t,
+        size: cython.Py_ssize_t,
+        head: cython.ulonglong,
+        space: cython.int,
+        names: cython.p_const_uchar,
+    ) -> cython.Py_ssize_t:
+        """The key of a name; if it has none, minus the bucket that it would take."""
+        keys: cython.p_longlong = self.keys
+        tail: cython.ulonglong = 0
+        digest: cython.ulonglong = SEED
+        at: cython.Py_ssize_t
+        key: cython.Py_ssize_t
+        if size > 8:
+            tail = peek64(data, start + size - 8)
+            digest = mix(digest if size <= 16 else middle_digest(data, start, size), tail)
+        at = cython.cast(cython.Py_ssize_t, mix(digest, head) >> self.bucket_shift)
+        while True:
+            key = self.buckets[at]
+            if not key:
+                return -at
+            if (
+                keys[key + K_HEAD] == signed(head)
+                and keys[key + K_SHAPE] == size * 2 + space
+                and keys[key + K_TAIL] == signed(tail)
+                and (size <= 16 or same_middle(data, start, names, keys[key + K_START], size))
+            ):
+                return key
+            at += 1
 
     @cython.cfunc
     @cython.inline
@@ -292,6 +334,10 @@ class Tape:
         key: cython.Py_ssize_t
         outcome: cython.Py_ssize_t
         while at < end:
+            if space == CONTEXT:
+                at = self.parse_short_entries(at, end, row, names)
+                if at == end:
+                    break
             if data[at] != FIELD_1:
                 return UNUSUAL
             entry, at = read_span(data, at + 1, end)
@@ -303,7 +349,7 @@ class Tape:
             value = last_span(data, name_end + 1, at)
             if value < 0:
                 return UNUSUAL
-            key = self.find(data, name, name_end - name, self.limit, space, names)
+            key = self.find(data, name, name_end - name, space, names)
             if key < 0:
                 if key == UNWANTED:
                     continue
@@ -318,6 +364,66 @@ class Tape:
             if outcome != DONE:
                 return outcome
         return DONE
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def parse_short_entries(
+        self,
+        at: cython.Py_ssize_t,
+        end: cython.Py_ssize_t,
+        row: cython.Py_ssize_t,
+        names: cython.p_const_uchar,
+    ) -> cython.Py_ssize_t:
+        """Take a run of the commonest entries, and return where `parse_map` has to go on.
+
+        These have a known key and one small value, so each of their five lengths is one byte.
+        """
+        data: cython.p_const_uchar = self.data
+        keys: cython.p_longlong = self.keys
+        word: cython.ulonglong
+        head: cython.ulonglong
+        name_size: cython.Py_ssize_t
+        value: cython.Py_ssize_t
+        size: cython.Py_ssize_t
+        key: cython.Py_ssize_t
+        slot: cython.Py_ssize_t
+        if self.limit - end < 16:  # words are read past an entry's end
+            return at
+        while at < end:
+            word = peek32(data, at)  # a tag, the entry's length, a tag, the name's length
+            name_size = word >> 24
+            value = at + name_size + 10
+            size = at + 2 + cython.cast(cython.Py_ssize_t, word >> 8 & 0xFF) - value
+            if word & ENTRY_MASK != ENTRY_TAGS or size <= 0 or value + size > end:
+                break
+            word = peek64(data, value - 6)  # tags and lengths: of the Feature, its list, the value
+            if word & HEADER_MASK != EMPTY_HEADER + size * HEADER_LENGTHS:
+                break
+            head = peek64(data, at + 4)
+            if name_size < 8:
+                head &= (cython.cast(cython.ulonglong, 1) << name_size * 8) - 1
+            key = self.probe(data, at + 4, name_size, head, CONTEXT, names)
+            if key <= 0:
+                if not self.closed >> CONTEXT & 1:
+                    break
+                at = value + size
+                continue
+            if keys[key + K_LAST_ROW] == row or self.cells_end == self.cells_limit:
+                break
+            word = word >> 19 & 3
+            slot = key + K_SLOTS + cython.cast(cython.Py_ssize_t, word) * S_ROW
+            if word == BYTES:
+                keys[slot + S_BYTES] += size
+            elif word == FLOATS:
+                if size != 4:
+                    break
+            elif word != INTS or read_padded_varint(data, value, end, value + 8)[0] != value + size:
+                break
+            keys[key + K_LAST_ROW] = row
+            at = value + size
+            self.note(slot, row, 1, value, at)
+        return at
 
     @cython.cfunc
     @cython.nogil
@@ -482,7 +588,7 @@ class Tape:
                 at = end
             else:
                 start, at = read_span(self.data, at + 1, end)
-            facts[row + V_BINARY] = not is_utf8(self.data, start, at)
+            facts[row + V_BINARY] = not is_text(self.data, start, at, self.limit)
         # Three bytes hold 21 bits, so a float holds any list of them.
         while kind == INTS and end - at > 3 and facts[row + V_DIGITS] <= DOUBLE_DIGITS:
             at, value = read_varint(self.data, at, end)
@@ -522,10 +628,9 @@ class Tape:
     def fill(self, layout: Any) -> tuple[Any, dict[int, tuple[Any, ...]]]:
         """The batch, by the routes taken. It is None if it is too large or if some rows do not fit.
 
-        For each such row, this tells a feature's space and name, kind, count of values, action and width.
+        For each such row, this gives a feature's key, kind, count of values, action and width.
         """
         rows: cython.Py_ssize_t = len(self.block)
-        number: cython.Py_ssize_t
         cell: cython.Py_ssize_t
         slot: cython.Py_ssize_t
         row: cython.Py_ssize_t = 0
@@ -538,8 +643,8 @@ class Tape:
         failed: cython.p_longlong = table_pointer(marks)
         with cython.nogil:
             self.arrays.clear()
-            for number in range(self.cells_end // C_ROW):
-                cell = number * C_ROW
+            cell = self.fill_singles(0)
+            while cell < self.cells_end:
                 slot = self.cells[cell + C_SLOT]
                 if self.keys[slot + S_ACTION] == OPEN_STEPS:
                     row = self.cells[cell + C_INDEX]
@@ -548,6 +653,7 @@ class Tape:
                         row = self.cells[cell + C_INDEX]
                     failed[row] = failed[row] or cell + 1
                     failures += 1
+                cell = self.fill_singles(cell + C_ROW)
             self.arrays.finish()
         if not failures:
             return self.arrays.batch(), {}
@@ -590,7 +696,46 @@ class Tape:
                     )
 
     @cython.cfunc
-    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def fill_singles(self, cell: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        """Write a run of cells with one value that fits as it is. Returns the cell after them."""
+        cells: cython.p_uint = self.cells
+        keys: cython.p_longlong = self.keys
+        table: cython.p_longlong = self.arrays.table
+        out: cython.p_uchar = self.arrays.out8
+        slot: cython.Py_ssize_t
+        action: cython.longlong
+        item: cython.Py_ssize_t
+        items: cython.Py_ssize_t
+        at: cython.Py_ssize_t
+        end: cython.Py_ssize_t
+        while cell < self.cells_end and cells[cell + C_COUNT] == 1:
+            slot, item = cells[cell + C_SLOT], cells[cell + C_INDEX]
+            at, end = cells[cell + C_START], cells[cell + C_END]
+            action = keys[slot + S_ACTION]
+            if not COPY_INTS <= action <= COPY_TEXT or keys[slot + S_WIDTH] not in (-1, 1):
+                break
+            if action == COPY_TEXT and not is_text(self.data, at, end, self.limit):
+                break
+            if keys[slot + S_STRUCT]:
+                mark(table, out, keys[slot + S_STRUCT], item)
+            mark(table, out, keys[slot + S_COLUMN], item)
+            if keys[slot + S_WIDTH] < 0:
+                item = extend(table, self.arrays.out32, keys[slot + S_COLUMN], item, 1)
+            items = keys[slot + S_ITEMS]
+            if action == COPY_FLOATS:
+                self.arrays.out32[table[items + A_VALUES] + item] = peek32(self.data, at)
+            elif action == COPY_INTS:
+                item += table[items + A_VALUES]
+                self.arrays.out64[item] = read_padded_varint(self.data, at, end, self.limit)[1]
+            else:
+                item = extend(table, self.arrays.out32, items, item, end - at)
+                copy_padded(out, table[items + A_BYTES] + item, self.data, at, end - at, self.limit)
+            cell += C_ROW
+        return cell
+
+    @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
     def fill_cell(self, cell: cython.Py_ssize_t, slot: cython.Py_ssize_t) -> cython.bint:
@@ -606,38 +751,35 @@ class Tape:
         first: cython.Py_ssize_t
         start: cython.Py_ssize_t = at
         item: cython.Py_ssize_t
+        to: cython.Py_ssize_t
         if self.keys[slot + S_STRUCT]:
-            self.arrays.mark(self.keys[slot + S_STRUCT], index)
+            mark(self.arrays.table, self.arrays.out8, self.keys[slot + S_STRUCT], index)
         if action < OPEN_STEPS:
             return action == PASS_OVER
         if self.keys[slot + S_WIDTH] < 0:
-            first = self.arrays.extend(column, index, count)
+            first = extend(self.arrays.table, self.arrays.out32, column, index, count)
         elif self.keys[slot + S_WIDTH] == count:
             first = index * count
         else:
             return False
-        self.arrays.mark(column, index)
+        mark(self.arrays.table, self.arrays.out8, column, index)
         if COPY_BYTES <= action <= COPY_TEXT:
             for item in range(first, first + count):
                 if count == 1:
                     at = end
                 else:
                     start, at = read_span(data, at + 1, end)
-                if action == COPY_TEXT and not is_utf8(data, start, at):
+                if action == COPY_TEXT and not is_text(data, start, at, self.limit):
                     return False
-                self.arrays.put_bytes(items, item, data, start, at - start, self.limit)
+                to = extend(self.arrays.table, self.arrays.out32, items, item, at - start)
+                to += self.arrays.table[items + A_BYTES]
+                copy_padded(self.arrays.out8, to, data, start, at - start, self.limit)
             return True
         first += self.arrays.table[items + A_VALUES]
         if action == COPY_INTS:
-            if count == 1:
-                self.arrays.out64[first] = read_varint(data, at, end)[1]
-            else:
-                unpack_varints(self.arrays.out64, first, count, data, at, end)
+            unpack_varints(self.arrays.out64, first, count, data, at, end)
         elif action == COPY_FLOATS:
-            if count == 1:
-                self.arrays.out32[first] = load32(data, at)
-            else:
-                copy_bytes(self.arrays.out8, first * 4, data, at, end - at)
+            copy_long(self.arrays.out8, first * 4, data, at, end - at)
         elif action != OPEN_STEPS:
             return self.convert(action, first, at, end)
         return True
@@ -663,7 +805,7 @@ class Tape:
                 number = cython.cast(cython.double, signed(value))
             else:
                 # The item's own bytes are where these bits become a float.
-                copy_bytes(self.arrays.out8, item * 8, self.data, at, 4)
+                copy_long(self.arrays.out8, item * 8, self.data, at, 4)
                 number = self.arrays.floats[item * 2]
                 at += 4
             if action == INTS_TO_FLOATS:
@@ -696,7 +838,20 @@ def last_span(
 
 
 @cython.cfunc
-@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def middle_digest(
+    data: cython.p_const_uchar, start: cython.Py_ssize_t, size: cython.Py_ssize_t
+) -> cython.ulonglong:
+    """A hash of a name between its first and last eight bytes."""
+    digest: cython.ulonglong = SEED
+    at: cython.Py_ssize_t
+    for at in range(start + 8, start + size - 8, 8):
+        digest = mix(digest, peek64(data, at))
+    return digest
+
+
+@cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
 def same_middle(
@@ -709,7 +864,7 @@ def same_middle(
     """Whether two names agree between their first and last eight bytes."""
     at: cython.Py_ssize_t
     for at in range(8, size - 8, 8):
-        if load64(data, start + at) != load64(other, other_start + at):
+        if peek64(data, start + at) != peek64(other, other_start + at):
             return False
     return True
 

@@ -324,7 +324,7 @@ class FeatureDecoder:
             problem = "is not UTF-8"
         else:
             problem = f"has a value in its {KIND_NAMES[kind]} that would change"
-        return f'{feature} {problem}, so it does not fit its type in schema=; "infer" finds one that does'
+        return f'{feature} {problem}, so it does not fit schema=; "infer" finds types that do'
 
 
 @functools.cache

@@ -17,6 +17,9 @@ import pyarrow as pa
 from pbstream.columns import arrays_inline as arrays
 from pbstream.errors import Error
 
+if sys.byteorder != "little":
+    raise Error("columns need a little-endian machine; read messages instead")
+
 _METADATA_V5 = 4
 _RECORD_BATCH = 3
 _BUFFERS = {arrays.NULLS: 0, arrays.STRUCT: 1, arrays.BINARY: 3}  # the others have two
@@ -62,8 +65,6 @@ class Layout:
     nodes_at = 11
 
     def __init__(self, schema: pa.Schema, table: array[int]) -> None:
-        if sys.byteorder != "little":
-            raise Error("columns need a little-endian machine; read messages instead")
         self.schema = schema
         self.spare = len(table)  # a row that takes the counts of what is checked but not written
         self.table = table + struct_row()

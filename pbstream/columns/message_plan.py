@@ -1,8 +1,9 @@
-"""Turns a descriptor and the types of its columns into the tables that `message_kernel` walks by."""
+"""Turns a descriptor and its columns' types into the tables that `message_kernel` walks by."""
 
 from __future__ import annotations
 
 from array import array
+from itertools import repeat
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from google.protobuf.message import Message
 
 from pbstream.columns import nodes_inline as kernel
 from pbstream.columns import wire_inline as wire
+from pbstream.columns.arrays_inline import A_PRESENT, A_ROW
 from pbstream.columns.draft import Draft, too_large
 from pbstream.columns.layout import Layout, Place, never_null, tabulate
 from pbstream.columns.message_kernel import Walk
@@ -47,6 +49,7 @@ _MESSAGE_ACTIONS = {
 }
 _TICKS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _REQUIRED_BITS = 62
+_GUIDE_ROWS = 8  # fewer say too little about the next block
 
 
 class MessagePlan:
@@ -69,21 +72,39 @@ class MessagePlan:
         self.lookups = array("q")
         self.names = b" "  # so that no name starts at 0
         self.has_maps = False
+        self._earlier: tuple[array[int], int] | None = (
+            None  # a batch's table, and its records' size
+        )
         node = self._new_node(N_ACTION=kernel.AS_STRUCT)
         self._set(node, **self._members(message_type.DESCRIPTOR, root))
         self._link_checkers()
         self.layout = Layout(schema, self._table)
 
     def decode(self, draft: Draft, *, may_widen: bool) -> pa.RecordBatch:
+        size = draft.block.payload_size + 1
+        batch = None
+        if earlier := self._earlier:
+            walk = Walk(draft.block, self, False)
+            batch = walk.fill_unmeasured(earlier[0], size / earlier[1])
+        if batch is None:
+            walk = self._measured(draft)
+            batch = walk.fill()
+        if batch is None:
+            raise too_large()
+        # A guess makes room in every array, which a type with many unused fields cannot afford.
+        table = walk.table
+        unused = table[A_PRESENT::A_ROW].count(0)
+        is_guide = len(batch) >= _GUIDE_ROWS and unused <= len(table) // A_ROW // 2 + 2
+        self._earlier = (table, size) if is_guide else None
+        return batch
+
+    def _measured(self, draft: Draft) -> Walk:
         walk = Walk(draft.block, self, False)
         if unusual := walk.measure():
             draft.canonicalize(unusual, self._message_type, allow_partial=self._allow_partial)
             while misfits := (walk := Walk(draft.block, self, True)).measure():
                 draft.reject({row: self._explain(node) for row, node in misfits.items()})
-        batch = walk.fill()
-        if batch is None:
-            raise too_large()
-        return batch
+        return walk
 
     def _explain(self, node: int) -> str:
         if node not in self._described:
@@ -144,7 +165,10 @@ class MessagePlan:
             if name not in places and oneof is not None and oneof.name in guards:
                 tags[_tag(field)] = rival = self._new_node(N_ACTION=kernel.AS_RIVAL)
                 self._set(rival, N_GUARD=guards[oneof.name])
-        return {**self._lookup(tags), "N_NEEDS": needs, "N_DEFAULTS": defaults}
+        short_tags = len(self.lookups)
+        self.lookups.extend(map(tags.get, range(128), repeat(0)))
+        facts = {"N_SHORT_TAGS": short_tags, "N_NEEDS": needs, "N_DEFAULTS": defaults}
+        return self._lookup(tags) | facts
 
     def _field_node(
         self, field: AnyField, place: Place | None, tags: dict[int, int], *, in_map: bool
@@ -156,6 +180,8 @@ class MessagePlan:
         if is_repeated(field):
             self._set(node, N_LIST=self._spare if place is None else place.at)
             place = place and place.children[0]
+            if place is not None:
+                never_null(self._table, place)
             if action <= kernel.AS_FIXED64:
                 tags[field.number << 3 | wire.DELIMITED] = node
         kind = None if place is None else place.type

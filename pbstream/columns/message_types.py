@@ -66,9 +66,8 @@ class _Chooser(Unfolding):
         for name in (*types, *(tree or ())):
             if name not in fields:
                 near = difflib.get_close_matches(name, fields) or list(fields)[:20]
-                raise Error(
-                    f"{descriptor.full_name} has no field {name!r}; it has {', '.join(near) or 'none'}"
-                )
+                listed = ", ".join(near) or "none"
+                raise Error(f"{descriptor.full_name} has no field {name!r}; it has {listed}")
         if tree is None:
             tree = dict.fromkeys(fields if wanted is None else types)
         return [

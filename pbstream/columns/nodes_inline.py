@@ -41,4 +41,5 @@ N_NEXT_DEFAULT = cython.declare(cython.const[cython.int], 11)
 N_CLOSED = cython.declare(cython.const[cython.int], 12)
 N_TICK = cython.declare(cython.const[cython.int], 13)  # nanoseconds in the unit of a time
 N_MAX_SECONDS = cython.declare(cython.const[cython.int], 14)
+N_SHORT_TAGS = cython.declare(cython.const[cython.int], 15)  # a message's nodes by tags of one byte
 N_ROW = cython.declare(cython.const[cython.int], 16)

@@ -3,11 +3,37 @@
 
 import cython
 
-from pbstream.columns.wire_inline import LOW_BITS, MALFORMED, wrap64
-from pbstream.framing.bytes_inline import load64
+from pbstream.columns.wire_inline import LOW_BITS, MALFORMED, read_varint, wrap64
+from pbstream.framing.bytes_inline import load32, load64
 
+LOW_SEVENS = cython.declare(cython.const[cython.ulonglong], 0x7F7F7F7F7F7F7F7F)
 ONES = cython.declare(cython.const[cython.ulonglong], 0x0101010101010101)
+EVEN_BYTES = cython.declare(cython.const[cython.ulonglong], 0x00FF00FF00FF00FF)
+EVEN_PAIRS = cython.declare(cython.const[cython.ulonglong], 0x0000FFFF0000FFFF)
 MIXER = cython.declare(cython.const[cython.ulonglong], 0x5851F42D4C957F2D)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def peek32(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.uint:
+    """`load32` on a little-endian machine. In a loop, C compilers do not merge that one's loads."""
+    if cython.compiled:
+        return cython.cast(cython.p_const_uint, data + at)[0]
+    else:  # noqa: RET505 (Cython drops only a dead branch)
+        return load32(data, at)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def peek64(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.ulonglong:
+    if cython.compiled:
+        return cython.cast(cython.p_const_ulonglong, data + at)[0]
+    else:  # noqa: RET505
+        return load64(data, at)
 
 
 @cython.cfunc
@@ -16,9 +42,10 @@ MIXER = cython.declare(cython.const[cython.ulonglong], 0x5851F42D4C957F2D)
 @cython.exceptval(check=False)
 def signed(value: cython.ulonglong) -> cython.longlong:
     """The two's complement reading of 64 bits."""
-    if value >> 63:
-        return -cython.cast(cython.longlong, wrap64(~value)) - 1
-    return cython.cast(cython.longlong, value)
+    if cython.compiled:
+        return cython.cast(cython.longlong, value)
+    else:  # noqa: RET505
+        return value - (value >> 63 << 64)
 
 
 @cython.cfunc
@@ -42,6 +69,26 @@ def mix(state: cython.ulonglong, word: cython.ulonglong) -> cython.ulonglong:
 
 
 @cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def is_text(
+    data: cython.p_const_uchar,
+    at: cython.Py_ssize_t,
+    end: cython.Py_ssize_t,
+    limit: cython.Py_ssize_t,
+) -> cython.bint:
+    """`is_utf8`, quick for ASCII, given that `data` may be looked at up to `limit`."""
+    while end - at >= 8 and not peek64(data, at) & ONES << 7:
+        at += 8
+    if end - at < 8 <= limit - at and not wrap64(
+        (peek64(data, at) & ONES << 7) << 1 << 63 - 8 * (end - at)
+    ):
+        return True
+    return is_utf8(data, at, end)
+
+
+@cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
 def is_utf8(
@@ -51,7 +98,7 @@ def is_utf8(
     size: cython.Py_ssize_t
     step: cython.Py_ssize_t
     while at < end:
-        if end - at >= 8 and not load64(data, at) & ONES << 7:
+        if end - at >= 8 and not peek64(data, at) & ONES << 7:
             at += 8
             continue
         lead = data[at]
@@ -77,6 +124,47 @@ def is_utf8(
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
+def read_padded_varint(
+    data: cython.p_const_uchar,
+    at: cython.Py_ssize_t,
+    end: cython.Py_ssize_t,
+    limit: cython.Py_ssize_t,
+) -> tuple[cython.Py_ssize_t, cython.ulonglong]:
+    """`read_varint` without a loop, given that `data` may be looked at up to `limit`."""
+    if at < end and data[at] < 0x80:
+        return at + 1, data[at]
+    return read_long_varint(data, at, end, limit)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def read_long_varint(
+    data: cython.p_const_uchar,
+    at: cython.Py_ssize_t,
+    end: cython.Py_ssize_t,
+    limit: cython.Py_ssize_t,
+) -> tuple[cython.Py_ssize_t, cython.ulonglong]:
+    word: cython.ulonglong
+    stops: cython.ulonglong
+    if limit - at < 8:
+        return read_varint(data, at, end)
+    word = peek64(data, at)
+    stops = ~word & ONES << 7
+    if not stops:
+        return read_varint(data, at, end)
+    stops ^= stops - 1  # all the bits of the varint's bytes
+    at += cython.cast(cython.Py_ssize_t, wrap64((stops & ONES) * ONES) >> 56)
+    word &= stops & LOW_SEVENS
+    word = word & EVEN_BYTES | (word & ~EVEN_BYTES) >> 1
+    word = word & EVEN_PAIRS | (word & ~EVEN_PAIRS) >> 2
+    return at if at <= end else MALFORMED, word & LOW_BITS | word >> 32 << 28
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
 def count_varints(
     data: cython.p_const_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t
 ) -> cython.Py_ssize_t:
@@ -89,7 +177,7 @@ def count_varints(
     if start < end and data[end - 1] > 0x7F:
         return MALFORMED
     while end - at >= 8:
-        more = load64(data, at) >> 7 & ONES
+        more = peek64(data, at) >> 7 & ONES
         carried += wrap64(more * ONES) >> 56
         # Ten carrying bytes in a row cover half of a word, unless they reach past the last word.
         maybe_long |= (more & LOW_BITS == ONES >> 32) | (more >> 32 == ONES >> 32)
@@ -106,7 +194,6 @@ def count_varints(
 
 
 @cython.cfunc
-@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def unpack_varints(

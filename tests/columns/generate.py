@@ -4,6 +4,7 @@ Everything random takes a `random.Random`, so a seed repeats a case.
 """
 
 import functools
+import itertools
 import math
 import random
 import struct
@@ -324,7 +325,7 @@ def _repacked(rng, field, wire_type, body):
         wire_type, edges = 5, list(range(0, len(body) + 1, 4))
     else:
         wire_type, edges = 0, [0, *(at + 1 for at, byte in enumerate(body) if byte < 128)]
-    items = [body[start:end] for start, end in zip(edges, edges[1:], strict=False)]
+    items = [body[start:end] for start, end in itertools.pairwise(edges)]
     return [(field.number, rng.choice([2, wire_type]), item) for item in items]
 
 

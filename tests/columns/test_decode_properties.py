@@ -42,6 +42,25 @@ def test_any_bytes_give_what_the_runtime_gives(seeds):
         check_messages(decoder, message_type, generate.assorted_payloads(rng, make, 40))
 
 
+def test_a_block_may_be_like_the_one_before_or_not(seeds):
+    for seed in seeds:
+        rng, message_type = random.Random(seed), generate.random_type(seed)
+        make = lambda: generate.random_message(rng, message_type)  # noqa: B023, E731
+        usual = [make().SerializeToString() for _ in range(12)]
+        [odd] = generate.assorted_payloads(rng, make, 1)
+        decoder = Decoder(
+            message_type, columns=[message_type.DESCRIPTOR.fields[-1].name] if seed % 3 else None
+        )
+        for payloads in (
+            usual,
+            usual[::-1],
+            [*usual, odd],
+            [min(usual, key=len)] * 9,
+            usual[:1] * 9,
+        ):
+            check_messages(decoder, message_type, payloads, is_projected=seed % 3)
+
+
 def paths_in(fields, prefix=""):
     for field in fields:
         yield prefix + field.name
