@@ -1,0 +1,135 @@
+"""`verify` and `repair`."""
+
+from dataclasses import asdict
+
+import pbstream
+from pbstream.cli import failures
+from pbstream.cli.failures import Losses, UsageError
+from pbstream.cli.options import (
+    DeadLetter,
+    FaultOptions,
+    InputOptions,
+    JobOptions,
+    Jobs,
+    Json,
+    MaxErrors,
+    Overwrite,
+    Sources,
+    SourcesAndTarget,
+    TypeOptions,
+)
+from pbstream.cli.sources import Opened, with_standard_input
+from pbstream.cli.targets import framing_of, record_target, report_summary, split_target
+from pbstream.cli.terminal import counted, escaped, note, out, out_json, styled
+from pbstream.errors import RecordError
+from pbstream.framing.names import UNCHECKSUMMED
+from pbstream.jobs.verifying import Verification
+from pbstream.streams.faults import describe_loss
+from pbstream.streams.options import DOCUMENT_FORMATS
+
+
+def verify(
+    *,
+    sources: Sources = None,
+    json: Json = False,
+    jobs: Jobs = None,
+    max_errors: MaxErrors = None,
+    types: TypeOptions,
+    reading: InputOptions,
+) -> int:
+    """Find every fault and missing shard. With --type, parse each record too.
+
+    Exits with 0 if all is well, and with 3 if not.
+
+    Examples:
+      pbstream verify train@64.tfrecord.gz
+      pbstream verify data/ --type Example --json
+    """
+    with Opened(with_standard_input(sources), types, reading, allow_missing=True) as source:
+        if source.is_document:
+            found = _verify_document(source, max_errors, jobs)
+        else:
+            found = pbstream.verify(
+                source.sources,
+                source.message_type,
+                **reading.for_reading,
+                allow_partial=types.allow_partial,
+                max_errors=max_errors,
+                jobs=jobs,
+                progress=True,
+            )
+        framing = source.first.framing
+    if json:
+        errors = [failures.as_json(error, "verify") for error in found.errors]
+        out_json({"ok": found.ok, "records": found.records, "errors": errors, "paths": found.paths})
+    else:
+        _print_verification(found)
+        if found.ok and framing in (*UNCHECKSUMMED, "single") and not source.message_type:
+            note(f"{framing} has no checksums, so only lengths were checked: --type parses too")
+    return failures.CLEAN if found.ok else failures.DAMAGE
+
+
+def _verify_document(source: Opened, max_errors: int | None, jobs: int | None) -> Verification:
+    from pbstream.cli.scanning import Scanner
+
+    errors: list[RecordError] = []
+    source.find_type()
+    scanner = Scanner(source, FaultOptions("skip", max_errors), errors.append, jobs=jobs)
+    return Verification(sum(map(len, scanner)), errors, [input.name for input in source.inputs])
+
+
+def _print_verification(found: Verification) -> None:
+    for error in found.errors:
+        shown = failures.reworded(error, "verify")
+        is_foreign = failures.is_foreign(error)
+        out(escaped(f"{shown.path}: {shown.reason}" if is_foreign else describe_loss(shown)))
+    files = counted(len(found.paths), "file")
+    if found.ok:
+        out(f"{styled('ok', 'good')}: {counted(found.records, 'record')} in {files}")
+        return
+    faults, good = counted(len(found.errors), "fault"), counted(found.records, "good record")
+    out(f"{styled('damaged', 'bad')}: {faults} and {good} in {files}")
+
+
+def repair(
+    *,
+    paths: SourcesAndTarget,
+    json: Json = False,
+    overwrite: Overwrite = False,
+    jobs: Jobs = None,
+    dead_letter: DeadLetter = None,
+    types: TypeOptions,
+    formats: JobOptions,
+) -> int:
+    """Copy all the records that can be saved. The source is left as it is.
+
+    Exits with 0 if nothing was lost, and with 3 if something was.
+
+    Examples:
+      pbstream repair cut.tfrecord.gz saved.tfrecord.gz
+      pbstream repair log.pb saved.pb --type Event --dead-letter lost.jsonl
+    """
+    names, target = split_target(paths)
+    if dead_letter == "-":
+        raise UsageError("--dead-letter takes a file")
+    with (
+        record_target(target, formats) as output,
+        Opened(with_standard_input(names), types, formats, allow_missing=True) as source,
+    ):
+        framing = framing_of(target, formats)
+        if framing in DOCUMENT_FORMATS or source.is_document or source.message_type:
+            source.find_type(f"writing {framing}" if framing in DOCUMENT_FORMATS else None)
+        if not source.samples() and len(source.inputs) == 1:
+            source.refuse_if_foreign()
+        summary = pbstream.repair(
+            source.sources,
+            output,
+            source.message_type,
+            **asdict(formats),
+            on_error=Losses("repair"),
+            dead_letter=dead_letter,
+            jobs=jobs,
+            overwrite=overwrite,
+            progress=True,
+        )
+    return report_summary(summary, target, as_json=json, verb="saved")

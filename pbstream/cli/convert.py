@@ -1,0 +1,265 @@
+"""`convert`, on this machine's cores or on a Beam runner."""
+
+import difflib
+import os
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+import typer
+
+import pbstream
+from pbstream.cli.failures import Losses, UsageError
+from pbstream.cli.loading import named_function, named_type
+from pbstream.cli.options import (
+    OUTPUT,
+    RUNNING,
+    DeadLetter,
+    Drop,
+    DropUnknown,
+    FaultOptions,
+    JobOptions,
+    Json,
+    Limit,
+    Overwrite,
+    Plain,
+    SourcesAndTarget,
+    TypeOptions,
+    Where,
+    number,
+    option,
+    split_names,
+)
+from pbstream.cli.sources import Opened, needed_by, with_standard_input
+from pbstream.cli.targets import (
+    complete_commit,
+    framing_of,
+    record_target,
+    report_summary,
+    split_target,
+)
+from pbstream.cli.terminal import note
+from pbstream.streams.options import DOCUMENT_FORMATS
+from pbstream.summary import Summary
+
+CHANGING = "Changing"
+
+
+def _names(*flags: str, help: str, panel: str = CHANGING) -> Any:
+    return option(*flags, metavar="A,B", help=help, panel=panel)
+
+
+def _function(flag: str, help: str) -> Any:
+    return option(flag, metavar="MODULE:NAME", help=help, panel=CHANGING)
+
+
+@dataclass(frozen=True)
+class Steps:
+    where: Where = None
+    select: Annotated[
+        list[str] | None,
+        _names("--select", help="Only these features or fields.", panel="Choosing"),
+    ] = None
+    drop: Drop = None
+    limit: Limit = None
+    map: Annotated[
+        str | None,
+        _function("--map", "Gets a message; returns one or several. Also file.py:name."),
+    ] = None
+    map_batches: Annotated[
+        str | None, _function("--map-batches", "Gets an Arrow batch, and returns one.")
+    ] = None
+    columns: Annotated[
+        list[str] | None,
+        _names("--columns", help="What --map-batches gets; its result is merged into the records."),
+    ] = None
+    batch_size: Annotated[
+        int | None, number("--batch-size", least=1, help="Rows for --map-batches.", panel=CHANGING)
+    ] = None
+    schema: Annotated[
+        list[str] | None,
+        option(
+            "--schema",
+            metavar="A=TYPE,...",
+            help="Column types for --map-batches or Parquet: id=int64,text=string,ids=int64[].",
+            panel=CHANGING,
+        ),
+    ] = None
+    level: Annotated[
+        int | None, option("--level", metavar="N", help="Of compression.", panel=OUTPUT)
+    ] = None
+    plain: Plain = False
+    drop_unknown: DropUnknown = False
+    dead_letter: DeadLetter = None
+    overwrite: Overwrite = False
+
+    def for_library(self, *, travels: bool) -> dict[str, Any]:
+        if self.map and self.map_batches:
+            raise UsageError("give --map or --map-batches, not both")
+        if not self.map_batches and (self.columns or self.batch_size):
+            raise UsageError(
+                "--columns and --batch-size go with --map-batches; --select keeps some"
+            )
+        options = asdict(self)
+        for name in ("select", "drop", "columns"):
+            options[name] = split_names(options[name])
+        for name in ("map", "map_batches"):
+            if options[name] is not None:
+                flag = f"--{name.replace('_', '-')}"
+                options[name] = named_function(options[name], flag, by_value=travels)
+        return {
+            **options,
+            "schema": self.schema and dict(map(_column, split_names(self.schema) or ())),
+        }
+
+
+def convert(
+    *,
+    context: typer.Context,
+    paths: SourcesAndTarget,
+    json: Json = False,
+    steps: Steps,
+    types: TypeOptions,
+    formats: JobOptions,
+    faults: FaultOptions,
+    jobs: Annotated[
+        int | None,
+        number("--jobs", "-j", least=1, help="Workers; by default one a core.", panel=RUNNING),
+    ] = None,
+    resume: Annotated[
+        bool,
+        option("--resume", help="Keep finished parts if stopped, and use those.", panel=RUNNING),
+    ] = False,
+    runner: Annotated[
+        str | None,
+        option(
+            "--runner",
+            metavar="NAME",
+            help="Run on Beam. Options that pbstream does not know go to Beam.",
+            panel=RUNNING,
+        ),
+    ] = None,
+) -> int:
+    """Filter, transform and re-encode records, on all cores.
+
+    The target's name chooses its format: .tfrecord, .pb (delimited), .jsonl, .txtpb or .parquet,
+    then .gz, .zlib or .zst.
+
+    Examples:
+      pbstream convert 'train-*' clean@8.tfrecord.gz --where 'label < 5'
+      pbstream convert train.tfrecord train.parquet
+      pbstream convert rows.jsonl rows.tfrecord --plain
+      pbstream convert in.tfrecord out.tfrecord --map fix.py:scale
+      pbstream convert 'in-*' out@8 --runner=DirectRunner
+    """
+    paths, beam_options = _set_apart(paths)
+    if beam_options and runner is None:
+        raise _no_such_option(beam_options[0], context)
+    names, target = split_target(paths)
+    if runner is not None and ("-" in paths or jobs is not None or resume):
+        raise UsageError("with --runner there is no --jobs, --resume, or standard input or output")
+    if steps.dead_letter == "-":
+        raise UsageError("--dead-letter takes a file")
+    losses = Losses("convert")
+    options = {
+        **steps.for_library(travels=runner is not None),
+        **asdict(formats),
+        "allow_partial": types.allow_partial,
+        "on_error": faults.handler(losses, steps.dead_letter),
+        "max_errors": faults.max_errors,
+    }
+    if runner is not None:
+        beam_options.insert(0, f"--runner={runner}")
+        summary = _on_beam(names, target, steps, types, formats, beam_options, options)
+        return report_summary(summary, target, as_json=json)
+    complete_commit(target, steps.overwrite)
+    with (
+        record_target(target, formats) as output,
+        Opened(with_standard_input(names), types, formats) as source,
+    ):
+        options |= _typed(source, steps, framing_of(target, formats))
+        summary = pbstream.convert(
+            source.sources,
+            output,
+            source.message_type,
+            **options,
+            jobs=jobs,
+            resume=resume,
+            progress=True,
+        )
+    return report_summary(summary, target, as_json=json)
+
+
+def _typed(source: Opened, steps: Steps, framing: str | None) -> dict[str, Any]:
+    """Settle the type, which a job that only copies needs no guess at. Returns further options."""
+    need = needed_by(
+        where=steps.where, select=steps.select, drop=steps.drop, map_batches=steps.map_batches
+    )
+    need = need or (f"writing {framing}" if framing in DOCUMENT_FORMATS else None)
+    if need or steps.map or source.message_type or source.is_document:
+        source.find_type(need, drops=steps.drop_unknown)
+    if steps.map and not source.message_type and not source.types.type_name and source.samples():
+        note("the type is unknown, so --map is given bytes (--type sets it)")
+    # These two would leave out the fields of a record that a guess is wrong about.
+    return {"strict_type": True} if source.is_guess and (steps.select or steps.map) else {}
+
+
+def _on_beam(
+    names: list[str],
+    target: str,
+    steps: Steps,
+    types: TypeOptions,
+    formats: JobOptions,
+    beam_options: list[str],
+    options: dict[str, Any],
+) -> Summary:
+    from pbstream.beam import run_convert
+
+    message_type = named_type(types)
+    if types.type_name is None:  # only then must this machine be able to read the sources
+        with Opened(names, types, formats) as source:
+            options |= _typed(source, steps, framing_of(target, formats))
+            message_type = source.message_type
+    options["on_error"] = "raise" if options["on_error"] == "raise" else "skip"
+    given = {
+        key: value for key, value in options.items() if value is not None and value is not False
+    }
+    return run_convert(names, target, message_type, beam_options, **given)
+
+
+def _set_apart(words: list[str]) -> tuple[list[str], list[str]]:
+    """Paths, and options that are not ours. After the paths, one may have its value apart."""
+    paths: list[str] = []
+    options: list[str] = []
+    awaits_value = False
+    for word in words:
+        is_option = word.startswith("-") and word != "-" and not os.path.lexists(word)
+        (options if is_option or awaits_value else paths).append(word)
+        awaits_value = is_option and "=" not in word and len(paths) >= 2
+    return paths, options
+
+
+def _no_such_option(word: str, context: typer.Context) -> UsageError:
+    name = word.partition("=")[0]
+    known = [flag for parameter in context.command.params for flag in parameter.opts]
+    near = difflib.get_close_matches(name, known, 1, 0.75)
+    advice = f"did you mean {near[0]}?" if near else "Beam's options need --runner"
+    return UsageError(f"no such option {name}: {advice}")
+
+
+def _column(text: str) -> tuple[str, Any]:
+    """`name=type`, where each `[]` or `[N]` after the type makes a list of it."""
+    import pyarrow as pa
+
+    name, _, spelt = text.rpartition("=")
+    depth: list[int] = []
+    while spelt.endswith("]") and ((size := spelt.rpartition("[")[2][:-1]).isdecimal() or not size):
+        depth.insert(0, int(size or -1))
+        spelt = spelt.rpartition("[")[0]
+    try:
+        kind = pa.type_for_alias(spelt if name else "")
+    except ValueError:
+        example = "id=int64, text=string, ids=int64[] or point=float32[3]"
+        raise UsageError(f"--schema takes columns such as {example}, not {text!r}") from None
+    for length in depth:
+        kind = pa.list_(kind, length)
+    return name, kind

@@ -1,0 +1,201 @@
+"""`schema` and `stats`."""
+
+from collections import Counter
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pbstream.cli.failures import Losses
+from pbstream.cli.options import (
+    FaultOptions,
+    InputOptions,
+    Json,
+    Limit,
+    Overwrite,
+    Select,
+    Sources,
+    TypeOptions,
+    Where,
+    option,
+    split_names,
+)
+from pbstream.cli.scanning import Scanner
+from pbstream.cli.sources import NAME_THE_TYPE, Opened, needed_by, with_standard_input
+from pbstream.cli.targets import document_target
+from pbstream.cli.terminal import counted, note, out_json, say_unknown
+from pbstream.errors import RecordError
+from pbstream.framing.block import Block
+from pbstream.threads import ordered_map
+
+if TYPE_CHECKING:
+    from pbstream.columns.statistics import Statistics
+
+
+def schema(
+    *,
+    sources: Sources = None,
+    json: Json = False,
+    where: Where = None,
+    select: Select = None,
+    limit: Limit = None,
+    types: TypeOptions,
+    reading: InputOptions,
+    faults: FaultOptions,
+) -> int:
+    """List each feature or field: its kind, its lengths, and how often it is present.
+
+    Examples:
+      pbstream schema 'train-*'
+      pbstream schema huge.tfrecord --limit 10000 --json
+    """
+    from pbstream.cli.reports import print_schema
+
+    losses = Losses("schema")
+    with Opened(with_standard_input(sources), types, reading) as source:
+        total = _gather(source, faults, losses, select, values=False, where=where, limit=limit)
+        facts = _facts(total, source)
+    out_json(facts) if json else print_schema(facts)
+    say_unknown(total.unknown)
+    return losses.status()
+
+
+def stats(
+    *,
+    sources: Sources = None,
+    json: Json = False,
+    html: Annotated[
+        str | None,
+        option("--html", metavar="PATH", help="Write a page with histograms and thumbnails."),
+    ] = None,
+    overwrite: Overwrite = False,
+    where: Where = None,
+    select: Select = None,
+    limit: Limit = None,
+    types: TypeOptions,
+    reading: InputOptions,
+    faults: FaultOptions,
+) -> int:
+    """Show sizes, ranges, missing values, common values and histograms.
+
+    Examples:
+      pbstream stats 'train-*'
+      pbstream stats train.tfrecord --columns label,fare --where 'fare > 0'
+      pbstream stats images.tfrecord --html report.html
+    """
+    from pbstream.cli.reports import print_statistics
+    from pbstream.columns.statistics.page import render_html
+
+    losses = Losses("stats")
+    with (
+        Opened(with_standard_input(sources), types, reading) as source,
+        document_target(html, source.inputs, overwrite=overwrite) as save,
+    ):
+        total = _gather(source, faults, losses, select, values=True, where=where, limit=limit)
+        facts = _facts(total, source)
+        if html is not None:
+            save(render_html(total, ", ".join(sources or ["standard input"])))
+    if json:
+        out_json(facts)
+    elif html is None:
+        print_statistics(facts)
+    if html not in (None, "-"):
+        note(f"wrote {html}")
+    say_unknown(total.unknown)
+    return losses.status()
+
+
+def _gather(
+    source: Opened,
+    faults: FaultOptions,
+    losses: Losses,
+    select: list[str] | None,
+    *,
+    values: bool,
+    **steps: Any,
+) -> "Statistics":
+    from pbstream.columns.decoding import Decoder
+    from pbstream.columns.statistics import Statistics
+    from pbstream.columns.statistics.sources import BLOCK_SIZE
+    from pbstream.schemas.unknown import UnknownFields
+
+    source.find_type(needed_by(where=steps["where"], select=select))
+    message_type, columns = source.message_type, split_names(select)
+    total = Statistics(message_type, columns=columns, values=values)
+    named = Decoder(message_type, columns=columns) if message_type and columns else None
+    unknown_fields = UnknownFields(message_type) if message_type else None
+    scanner = Scanner(source, faults, losses, block_size=BLOCK_SIZE, **steps)
+
+    def summarised(block: Block) -> tuple[Block, Statistics, list[RecordError], int]:
+        errors: list[RecordError] = []
+        part = Statistics(message_type, columns=columns, values=values)
+        part.add_block(block, lambda error, payload: errors.append(error))
+        return block, part, errors, len(unknown_fields.rows(block)) if unknown_fields else 0
+
+    strangers = 0
+    with closing(iter(scanner)) as blocks, closing(ordered_map(summarised, blocks)) as parts:
+        for block, part, errors, with_unknown in parts:
+            for error in errors:
+                scanner.faults.report(error, None)
+            if named:
+                named.notice(block)
+            total.merge(part)
+            strangers += with_unknown
+    if named and total.records and steps["limit"] is None and steps["where"] is None:
+        named.check_seen()
+    total.dropped, total.unknown = scanner.dropped, scanner.findings.unknown
+    total.skipped = scanner.faults.skipped
+    if message_type is None and total.records and source.types.type_name is None:
+        note(f"the type is unknown, so fields have only numbers: {NAME_THE_TYPE}")
+    if message_type and strangers:
+        name = message_type.DESCRIPTOR.full_name
+        note(f"not shown: fields unknown to {name}, in {counted(strangers, 'record')}")
+    return total
+
+
+def _facts(total: "Statistics", source: Opened) -> dict[str, Any]:
+    samples = source.samples() or [source.first]
+    formats = [sample.format for sample in samples if sample.format and sample.format.framing]
+    sizes = [input.size for input in source.inputs]
+    facts = {
+        "files": len(source.inputs),
+        "stored_bytes": None if None in sizes else sum(filter(None, sizes)),
+        "framings": sorted({format.framing or "" for format in formats}),
+        "compressions": sorted({format.compression for format in formats}),
+        "guessed": source.is_guess,
+        **total.to_dict(),
+    }
+    if source.message_type is None:
+        payloads = [payload for sample in samples for payload in sample.block.payloads()]
+        facts["sample"] = {"records": len(payloads), "fields": _numbered_fields(payloads)}
+    return facts
+
+
+def _numbered_fields(payloads: list[bytes]) -> list[dict[str, Any]]:
+    """What the wire alone says of the top two levels."""
+    from pbstream.cli.values import is_nested
+    from pbstream.schemas.dump import dump_fields
+
+    names = {int: "integer", float: "float", str: "text", dict: "bytes"}
+
+    def walk(message: dict[str, Any], above: tuple[int, ...], found: dict[Any, set[str]]) -> None:
+        for number, values in message.items():
+            if not number.isdigit():  # the record is not protobuf
+                continue
+            path = (*above, int(number))
+            for value in values if isinstance(values, list) else [values]:
+                kind = "message" if is_nested(value) else names[type(value)]
+                found.setdefault(path, set()).add(kind)
+                if is_nested(value) and not above:
+                    walk(value, path, found)
+
+    kinds: dict[tuple[int, ...], set[str]] = {}
+    present: Counter[tuple[int, ...]] = Counter()
+    for payload in payloads:
+        found: dict[tuple[int, ...], set[str]] = {}
+        walk(dump_fields(payload), (), found)
+        present.update(found.keys())
+        for path, seen in found.items():
+            kinds.setdefault(path, set()).update(seen)
+    return [
+        {"name": ".".join(map(str, path)), "kinds": sorted(kinds[path]), "present": present[path]}
+        for path in sorted(kinds)
+    ]

@@ -1,0 +1,57 @@
+"""`index`."""
+
+from typing import Annotated
+
+import typer
+
+import pbstream
+from pbstream.cli.failures import CLEAN, UsageError
+from pbstream.cli.options import INPUT, Json, Overwrite, choice, option
+from pbstream.cli.terminal import counted, note, out_json
+from pbstream.framing.names import FRAMINGS
+from pbstream.storage.output import Output, output_for
+
+
+def index(
+    *,
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...", help="Uncompressed files, globs or folders.", show_default=False
+        ),
+    ],
+    output: Annotated[
+        str | None,
+        option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="For one file: where its index goes, if not in .indexes/ beside it.",
+        ),
+    ] = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+    framing: Annotated[
+        str | None,
+        choice("--framing", among=FRAMINGS, help="In place of detection: {}.", panel=INPUT),
+    ] = None,
+) -> int:
+    """Index files, for random access, exact splits and a quick count.
+
+    The format is that of DALI and the tfrecord package.
+
+    Examples:
+      pbstream index 'train-*'
+      pbstream index train.tfrecord --output train.idx
+    """
+    if "-" in (*sources, output):
+        raise UsageError("an index is a file that points into a file, so - cannot stand for either")
+    if output is not None and isinstance(named := output_for(output, overwrite=overwrite), Output):
+        named.check_absent()
+    summary = pbstream.write_index(sources, index=output, framing=framing, progress=True)
+    if json:
+        out_json({"records": summary.written, "paths": summary.paths})
+    else:
+        more = f" and {len(summary.paths) - 1:,} more" * (len(summary.paths) > 1)
+        note(f"indexed {counted(summary.written, 'record')} in {summary.paths[0]}{more}")
+    return CLEAN

@@ -1,0 +1,236 @@
+"""Options that several verbs share. A dataclass parameter of a verb stands for all its fields."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from pbstream.cli.failures import UsageError
+from pbstream.errors import RecordError
+from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE, FRAMINGS
+from pbstream.streams.faults import OnError
+from pbstream.streams.options import DOCUMENT_FORMATS
+
+RAW = "raw"
+COMPRESSIONS = ("none", "gzip", "zlib", "zstd")
+FORMATS = (*FRAMINGS, *DOCUMENT_FORMATS)
+TYPE, CHOOSING, INPUT, OUTPUT = "Message type", "Choosing", "Input", "Output"
+DAMAGE, RUNNING = "Damage", "Running"
+
+
+def option(*names: str, help: str, panel: str | None = None, **more: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False, **more)
+
+
+def number(*names: str, least: int = 0, **more: Any) -> Any:
+    def checked(value: int | None) -> int | None:
+        if value is not None and value < least:
+            raise typer.BadParameter(f"it must be {least} or more")
+        return value
+
+    return option(*names, metavar="N", callback=checked, **more)
+
+
+def choice(*names: str, among: Iterable[str], help: str, **more: Any) -> Any:
+    """One of some words, in any letter case. `{}` in the help stands for them."""
+    words = list(among)
+
+    def checked(value: str | None) -> str | None:
+        if value is None:
+            return None
+        if (word := value.lower() or "none") not in words:
+            raise typer.BadParameter(f"{value!r} is not one of {', '.join(words)}")
+        return word
+
+    def completed(incomplete: str) -> list[str]:
+        return [word for word in words if word.startswith(incomplete)]
+
+    help = help.format(", ".join(words))
+    return option(
+        *names, help=help, metavar="NAME", callback=checked, autocompletion=completed, **more
+    )
+
+
+def _bundled_names(incomplete: str) -> list[str]:
+    from pbstream.protos._index import EXPORTS
+
+    return [name for name in (*EXPORTS, RAW) if name.startswith(incomplete)]
+
+
+def split_names(given: list[str] | None) -> list[str] | None:
+    """The names in an option that is repeated, or has commas."""
+    if not given:
+        return None
+    return [name.strip() for each in given for name in each.split(",") if name.strip()]
+
+
+Sources = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="SOURCE...",
+        help="Files, globs, folders, shard sets or URLs. - or nothing is standard input.",
+        show_default=False,
+    ),
+]
+SourcesAndTarget = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="SOURCE... TARGET",
+        help="Files, globs, folders or URLs, then a file or a shard set such as out@8.tfrecord. "
+        "- is standard input or output.",
+        show_default=False,
+    ),
+]
+Json = Annotated[bool, option("--json", help="Report as JSON.")]
+Jobs = Annotated[
+    int | None, number("--jobs", "-j", least=1, help="Workers; by default one a core.")
+]
+Overwrite = Annotated[bool, option("--overwrite", help="Replace existing output.")]
+Where = Annotated[
+    str | None,
+    option(
+        "--where",
+        "-w",
+        metavar="EXPR",
+        help="Keep the records for which this is true, such as 'label < 5'.",
+        panel=CHOOSING,
+    ),
+]
+Select = Annotated[
+    list[str] | None,
+    option(
+        "--select",
+        "--columns",
+        metavar="A,B",
+        help="Only these features or field paths.",
+        panel=CHOOSING,
+    ),
+]
+Drop = Annotated[
+    list[str] | None,
+    option("--drop", metavar="A,B", help="Leave out these features or fields.", panel=CHOOSING),
+]
+Limit = Annotated[
+    int | None, number("--limit", "-n", help="Stop after this many records.", panel=CHOOSING)
+]
+Plain = Annotated[bool, option("--plain", help='Examples in JSON are {"feature": [values]}.')]
+DropUnknown = Annotated[
+    bool,
+    option(
+        "--drop-unknown",
+        help="Leave out fields that --type lacks, where the output has no place for them.",
+        panel=TYPE,
+    ),
+]
+DeadLetter = Annotated[
+    str | None,
+    option(
+        "--dead-letter",
+        metavar="PATH",
+        help="Skip faults, and write each here with its place, cause and bytes.",
+        panel=DAMAGE,
+    ),
+]
+MaxErrors = Annotated[
+    int | None,
+    number("--max-errors", help="Skip this many faults, and fail at the next.", panel=DAMAGE),
+]
+_MaxRecordSize = Annotated[
+    int, number("--max-record-size", help="In bytes; by default 1 GiB.", panel=INPUT)
+]
+_FRAMING_HELP = "In place of detection: {}."
+
+
+@dataclass(frozen=True)
+class TypeOptions:
+    type_name: Annotated[
+        str | None,
+        option(
+            "--type",
+            "-t",
+            metavar="NAME",
+            help="A bundled type such as Example, one in --proto, module:Class, or raw for none.",
+            panel=TYPE,
+            autocompletion=_bundled_names,
+        ),
+    ] = None
+    proto: Annotated[
+        list[str] | None,
+        option("--proto", metavar="PATH", help="A .proto file or descriptor set.", panel=TYPE),
+    ] = None
+    include: Annotated[
+        list[str] | None,
+        option("--include", "-I", metavar="DIR", help="Where its imports are.", panel=TYPE),
+    ] = None
+    allow_partial: Annotated[
+        bool, option("--allow-partial", help="Accept a missing required field.", panel=TYPE)
+    ] = False
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    """For verbs that write no records, where `--framing` can only mean the input's."""
+
+    input_framing: Annotated[
+        str | None,
+        choice("--framing", "--input-framing", among=FORMATS, help=_FRAMING_HELP, panel=INPUT),
+    ] = None
+    input_compression: Annotated[
+        str | None, choice("--compression", among=COMPRESSIONS, help=_FRAMING_HELP, panel=INPUT)
+    ] = None
+    max_record_size: _MaxRecordSize = DEFAULT_MAX_RECORD_SIZE
+
+    @property
+    def for_reading(self) -> dict[str, Any]:
+        """Under the names that `read` has for them."""
+        return {
+            "framing": self.input_framing,
+            "compression": self.input_compression,
+            "max_record_size": self.max_record_size,
+        }
+
+
+@dataclass(frozen=True)
+class JobOptions(InputOptions):
+    """For verbs with a target, which `--framing` describes."""
+
+    input_framing: Annotated[
+        str | None, choice("--input-framing", among=FORMATS, help=_FRAMING_HELP, panel=INPUT)
+    ] = None
+    input_compression: Annotated[
+        str | None,
+        choice("--input-compression", among=COMPRESSIONS, help=_FRAMING_HELP, panel=INPUT),
+    ] = None
+    framing: Annotated[
+        str | None,
+        choice("--framing", among=FORMATS, help="In place of the name's: {}.", panel=OUTPUT),
+    ] = None
+    compression: Annotated[
+        str | None,
+        choice(
+            "--compression", among=COMPRESSIONS, help="In place of the name's: {}.", panel=OUTPUT
+        ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class FaultOptions:
+    on_error: Annotated[
+        str | None,
+        choice(
+            "--on-error",
+            among=("raise", "skip"),
+            help="raise stops at the first fault; skip reports it and goes on.",
+            panel=DAMAGE,
+        ),
+    ] = None
+    max_errors: MaxErrors = None
+
+    def handler(
+        self, losses: Callable[[RecordError], object], dead_letter: str | None = None
+    ) -> OnError:
+        implied = self.max_errors is not None or dead_letter is not None
+        if implied and self.on_error == "raise":
+            raise UsageError("--max-errors and --dead-letter skip faults: leave out --on-error")
+        return losses if implied or self.on_error == "skip" else "raise"

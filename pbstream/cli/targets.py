@@ -1,0 +1,157 @@
+"""The target on a command line, and the report of what went into it."""
+
+import codecs
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from pbstream.cli.failures import CLEAN, DAMAGE, UsageError
+from pbstream.cli.options import JobOptions
+from pbstream.cli.terminal import counted, escaped_lines, note, out_json, say_unknown
+from pbstream.errors import Error
+from pbstream.framing.names import TEXT_FORMATS
+from pbstream.storage.names import format_by_name
+from pbstream.storage.output import Output, Target, output_for, write_all
+from pbstream.storage.sources import Input
+from pbstream.summary import Summary
+
+_STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
+
+
+def split_target(paths: list[str]) -> tuple[list[str], str]:
+    if len(paths) < 2:
+        raise UsageError("give a source and then a target; - is standard input or output")
+    return paths[:-1], paths[-1]
+
+
+def framing_of(target: str, options: JobOptions) -> str | None:
+    return options.framing or format_by_name(target)[0]
+
+
+@contextmanager
+def record_target(name: str, options: JobOptions) -> Iterator[Target]:
+    """The target as the library takes it. A terminal is given only text, and that escaped."""
+    if _is_terminal(name):
+        if options.framing not in TEXT_FORMATS or options.compression not in (None, "none"):
+            raise UsageError(
+                "binary output is not written to a terminal: redirect it, or use `pbstream cat`"
+            )
+        yield _TerminalText() if name in _STANDARD_OUTPUT else name
+    elif name in _STANDARD_OUTPUT:
+        with _standard_output_alone() as file:
+            yield file
+    else:
+        yield name
+
+
+@contextmanager
+def _standard_output_alone() -> Iterator[Any]:
+    """What the user's function prints goes to standard error, and not among the records."""
+    sys.stdout.flush()
+    descriptor = sys.stdout.fileno()
+    with open(os.dup(descriptor), "wb", buffering=0) as file:
+        file.name = "<stdout>"
+        os.dup2(sys.stderr.fileno(), descriptor)
+        try:
+            yield file
+        finally:
+            sys.stdout.flush()
+            os.dup2(file.fileno(), descriptor)
+
+
+def _is_terminal(name: str) -> bool:
+    if name in _STANDARD_OUTPUT:
+        return sys.stdout.isatty()
+    if not (os.path.exists(name) and Path(name).is_char_device()):
+        return False
+    with open(os.open(name, os.O_WRONLY | getattr(os, "O_NOCTTY", 0)), "wb") as device:
+        return device.isatty()
+
+
+class _TerminalText:
+    name = "<stdout>"
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")()
+
+    def write(self, data: bytes) -> None:
+        sys.stdout.write(escaped_lines(self._decoder.decode(data)))
+
+    def flush(self) -> None:
+        sys.stdout.flush()
+
+
+def complete_commit(target: str, overwrite: bool) -> None:
+    """A set whose commit was cut short cannot be read, and it may be among the sources."""
+    if target in _STANDARD_OUTPUT:
+        return
+    output = output_for(target, overwrite=overwrite)
+    if isinstance(output, Output) and output.filesystem.exists(output.name.journal):
+        output.begin(keep_work=True)
+        output.end(keep_work=True)
+
+
+@contextmanager
+def document_target(
+    name: str | None, inputs: list[Input], *, overwrite: bool
+) -> Iterator[Callable[[str], None]]:
+    """Gives a function that saves a text whole. An existing file is refused before any work."""
+    from pbstream.jobs.local import refuse_as_target
+
+    target: Target = sys.stdout.buffer if name in (None, "-") else str(name)
+    refuse_as_target(target, inputs, "--html")
+    output = output_for(target, overwrite=overwrite)
+    if not isinstance(output, Output):
+        stream = output
+
+        def send(text: str) -> None:
+            try:
+                write_all(stream.open(), text.encode())
+                stream.flush()
+            finally:
+                stream.close()
+
+        yield send
+        return
+    if output.name.sharded:
+        raise Error(f"{name} names a shard set, and a page is one file")
+
+    def save(text: str) -> None:
+        staged = output.staged("whole")
+        file = output.filesystem.create(staged)
+        try:
+            write_all(file, text.encode())
+            output.filesystem.finish(file)
+        except BaseException:
+            output.filesystem.abandon(file)
+            raise
+        output.commit([staged])
+
+    output.begin()
+    try:
+        yield save
+    finally:
+        output.end()
+
+
+def report_summary(summary: Summary, target: str, *, as_json: bool, verb: str = "wrote") -> int:
+    """Say what a job did, and return the exit status."""
+    if as_json:
+        out_json(asdict(summary), sys.stderr if target in _STANDARD_OUTPUT else sys.stdout)
+    else:
+        place = summary.paths[0] if len(summary.paths) == 1 else target
+        if target in _STANDARD_OUTPUT:
+            place = "standard output"
+        elif len(summary.paths) > 1:
+            place = f"{len(summary.paths):,} shards, {summary.paths[0]} and on"
+        counts = [f"read {summary.read:,}"] * (summary.read != summary.written)
+        counts += [f"dropped {summary.dropped:,}"] * bool(summary.dropped)
+        counts += [f"skipped {counted(summary.failed, 'fault')}"] * bool(summary.failed)
+        details = f" ({', '.join(counts)})" if counts else ""
+        note(f"{verb} {counted(summary.written, 'record')} to {place}{details}")
+        say_unknown(summary.unknown)
+    return DAMAGE if summary.failed else CLEAN

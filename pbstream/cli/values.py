@@ -1,0 +1,252 @@
+"""A record as named values, and a value as text that fits a width."""
+
+import base64
+import struct
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.internal.type_checkers import ToShortestFloat
+from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from pbstream.cli.terminal import UNBOUNDED, byte_size, cut, escaped, width_of
+from pbstream.schemas import shapes
+from pbstream.schemas.dump import dump_fields
+from pbstream.schemas.plain import to_dict
+from pbstream.schemas.unknown import discard_unknown
+
+MOST_ITEMS = 3  # of a list of messages
+MOST_FIELDS = 40  # of a nested record
+_TIMES = ("google.protobuf.Timestamp", "google.protobuf.Duration")
+_IMAGES = {b"\x89PNG\r\n\x1a\n": "PNG", b"\xff\xd8\xff": "JPEG", b"GIF87a": "GIF", b"GIF89a": "GIF"}
+_LAYOUT = str.maketrans("", "", "\t\n\r")
+
+Fields = Iterator[tuple[str, Any]]
+
+
+class Word(NamedTuple):
+    """Text that is shown without quotes, such as an enum's name."""
+
+    text: str
+
+
+class Floats(list[float]):
+    """32-bit floats, which are shown with no more digits than they have."""
+
+
+def fields_of(payload: bytes, message_type: type[Message] | None, full: bool) -> dict[str, Any]:
+    """A record's values by path. Unknown fields go by their numbers."""
+    most = UNBOUNDED if full else MOST_ITEMS
+    if message_type is None:
+        fields = _dumped(dump_fields(payload), "", most)
+    else:
+        message = message_type.FromString(payload)
+        descriptor = message.DESCRIPTOR
+        has_features = shapes.is_example(descriptor) or shapes.is_sequence_example(descriptor)
+        if has_features and not discard_unknown(message_type.FromString(payload)):
+            return _features(message)
+        fields = _fields(message, "", most)
+    shown = dict(islice(fields, UNBOUNDED if full else MOST_FIELDS))
+    if next(fields, None):
+        shown["…"] = Word("more fields (--full shows all)")
+    return shown
+
+
+def _features(example: Message) -> dict[str, Any]:
+    def values(found: list[Any]) -> Any:
+        return Floats(found) if found and isinstance(found[0], float) else found
+
+    plain = to_dict(example)
+    if shapes.is_example(example.DESCRIPTOR):
+        return {name: _Feature(values(found)) for name, found in plain.items()}
+    fields: dict[str, Any] = {
+        name: _Feature(values(found)) for name, found in plain["context"].items()
+    }
+    for name, steps in plain["feature_lists"].items():
+        fields[f"{name}[]"] = [values(step) for step in steps]
+    return fields
+
+
+class _Feature(NamedTuple):
+    """A list that is shown as its value if it has just one."""
+
+    values: list[Any]
+
+
+def _fields(message: Any, prefix: str, most: int) -> Fields:
+    for field, value in message.ListFields():
+        path = prefix + (f"[{field.full_name}]" if field.is_extension else field.name)
+        if shapes.is_map(field):
+            inner = field.message_type.fields_by_name["value"]
+            for key in sorted(value)[:most]:
+                yield from _value(inner, value[key], f"{path}[{key!r}]", most)
+            yield from _rest(path, len(value), most)
+        elif not shapes.is_repeated(field):
+            yield from _value(field, value, path, most)
+        elif field.message_type is not None:
+            for at, item in enumerate(value[:most]):
+                yield from _value(field, item, f"{path}[{at}]", most)
+            yield from _rest(path, len(value), most)
+        elif field.type == FieldDescriptor.TYPE_FLOAT:
+            yield path, Floats(value)
+        else:
+            yield path, [_scalar(field, item) for item in value]
+    if len(UnknownFieldSet(message)):
+        rest = type(message).FromString(message.SerializePartialToString())
+        for field, _ in rest.ListFields():
+            rest.ClearExtension(field) if field.is_extension else rest.ClearField(field.name)
+        for path, value in _dumped(dump_fields(rest.SerializePartialToString()), "", most):
+            yield f"{prefix}(unknown).{path}", value
+
+
+def _value(field: Any, value: Any, path: str, most: int) -> Fields:
+    if field.message_type is None:
+        yield path, _scalar(field, value)
+    elif time := _as_time(value):
+        yield path, time
+    elif not value.ListFields() and not len(UnknownFieldSet(value)):
+        yield path, Word("{}")
+    else:
+        yield from _fields(value, f"{path}.", most)
+
+
+def _as_time(message: Any) -> Word | None:
+    if message.DESCRIPTOR.full_name not in _TIMES or len(UnknownFieldSet(message)):
+        return None
+    try:
+        return Word(message.ToJsonString())
+    except ValueError:  # out of range
+        return None
+
+
+def _scalar(field: Any, value: Any) -> Any:
+    if field.enum_type is not None and value in field.enum_type.values_by_number:
+        return Word(field.enum_type.values_by_number[value].name)
+    return ToShortestFloat(value) if field.type == FieldDescriptor.TYPE_FLOAT else value
+
+
+def _rest(path: str, count: int, most: int) -> Fields:
+    if count > most:
+        yield f"{path}[…]", Word(f"{count - most:,} more")
+
+
+def _dumped(value: Any, path: str, most: int) -> Fields:
+    if isinstance(value, list) and any(is_nested(item) for item in value):
+        for at, item in enumerate(value[:most]):
+            yield from _dumped(item, f"{path}[{at}]", most)
+        yield from _rest(path, len(value), most)
+    elif isinstance(value, list):
+        yield path, list(map(_undumped, value))
+    elif is_nested(value):
+        for key, item in value.items():
+            yield from _dumped(item, f"{path}.{key}" if path else key, most)
+    else:
+        yield path or "bytes", _undumped(value)
+
+
+def is_nested(dumped: Any) -> bool:
+    """Whether a value of `dump_fields` is a message."""
+    return isinstance(dumped, dict) and "base64" not in dumped
+
+
+def _undumped(value: Any) -> Any:
+    return base64.b64decode(value["base64"]) if isinstance(value, dict) else value
+
+
+def is_number(value: Any) -> bool:
+    if isinstance(value, _Feature) and len(value.values) == 1:
+        value = value.values[0]
+    return isinstance(value, int | float)
+
+
+def shown(value: Any, width: int) -> str:
+    """Safe to print, and no wider than `width`. What is left out is summed up."""
+    if isinstance(value, _Feature):
+        values = value.values
+        return shown(next(_items(values)) if len(values) == 1 else values, width)
+    if isinstance(value, Word):
+        return cut(value.text, width)
+    if isinstance(value, list):
+        return _list(value, width)
+    if isinstance(value, bytes):
+        return _bytes(value, width)
+    if isinstance(value, str):
+        return _text(value, width)
+    return cut(str(value).lower(), width)
+
+
+def _items(values: list[Any]) -> Iterator[Any]:
+    return map(ToShortestFloat, values) if isinstance(values, Floats) else iter(values)
+
+
+def _list(values: list[Any], width: int) -> str:
+    items: list[str] = []
+    used = 0
+    for item in _items(values):
+        items.append(shown(item, max(width // min(len(values), 2) - 2, 20)))
+        used += width_of(items[-1]) + 2
+        if used > width:
+            break
+    else:
+        return f"[{', '.join(items)}]"
+    ending = f"…] ({len(values):,})"
+    while items and used + len(ending) + 1 > width:
+        used -= width_of(items.pop()) + 2
+    return cut(f"[{', '.join([*items, ending])}", width)
+
+
+def _text(text: str, width: int) -> str:
+    start = escaped(text[:width].replace("\\", "\\\\").replace('"', '\\"'))
+    if len(text) <= width and width_of(start) + 2 <= width:
+        return f'"{start}"'
+    return f'"{cut(start + " ", max(width - 2, 1))}"'
+
+
+def _bytes(data: bytes, width: int) -> str:
+    if width < UNBOUNDED // 2**16 and (image := _image(data)):
+        label = f"<{image}, {byte_size(len(data))}>"
+        return cut(label if len(label) <= width else f"<{image.split()[0]}>", width)
+    try:
+        return _text(data.decode(), width) if _is_mostly_text(data) else _binary(data, width)
+    except UnicodeDecodeError:
+        return _binary(data, width)
+
+
+def _is_mostly_text(data: bytes) -> bool:
+    start = data[:200].decode(errors="ignore").translate(_LAYOUT)
+    return 4 * sum(not each.isprintable() for each in start) <= len(start)
+
+
+def _binary(data: bytes, width: int) -> str:
+    if 2 * len(data) + 2 <= width:
+        return f"0x{data.hex()}"
+    size = f"<{byte_size(len(data))}>"
+    start = data[: min(max(width - len(size) - 4, 0) // 2, 8)].hex()
+    return cut(f"0x{start}… {size}" if start else size, width)
+
+
+def _image(data: bytes) -> str | None:
+    """An image's format and, where its header says so, its width and height."""
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return "WebP"
+    name = next((name for start, name in _IMAGES.items() if data.startswith(start)), None)
+    size = None
+    if name == "PNG" and data[12:16] == b"IHDR" and len(data) >= 24:
+        size = struct.unpack_from(">II", data, 16)
+    elif name == "GIF" and len(data) >= 10:
+        size = struct.unpack_from("<HH", data, 6)
+    elif name == "JPEG":
+        size = _jpeg_size(data)
+    return f"{name} {size[0]}x{size[1]}" if size else name
+
+
+def _jpeg_size(data: bytes) -> tuple[int, int] | None:
+    at = 2
+    while at + 9 <= len(data) and data[at] == 0xFF:
+        marker, length, _, height, width = struct.unpack_from(">BHBHH", data, at + 1)
+        if 0xC0 <= marker <= 0xCF and marker not in (0xC4, 0xC8, 0xCC):  # a start of frame
+            return width, height
+        at += 2 + length
+    return None

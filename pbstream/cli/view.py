@@ -1,0 +1,178 @@
+"""`cat` and `head`."""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from pbstream.cli import failures
+from pbstream.cli.failures import Losses, UsageError
+from pbstream.cli.options import (
+    Drop,
+    DropUnknown,
+    FaultOptions,
+    InputOptions,
+    Jobs,
+    Limit,
+    Plain,
+    Select,
+    Sources,
+    TypeOptions,
+    Where,
+    choice,
+    option,
+    split_names,
+)
+from pbstream.cli.scanning import Scanner
+from pbstream.cli.sources import NAME_THE_TYPE, Opened, needed_by, with_standard_input
+from pbstream.cli.terminal import UNBOUNDED, escaped_lines, note, out, say_unknown, screen_width
+from pbstream.framing.block import Block
+from pbstream.framing.frames import frame
+from pbstream.storage.output import write_all
+
+HEAD_RECORDS = 10
+LONGEST_STRING, LONGEST_LIST, LONGEST_LINE = 80, 12, 4000
+_FORMS = {"json": "jsonl", "jsonl": "jsonl", "text": "txtpb", "txtpb": "txtpb", "table": None}
+_STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
+
+
+@dataclass(frozen=True)
+class ViewOptions:
+    format: Annotated[
+        str | None,
+        choice(
+            "--format",
+            among=_FORMS,
+            help="table (the default on a terminal), json (JSON Lines) or text (protobuf's).",
+        ),
+    ] = None
+    plain: Plain = False
+    full: Annotated[bool, option("--full", help="Shorten nothing on a terminal.")] = False
+    where: Where = None
+    select: Select = None
+    drop: Drop = None
+    limit: Limit = None
+    drop_unknown: DropUnknown = False
+
+
+def cat(
+    *,
+    sources: Sources = None,
+    view: ViewOptions,
+    follow: Annotated[
+        bool, option("--follow", "-f", help="At the end of the file, wait for more.")
+    ] = False,
+    jobs: Jobs = None,
+    types: TypeOptions,
+    reading: InputOptions,
+    faults: FaultOptions,
+) -> int:
+    """Print records: a table on a terminal, JSON Lines in a pipe.
+
+    Examples:
+      pbstream cat train.tfrecord --plain | jq .label
+      pbstream cat 'train-*' --where 'label == 3' --select id,text
+      pbstream cat clicks.pb --proto clicks.proto --type Click
+      pbstream cat --follow logs/events.out.tfevents.1
+    """
+    if follow and len(sources or ()) > 1:
+        raise UsageError("--follow takes one file")
+    with Opened(with_standard_input(sources), types, reading, follow=follow) as source:
+        return _show(source, view, faults, follow=follow, jobs=jobs)
+
+
+def head(
+    *,
+    sources: Sources = None,
+    view: ViewOptions,
+    types: TypeOptions,
+    reading: InputOptions,
+    faults: FaultOptions,
+) -> int:
+    """Print the first ten records, or the first -n.
+
+    Examples:
+      pbstream head train.tfrecord.gz
+      pbstream head -n 3 'train-*' --where 'label is None'
+      pbstream head model.onnx --framing single
+    """
+    view = replace(view, limit=HEAD_RECORDS) if view.limit is None else view
+    with Opened(with_standard_input(sources), types, reading) as source:
+        return _show(source, view, faults)
+
+
+def _show(source: Opened, view: ViewOptions, faults: FaultOptions, **how: Any) -> int:
+    on_terminal = sys.stdout.isatty()
+    form = _FORMS[view.format or ("table" if on_terminal and not view.plain else "json")]
+    if view.plain and form != "jsonl":
+        raise UsageError("--plain is a form of JSON: leave out --format")
+    need = needed_by(where=view.where, select=view.select, drop=view.drop)
+    source.find_type(need, drops=view.drop_unknown)
+    if not source.message_type and source.types.type_name is None and source.samples():
+        note(f"the type is unknown, so fields are shown by number: {NAME_THE_TYPE}")
+    losses = Losses("cat")
+    scanner = Scanner(
+        source,
+        faults,
+        losses,
+        form=form,
+        progress=not on_terminal and sys.stdout.seekable(),  # a pipe may end at this terminal
+        where=view.where,
+        select=split_names(view.select),
+        drop=split_names(view.drop),
+        limit=view.limit,
+        plain=view.plain,
+        drop_unknown=view.drop_unknown,
+        parses=form is None and source.message_type is not None,
+        **how,
+    )
+    show = _printer(source, form, view.full)
+    try:
+        with closing(iter(scanner)) as blocks:
+            for block in blocks:
+                show(block)
+                sys.stdout.flush()
+    except BrokenPipeError:  # the reader has all that it wants
+        failures.abandon_output()
+        return losses.status()
+    say_unknown(scanner.findings.unknown)
+    return losses.status()
+
+
+def _printer(source: Opened, form: str | None, full: bool) -> Callable[[Block], None]:
+    if form is None:
+        from pbstream.cli.table import Table
+
+        width = UNBOUNDED if full else screen_width()
+        return Table(source.message_type, width, names_files=len(source.inputs) > 1).show
+    if not sys.stdout.isatty():
+        return lambda block: write_all(sys.stdout.buffer, frame(block, form))
+    is_json = form == "jsonl" or source.message_type is None
+
+    def show(block: Block) -> None:
+        for line in map(bytes.decode, block.payloads()):
+            out(escaped_lines(line if full else _shortened_line(line, is_json)))
+
+    return show
+
+
+def _shortened_line(line: str, is_json: bool) -> str:
+    if is_json:
+        line = json.dumps(_shortened(json.loads(line)), ensure_ascii=False)
+    else:
+        line = _STRING.sub(lambda string: f'"{_shortened(string[1])}"', line)
+    return line if len(line) <= LONGEST_LINE else line[:LONGEST_LINE] + "…"
+
+
+def _shortened(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _shortened(item) for key, item in value.items()}
+    if isinstance(value, list):
+        more = [f"… {len(value):,} values"] * (len(value) > LONGEST_LIST)
+        return [*map(_shortened, value[:LONGEST_LIST]), *more]
+    if isinstance(value, str) and len(value) > LONGEST_STRING:
+        return f"{value[: LONGEST_STRING // 2]}… {len(value):,} characters"
+    return value
