@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from pbstream.errors import Error, RecordError, Report
@@ -35,6 +36,7 @@ class ReaderOptions(SourceOptions, total=False):
     follow: bool
     shuffle: int | None
     shuffle_buffer: int
+    shuffle_bytes: int
     start: Position | None
 
 
@@ -62,15 +64,24 @@ class Scan:
 
             self._filter = make_filter(where, message_type, allow_partial=allow_partial)
             reading.setdefault("block_size", 1 << 20)
-        options = ReadOptions(**reading)
+        self._options = options = ReadOptions(**reading)
         if start:
-            source = _from_position(source, start)
+            source, options = _from_position(source, options, Position(*start))
+        if self._filter and options.shuffle is not None:
+            options = replace(options, shuffle_buffer=1)  # what is kept is mixed afterwards
         self._sees_everything = not (options.shard or options.follow or start)
         self._blocks = read_with_progress(source, options, self.faults.report, progress)
 
     def __iter__(self) -> Generator[Block]:
         with closing(self._blocks):
-            yield from self._filtered(self._filter) if self._filter else self._blocks
+            if not self._filter:
+                yield from self._blocks
+            elif self._options.shuffle is None:
+                yield from self._filtered(self._filter)
+            else:
+                from pbstream.streams.shuffling import mixed
+
+                yield from mixed(self._filtered(self._filter), self._options)
 
     def _filtered(self, filter: Filter) -> Iterator[Block]:
         seen: set[str] | None = None
@@ -105,15 +116,33 @@ def count(
     where: str | Callable[[Any], object] | None = None,
     **options: Unpack[SourceOptions],
 ) -> int:
-    """How many records there are, or how many pass `where`. The options are those of `read`."""
-    return sum(map(len, Scan(source, message_type, where, **options)))
+    """How many records there are, or how many pass `where`. The options are those of `read`.
+
+    A file that is untouched since `write_index` is not read, so its payloads are not checked as
+    they otherwise are; `verify` does that. With `where`, or when faults are skipped, all is read.
+    """
+    reading: dict[str, Any] = {**options}
+    faults = Faults(reading.pop("on_error", "raise"), reading.pop("max_errors", None))
+    if where is not None or faults.skips or reading.get("start") or reading.get("follow"):
+        return sum(map(len, Scan(source, message_type, where, **options)))
+    from pbstream.streams.counting import count_records
+
+    progress = reading.pop("progress", False)
+    for unused in ("allow_partial", "start"):
+        reading.pop(unused, None)
+    return count_records(resolve(source), ReadOptions(**reading), progress)
 
 
-def _from_position(source: Source, start: Position) -> Source:
+def _from_position(
+    source: Source, options: ReadOptions, start: Position
+) -> tuple[Source, ReadOptions]:
+    if options.shuffle is not None:
+        raise Error("start does not go with shuffle: no one position tells what has been read")
     inputs = resolve(source)
     names = [input.name for input in inputs]
-    path, index, offset = start
-    if path not in names:
-        raise Error(f"start is a position in {path}, which is not among the source's files")
-    first, *rest = inputs[names.index(path) :]
-    return [first._replace(start=Position(path, index, offset)), *rest]
+    if start.path not in names:
+        raise Error(f"start is a position in {start.path}, which is not among the source's files")
+    if options.shard:
+        return inputs, replace(options, resume=start)
+    first, *rest = inputs[names.index(start.path) :]
+    return [first._replace(start=start), *rest], options

@@ -21,7 +21,6 @@ from typing import NamedTuple
 from pbstream.errors import RecordError
 from pbstream.framing.block import Block
 from pbstream.storage.sources import Input, Source, resolve
-from pbstream.streams.index import fresh_edges
 from pbstream.streams.options import ReadOptions
 from pbstream.streams.reading import Split, read_splits
 from pbstream.streams.shuffle_kernel import dealt_rows
@@ -94,17 +93,10 @@ def share_of(inputs: list[Input], options: ReadOptions) -> list[Piece]:
             at = (index * workers + worker) * part
             pieces.append(Piece(input, at, at + part, count))
         elif start < high and low < end:
-            bounds = (Fraction(at - start, input.size) for at in (max(low, start), min(high, end)))
-            pieces.append(Piece(input, *bounds, hands=count if input.size == ends[-1] else 1))
+            begins = max((low - start) / input.size, Fraction(0))
+            stops = min((high - start) / input.size, Fraction(1))
+            pieces.append(Piece(input, begins, stops, count if input.size == ends[-1] else 1))
     return pieces
-
-
-def count_by_index(piece: Piece, framing: str | None) -> int | None:
-    """The records in part of a file, if it has an index that is known to be fresh."""
-    if not (edges := fresh_edges(piece.input, framing)):
-        return None
-    start, stop = piece.bounds(edges[-1])
-    return bisect_left(edges, stop) - bisect_left(edges, start)
 
 
 def _read_pieces(
@@ -114,6 +106,8 @@ def _read_pieces(
     for piece in pieces:
         offset = 0
         if resume and resume.path == piece.input.name:
+            if piece.is_whole:
+                piece = Piece(piece.input._replace(start=resume))
             offset, resume = resume.offset, None
         with closing(read_piece(piece, options, recover)) as items:
             for item in _from_offset(items, offset) if offset else items:

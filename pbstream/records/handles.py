@@ -1,0 +1,53 @@
+"""Open files that are read at any offset, by any thread."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from copy import copy
+from functools import partial
+from typing import BinaryIO
+
+from pbstream.storage.sources import Input
+from pbstream.streams.index import is_local
+
+
+class Handle:
+    """Closes when its last user lets go, so no thread can be left with a reused descriptor.
+
+    Attributes:
+        read: Takes a size and an offset. Keep the handle while you use it.
+    """
+
+    def __init__(self, input: Input) -> None:
+        resources = ExitStack()
+        weakref.finalize(self, resources.close)
+        file = resources.enter_context(in_this_process(input).open())
+        self.read: Callable[[int, int], bytes]
+        if is_local(input.filesystem) and hasattr(os, "pread"):
+            self.read = partial(os.pread, file.fileno())
+        else:
+            if cache := getattr(file, "cache", None):
+                cache.blocksize = 0  # fsspec would fetch megabytes beyond each record
+            # All who open one file of fsspec's memory:// share its position.
+            lock = threading.Lock() if input.shared else _shared_position
+            self.read = partial(_seek_and_read, file, lock)
+
+
+_shared_position = threading.Lock()
+
+
+def in_this_process(input: Input) -> Input:
+    """With a driver of its own, since connections do not survive a fork."""
+    return (
+        input if is_local(input.filesystem) else input._replace(filesystem=copy(input.filesystem))
+    )
+
+
+def _seek_and_read(file: BinaryIO, lock: threading.Lock, size: int, offset: int) -> bytes:
+    with lock:
+        file.seek(offset)
+        return file.read(size)
