@@ -125,7 +125,8 @@ class _Job:
         if is_empty and faults and not self.faults.skips:  # it says more than "no columns" would
             raise faults[0]
 
-    def batches(self) -> Generator[pa.RecordBatch]:
+    def batches(self, *, is_prompt: bool = True) -> Generator[pa.RecordBatch]:
+        """One pass. With `is_prompt`, rows from a pipe do not wait for those behind them."""
         if self._is_spent:
             raise Error("a pipe can be read only once; keep its records with read_table")
         self._is_spent = not self.is_rereadable
@@ -135,7 +136,8 @@ class _Job:
             faults.report,
             keep=self._keep,
             threads=self._threads,
-            is_live=self._options.follow or not (self.is_rereadable or self._threads),
+            is_live=self._options.follow
+            or (is_prompt and not (self.is_rereadable or self._threads)),
         )
         blocks = read_with_progress(self._source, self._options, faults.report, self._progress)
         with closing(blocks), closing(pipeline.batches(blocks)) as batches:
@@ -252,7 +254,7 @@ def read_table(
     if options.get("follow"):
         raise Error("a followed file has no end, so it makes no table; use read_batches")
     job = _Job(source, message_type, columns, schema, where, None, **options)
-    batches = list(job.batches())
+    batches = list(job.batches(is_prompt=False))
     final = job.decoder.schema
     return pa.Table.from_batches([widened(batch, final) for batch in batches], final)
 

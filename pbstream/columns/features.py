@@ -28,6 +28,7 @@ MAX_FEATURES = 2**16
 MAX_CELLS = 2**29  # rows times arrays in one batch: each takes four bytes, even if null
 
 _NULL = pa.null()
+_NO_KINDS = frozenset[int]()
 _ANY_WIDTH = -1
 _NO_STRUCT = -1
 # By the type of a column's values: what the kernel does with each kind.
@@ -66,6 +67,8 @@ class Selection:
 
     def ordered(self, keys: Any) -> list[Key]:
         """The context first; in the order asked for, or else by name."""
+        if not self.rank:
+            return sorted(keys)
         return sorted(keys, key=lambda key: (key[0], self.rank.get(key, len(self.rank)), key[1]))
 
     def parse(self, draft: Draft, expected_keys: int = 0) -> Tape:
@@ -240,7 +243,7 @@ class FeatureDecoder:
         open_keys = [keys for keys in self.selection.keys.values() if self._fixed.isdisjoint(keys)]
         self.can_widen = bool(open_keys) or None in self.selection.names
         if not sequences:  # only the records can tell in which space a SequenceExample has a name
-            planned.update((key, self._open_column(key, frozenset())) for [key] in open_keys)
+            planned.update((key, self._open_column(key, _NO_KINDS)) for [key] in open_keys)
         self._plan = _Plan(planned, self.selection)
 
     @property
@@ -291,11 +294,13 @@ class FeatureDecoder:
                 return self._plan
             columns = dict(self._plan.columns)
             for key, cells, first_kind, *_ in tape.survey(False):
-                known = self._kinds.get(key, frozenset())
+                known = self._kinds.get(key, _NO_KINDS)
+                if known and not self._mixed_kinds:
+                    continue
                 if self._mixed_kinds:
                     kinds = known.union(kind for kind in KIND_NAMES if cells[kind])
                 else:
-                    kinds = known or frozenset([first_kind] if first_kind else [])
+                    kinds = frozenset([first_kind]) if first_kind else _NO_KINDS
                 if key not in self._fixed and (kinds != known or key not in columns):
                     self._kinds[key] = kinds
                     columns[key] = self._open_column(key, kinds)

@@ -37,7 +37,7 @@ class Fitting:
         if self._is_same or not batch.num_columns:
             return batch, {}
         if not self._changed and self.schema.names == self.decoded.names:
-            return _relabelled(batch, self.schema), {}
+            return pa.RecordBatch.from_arrays(batch.columns, schema=self.schema), {}
         columns = dict(zip(self.decoded.names, batch.columns, strict=True))
         misfits: dict[int, str] = {}
         for field in self._changed:
@@ -49,10 +49,6 @@ class Fitting:
             return batch, misfits
         arrays = [columns[name] for name in self.schema.names]
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema), {}
-
-
-def _relabelled(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
 
 
 def _pruned(wanted: pa.Field | None, decoded: pa.Field) -> pa.Field:
@@ -78,8 +74,8 @@ def _cast(array: pa.Array, field: pa.Field) -> pa.Array:
     for before, after in zip(_leaves(array), _leaves(result), strict=False):
         if before.type != after.type and pa.types.is_primitive(before.type) and len(before):
             back = after.cast(before.type, safe=False)
-            values = [each.drop_null().to_numpy(zero_copy_only=False) for each in (before, back)]
-            if not np.array_equal(*values, equal_nan=pa.types.is_floating(before.type)):
+            old, new = (each.drop_null().to_numpy(zero_copy_only=False) for each in (before, back))
+            if not np.array_equal(old, new, equal_nan=pa.types.is_floating(before.type)):
                 raise pa.ArrowInvalid("the cast would change a value")
     return result
 

@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, repeat
 
 import numpy as np
 import pyarrow as pa
@@ -100,8 +100,10 @@ class Pipeline:
 
     def batches(self, blocks: Iterable[Block]) -> Generator[pa.RecordBatch]:
         """Non-empty batches, whose schemas only widen. The rows before a fault come before it."""
-        with closing(ordered_map(self._work, self._groups(blocks), self._threads)) as results:
-            for result in results:
+        with closing(
+            ordered_map(self._work, self._spaced(self._groups(blocks)), self._threads)
+        ) as results:
+            for result in filter(None, results):
                 self.seen = (self.seen or set()) | result.seen
                 self.unknown += result.unknown
                 yield from self._deliver(result)
@@ -134,6 +136,15 @@ class Pipeline:
         if group:
             yield group
 
+    def _spaced(self, groups: Iterator[list[Block]]) -> Iterator[list[Block]]:
+        """The look-ahead counts tasks, so empty ones follow a group with very large records."""
+        for group in groups:
+            yield group
+            if len(group[0].data) > 4 * BLOCK_SIZE:
+                yield from repeat(
+                    [], min(group[0].payload_size // (4 * BLOCK_SIZE), 2 * self._threads - 1)
+                )
+
     def _pieces(self, block: Block) -> list[Block]:
         count = -(-len(block) // self._max_rows)
         if count == 1:
@@ -141,7 +152,9 @@ class Pipeline:
         edges = [len(block) * number // count for number in range(1, count + 1)]
         return [block.take(slice(*pair)) for pair in zip([0, *edges], edges, strict=False)]
 
-    def _work(self, parts: list[Block]) -> _Result:
+    def _work(self, parts: list[Block]) -> _Result | None:
+        if not parts:
+            return None
         task = _Task(parts)
         result = _Result(task, task.block)
         if self._keep is not None:
