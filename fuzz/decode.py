@@ -37,13 +37,14 @@ def valid_record(rng, message_type):
 def check_inferred_schema(message_type, payloads):
     with contextlib.suppress(Error):  # a context feature may be named like the feature lists
         schema = infer_from_blocks([Block.of(payloads)], message_type, lambda *fault: None)
-        batch, _ = decode(Decoder(message_type, schema=schema), payloads)
-        messages = [generate.parsed(message_type, payload) for payload in payloads]
-        expected = [generate.example_row(each, schema) for each in messages if each is not None]
-        assert generate.rows_of(batch) == expected
+        decoder = Decoder(message_type, schema=schema)
+        decode(decoder, payloads)  # it may pass a record whose damage is in no column
+        valid = [each for each in payloads if generate.parsed(message_type, each) is not None]
+        expected = [generate.example_row(message_type.FromString(each), schema) for each in valid]
+        assert generate.rows_of(decode(decoder, valid)[0]) == expected
         # Under a schema made for other records, most of these do not fit.
         others = [valid_record(random.Random(seed), message_type) for seed in range(3)]
-        decode(Decoder(message_type, schema=schema), others)[0].validate(full=True)
+        decode(decoder, others)[0].validate(full=True)
 
 
 def test_one_input(data):

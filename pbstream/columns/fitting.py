@@ -69,6 +69,17 @@ def _pruned(wanted: pa.Field | None, decoded: pa.Field) -> pa.Field:
 def _cast(array: pa.Array, field: pa.Field) -> pa.Array:
     if array.null_count and not field.nullable:
         raise pa.ArrowInvalid("it is missing, and the field is not nullable")
+    if array.type == field.type:
+        return array
+    if isinstance(field.type, pa.StructType) and isinstance(array, pa.StructArray):
+        # One field at a time, because Arrow's cast of a list of nulls to itself loses items.
+        children = [
+            _cast(array.field(child.name), child.with_nullable(True)) for child in field.type
+        ]
+        for child, values in zip(field.type, array.flatten(), strict=True):
+            if not child.nullable and values.null_count > array.null_count:
+                raise pa.ArrowInvalid(f"{child.name!r} is missing, and the field is not nullable")
+        return pa.StructArray.from_arrays(children, fields=list(field.type), mask=array.is_null())
     result = array.cast(field.type)
     # Arrow's safe cast still rounds floats, makes 2 true, and drops the time of a date.
     for before, after in zip(_leaves(array), _leaves(result), strict=False):

@@ -458,6 +458,10 @@ def rows_of(batch):
             return pa.struct([(field.name, plain_type(field.type)) for field in kind])
         return pa.int64() if pa.types.is_temporal(kind) else kind
 
+    def with_plain_type(column):
+        kind = plain_type(column.type)
+        return column if kind == column.type else column.cast(kind)
+
     def plain(value):
         if isinstance(value, dict):
             return {name: plain(item) for name, item in value.items()}
@@ -465,7 +469,7 @@ def rows_of(batch):
 
     batch.validate(full=True)
     columns = {
-        field.name: column.cast(plain_type(field.type)).to_pylist(maps_as_pydicts="strict")
+        field.name: with_plain_type(column).to_pylist(maps_as_pydicts="strict")
         for field, column in zip(batch.schema, batch.columns, strict=True)
     }
     return [

@@ -176,6 +176,14 @@ def test_a_step_that_does_not_fit_names_its_record():
     assert errors[1].reason.startswith("a step of feature list 'x' has 2 values")
 
 
+def test_kindless_steps_survive_a_cast_beside_them():
+    schema = {"feature_lists": pa.struct({"x": pa.list_(pa.null()), "y": pa.list_(pa.int8())})}
+    payloads = [sequence_of({}, x=[None] * 5, y=[[1]]), sequence_of({}, y=[[128]])]
+    batch, errors = decode(Decoder(SequenceExample, schema=schema), payloads)
+    assert batch["feature_lists"].to_pylist() == [{"x": [None] * 5, "y": [1]}]
+    assert list(errors) == [1]
+
+
 @pytest.mark.parametrize(
     "feature",
     ["1a04 0801 0802", "1a06 0a0101 0a0102", "1a030a0101 1a030a0102", "1a030a0101 0a030a0161"],

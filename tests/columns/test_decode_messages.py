@@ -3,6 +3,7 @@
 import datetime
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from google.protobuf import descriptor_pb2, empty_pb2, struct_pb2
 
@@ -25,14 +26,16 @@ def field(name, number, kind, label="OPTIONAL", extra=""):
 def map_field(name, number, key, value):
     entry = f"{name.title()}Entry"
     return f"""{field(name, number, f".M.{entry}", "REPEATED")} nested_type {{
-        name: "{entry}" options {{ map_entry: true }} {field("key", 1, key)} {field("value", 2, value)}
+        name: "{entry}" options {{ map_entry: true }}
+        {field("key", 1, key)} {field("value", 2, value)}
     }}"""
 
 
 def message_of(*fields, syntax="proto3"):
     return classes_of(f"""
         syntax: "{syntax}"
-        enum_type {{ name: "E" value {{ name: "ZERO" number: 0 }} value {{ name: "ONE" number: 1 }} }}
+        enum_type {{ name: "E"
+            value {{ name: "ZERO" number: 0 }} value {{ name: "ONE" number: 1 }} }}
         message_type {{ name: "Nothing" }}
         message_type {{ name: "M" {" ".join(fields)} }}
     """)["M"]
@@ -264,6 +267,12 @@ def test_schema_casts_exactly():
     assert [reason[:10] for reason in errors.values()] == ["column 'd'", "column 'n'"]
 
 
+def test_a_struct_is_cast_field_by_field():
+    kind = pa.struct([pa.field("oi", pa.int8(), nullable=False)])
+    kept, errors = rows(M3, M3(m=M3(oi=1)), M3(), M3(m=M3()), M3(m=M3(oi=300)), schema={"m": kind})
+    assert (kept, list(errors)) == ([{"m": {"oi": 1}}, {"m": None}], [2, 3])
+
+
 def test_a_block_with_far_more_items_than_the_one_before():
     decoder = Decoder(M3, columns=["r", "s"])
     for usual, other in [
@@ -279,3 +288,21 @@ def test_a_large_map_with_one_key_twice():
     payload = counts(counts={str(n): n for n in range(1500)}).SerializeToString()
     again = counts(counts={"77": -1}).SerializeToString()
     assert not check_messages(Decoder(counts), counts, [payload + again, payload])
+
+
+def test_the_deepest_schema_passes_through_arrows_own_interfaces(tmp_path):
+    def level(number):
+        return f"""message_type {{ name: "T{number}"
+            {field("next", 1, f".T{number}.NextEntry", "REPEATED")}
+            nested_type {{ name: "NextEntry" options {{ map_entry: true }}
+                {field("key", 1, "INT32")} {field("value", 2, f".T{(number + 1) % 30}")} }} }}"""
+
+    deep = inner = classes_of(" ".join(map(level, range(30))))["T0"]()
+    for _ in range(25):
+        inner = inner.next[1]
+    decoder = Decoder(type(deep))
+    assert not check_messages(decoder, type(deep), [deep.SerializeToString()])
+    batch, _ = decode(decoder, [deep.SerializeToString()])
+    assert pa.RecordBatch._import_from_c_capsule(*batch.__arrow_c_array__()) == batch
+    pq.write_table(pa.table(batch), tmp_path / "deep.parquet")
+    assert pq.read_table(tmp_path / "deep.parquet").to_pylist() == batch.to_pylist()

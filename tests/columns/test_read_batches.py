@@ -14,8 +14,8 @@ import pytest
 import pbstream
 from pbstream import CorruptError, DecodeError, Error, infer_schema, read_batches, read_table
 from pbstream.columns import batches, pipeline
-from pbstream.protos import Example, SequenceExample, XPlane
-from tests.columns.generate import example_of, example_row, feature_names, rows_of
+from pbstream.protos import Event, Example, SequenceExample, XPlane, XSpace
+from tests.columns.generate import example_of, example_row, feature_names, message_row, rows_of
 from tests.wire import framed
 
 LABEL = {"label": pa.int64()}
@@ -288,3 +288,14 @@ def test_the_two_taxi_files_together(corpus, monkeypatch):
     assert rows_of(table) == [example_row(e, table.schema) for e in pbstream.read(paths, Example)]
     long_trips = read_table(paths, Example, columns=["fare"], where="trip_seconds > 600")
     assert len(long_trips) == sum((s or 0) > 600 for s in table["trip_seconds"].to_pylist())
+
+
+def test_real_messages(manifest):
+    types = {"tensorflow.Event": Event, "tensorflow.profiler.XSpace": XSpace}
+    entries = [entry for entry in manifest if entry["message_type"] in types]
+    assert entries
+    for entry in entries:
+        options = {"message_type": types[entry["message_type"]], "framing": entry["framing"]}
+        table = read_table(entry["path"], **options)
+        messages = pbstream.read(entry["path"], **options)
+        assert rows_of(table) == [message_row(each, table.schema) for each in messages]
