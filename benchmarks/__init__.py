@@ -1,0 +1,1 @@
+"""Times pbstream beside its peers: `python -m benchmarks --help`."""
