@@ -12,6 +12,7 @@ from pbstream.framing.window import Window
 
 # Right after damage, a whole block would be scanned again for each further fault in it.
 REACH_AFTER_FAULT = 1 << 10
+IMPOSSIBLE_LENGTH = 1 << 40
 
 
 class Deframer:
@@ -46,6 +47,9 @@ class Deframer:
         self._recover = recover and framing == "tfrecord"
         self._reach = UNLIMITED
         self._searched_to = 0
+        self._last_good: Block | None = None
+        self._is_nested = False
+        self._guesser = recovery.Guesser(window)
         self._done = False
 
     def __iter__(self) -> Iterator[Block | RecordError]:
@@ -71,7 +75,9 @@ class Deframer:
         if intact:
             self._pass(where[2][intact - 1] - window.offset, intact)
             self._reach = min(2 * self._reach, UNLIMITED)
-            yield block if intact == count else block.take(slice(intact))
+            block = block if intact == count else block.take(slice(intact))
+            self._last_good = block if self._recover else None
+            yield block
         if intact < count:
             yield self._bad_payload(ends[intact] - starts[intact])
 
@@ -150,7 +156,7 @@ class Deframer:
             return self._error(CorruptError, "the length prefix is not a varint of up to 64 bits")
         error = self._error(CorruptError, "the header does not match its checksum")
         if self._recover:
-            if size := recovery.size_despite_header(self.window):
+            if size := self._guesser.size():
                 self._pass(size, 1)
                 error.end = self.window.offset
             else:
@@ -161,9 +167,14 @@ class Deframer:
     def _too_large(self, length: int | None) -> RecordError:
         record = "the record" if length is None else f"a record of {length} bytes"
         error = self._error(TooLargeError, f"{record} is over max_record_size={self._max_size}")
-        if self._recover and length and self.window.skip(HEADER_SIZE + length + TRAILER_SIZE):
+        if self._recover and length and length >= IMPOSSIBLE_LENGTH:
+            self.window.at += HEADER_SIZE  # no such record was ever written
+            self._search(error)
+        elif self._recover and length and self.window.skip(HEADER_SIZE + length + TRAILER_SIZE):
             self._pass(0, 1)
             error.end = self.window.offset
+        elif self._recover and self.window.fault:  # records may follow the break
+            error.end, self.index = self.window.offset, None
         else:
             self._done = True
         return error
@@ -171,9 +182,13 @@ class Deframer:
     def _search(self, error: RecordError) -> None:
         """Go to the next header, and note in `error` how far that was."""
         self.index = None
-        found = recovery.advance_to_header(self.window)
-        error.end = self.window.offset if found else None
+        if self._last_good:
+            self._is_nested = self._is_nested or recovery.holds_headers(self._last_good)
+            self._last_good = None
+        payload_end = UNLIMITED if self._is_nested else self._searched_to
+        found = recovery.advance_to_record(self.window, payload_end)
         self._done = not found and self.window.fault is None
+        error.end = None if self._done else self.window.offset
 
     def _pass(self, size: int, records: int) -> None:
         self.window.at += size

@@ -5,34 +5,105 @@ of the damaged record is worked out where that is possible, and scanning is the 
 """
 
 from pbstream.framing import scan_kernel
+from pbstream.framing.block import Block
 from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE
 from pbstream.framing.window import Window
 
 # A damaged header is not trusted for more memory than this.
 LONGEST_GUESS = 32 << 20
-# Longer guesses must lead to another header before they are checksummed, to keep the time linear.
-CHEAP_GUESS = 1 << 16
+# Guesses that fail may cost this many bytes of checksumming for each byte of the stream.
+GUESSING_RATE = 8
+SHORT_GUESS = 1 << 10
+LONGEST_SEARCH = 4 << 20
+
+
+class Guesser:
+    """Works out the sizes of frames whose headers are damaged, in time linear in the stream."""
+
+    def __init__(self, window: Window) -> None:
+        self._window = window
+        self._paid_to = GUESSING_RATE * window.offset - 2 * LONGEST_GUESS
+
+    def size(self) -> int | None:
+        """The size of the frame in view, if one agrees with a payload checksum."""
+        return self._by_header() or self._by_payload()
+
+    def _by_header(self) -> int | None:
+        """Either half of the header, if it is intact, gives the length."""
+        window = self._window
+        stated = int.from_bytes(window.data[window.at : window.at + 8], "little")
+        for length in sorted((stated, scan_kernel.length_from_checksum(window.data, window.at))):
+            size = HEADER_SIZE + length + TRAILER_SIZE
+            if not self._affords(size) or not window.fill(size, wait=False):
+                break
+            start = window.at + HEADER_SIZE
+            if scan_kernel.payload_holds(window.data, start, start + length):
+                return size
+            self._paid_to += size
+        return None
+
+    def _by_payload(self) -> int | None:
+        """With both halves gone, the payload ends before some later header."""
+        window, reach, more = self._window, SHORT_GUESS, True
+        while more and reach <= LONGEST_SEARCH and self._affords(reach):
+            more = window.fill(reach, wait=False)
+            stop = min(window.at + reach, len(window.data))
+            end = scan_kernel.end_by_checksum(window.data, window.at, stop)
+            if end >= 0:
+                return end - window.at
+            self._paid_to += stop - window.at
+            reach *= 4
+        return None
+
+    def _affords(self, size: int) -> bool:
+        credit = GUESSING_RATE * self._window.offset - self._paid_to
+        return size <= max(SHORT_GUESS, min(credit, LONGEST_GUESS))
 
 
 def boundary_at(window: Window, distance: int) -> bool:
     """Whether a header, or the stream's end, lies `distance` bytes ahead."""
     if not window.fill(distance + HEADER_SIZE, wait=False):
         return len(window) >= distance
-    return scan_kernel.read_prefix(window.data, window.at + distance, CODES["tfrecord"])[0] >= 0
+    return _prefix(window, distance)[0] >= 0
 
 
-def size_despite_header(window: Window) -> int | None:
-    """The size of the frame in view, if one half of its header agrees with a payload checksum."""
-    stated = int.from_bytes(window.data[window.at : window.at + 8], "little")
-    for length in sorted((stated, scan_kernel.length_from_checksum(window.data, window.at))):
-        size = HEADER_SIZE + length + TRAILER_SIZE
-        if length > LONGEST_GUESS or not window.fill(size, wait=False):
-            break
-        if length <= CHEAP_GUESS or boundary_at(window, size):
-            start = window.at + HEADER_SIZE
-            if scan_kernel.payload_holds(window.data, start, start + length):
-                return size
+def holds_headers(block: Block) -> bool:
+    """Whether there are TFRecord bytes in the payloads."""
+    return scan_kernel.find_header(b"".join(block.payloads()), 0) >= 0
+
+
+def advance_to_record(window: Window, payload_end: int) -> bool:
+    """`advance_to_header`, but past runs of frames that show themselves to lie in a payload.
+
+    Such a run breaks off before `payload_end`, up to which a payload with TFRecord bytes may
+    reach, or else just where a trailer would be.
+    """
+    while advance_to_header(window):
+        run = _broken_run(window)
+        if run is None:
+            return True
+        if window.offset + run >= payload_end and _prefix(window, run + TRAILER_SIZE)[0] < 0:
+            return True
+        window.at += run
+    return False
+
+
+def _broken_run(window: Window) -> int | None:
+    """The size of the frames in view, if they soon lead to something other than a header."""
+    size = 0
+    while size < LONGEST_SEARCH:
+        if len(window) < size + TRAILER_SIZE + HEADER_SIZE:
+            window.fill(2 * (size + HEADER_SIZE), wait=False)
+        start, length = _prefix(window, size)
+        if start < 0:
+            only_trailer = window.ended and len(window) == size + TRAILER_SIZE
+            return size if start == scan_kernel.MALFORMED or only_trailer else None
+        size += HEADER_SIZE + length + TRAILER_SIZE
     return None
+
+
+def _prefix(window: Window, distance: int) -> tuple[int, int]:
+    return scan_kernel.read_prefix(window.data, window.at + distance, CODES["tfrecord"])
 
 
 def advance_to_header(window: Window) -> bool:

@@ -254,15 +254,39 @@ def count_intact(data: bytes, starts: Any, ends: Any) -> int:
     return count
 
 
-def find_header(data: bytes, at: cython.Py_ssize_t) -> int:
-    """The first place from `at` on that holds a TFRecord header, or -1."""
+def find_header(data: bytes, at: cython.Py_ssize_t, stop: cython.longlong = 1 << 62) -> int:
+    """The first place in `data[at:stop]` that holds a TFRecord header, or -1."""
     raw: cython.p_const_uchar = data
-    last: cython.Py_ssize_t = len(data) - HEADER
+    last: cython.Py_ssize_t = min(len(data), stop) - HEADER
     with cython.nogil:
         # No record is a terabyte long, which rules out most places without a checksum.
         while at <= last and not (load32(raw, at + 4) < 256 and header_holds(raw, at)):
             at += 1
     return at if at <= last else -1
+
+
+def end_by_checksum(data: bytes, at: cython.Py_ssize_t, stop: cython.Py_ssize_t) -> int:
+    """Where the TFRecord frame at `at` ends, going by its payload's checksum alone; or -1.
+
+    The places tried are `stop` and, before it, each header that does not follow a frame.
+    """
+    view = memoryview(data)
+    summed: cython.Py_ssize_t = at + HEADER
+    end: cython.Py_ssize_t = summed + TRAILER
+    crc = 0
+    while end <= stop:
+        end = find_header(data, end, stop)
+        end = stop if end < 0 else end
+        crc = crc32c(view[summed : end - TRAILER], crc)
+        summed = end - TRAILER
+        if masked(crc) == load32(data, summed):
+            return end
+        while end <= stop - HEADER and header_holds(data, end):
+            if load64(data, end) > cython.cast(cython.ulonglong, stop - end):
+                break
+            end += HEADER + cython.cast(cython.Py_ssize_t, load64(data, end)) + TRAILER
+        end += 1
+    return -1
 
 
 def length_from_checksum(data: bytes, at: cython.Py_ssize_t) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from pbstream.errors import RecordError, TruncatedError
@@ -59,8 +59,7 @@ def verify(
 
     A shard set, glob or folder must also have every shard that its files' names promise.
     """
-    inputs, missing = _survey(source)
-    errors: list[RecordError] = [TruncatedError("this shard is missing", path) for path in missing]
+    inputs, errors = _survey(source)
     job = Job(
         message_type=message_type,
         input_framing=framing,
@@ -95,9 +94,10 @@ def repair(
     """Copy all that can be saved. The source is never changed, so the target cannot replace it.
 
     With a `message_type`, records that do not parse are left out too. `Summary.failed` counts the
-    losses; each is logged, or given to `on_error`. The other options are those of `convert`.
+    losses, missing shards among them; each is logged, or given to `on_error`. The other options
+    are those of `convert`.
     """
-    inputs = resolve(source)
+    inputs, missing = _survey(source)
     refuse_as_target(target, inputs, "repair")
     job = Job(
         message_type=message_type,
@@ -109,11 +109,15 @@ def repair(
         parses=message_type is not None,
     )
     how = Run(jobs=jobs, dead_letter=dead_letter, overwrite=overwrite, progress=progress)
-    return run_locally(inputs, target, job, Faults(on_error), how)
+    faults = Faults(on_error)
+    for error in missing:
+        faults.report(error, None)
+    summary = run_locally(inputs, target, job, faults, how)
+    return replace(summary, read=summary.read + len(missing), failed=summary.failed + len(missing))
 
 
-def _survey(source: Source) -> tuple[list[Input], list[str]]:
-    """The inputs, and the shards that are missing. A file named by itself promises none."""
+def _survey(source: Source) -> tuple[list[Input], list[RecordError]]:
+    """The inputs, and an error for each missing shard. A file named by itself promises none."""
     inputs: list[Input] = []
     missing: list[str] = []
     for one in each_source(source):
@@ -124,5 +128,5 @@ def _survey(source: Source) -> tuple[list[Input], list[str]]:
         if not (len(found) == 1 and found[0].is_named_by(one)):
             missing += missing_shards(input.name for input in found)
         inputs += found
-    present = {input.name for input in inputs}
-    return inputs, sorted(set(missing) - present)
+    absent = sorted(set(missing) - {input.name for input in inputs})
+    return inputs, [TruncatedError("this shard is missing", path) for path in absent]

@@ -11,7 +11,7 @@ from pbstream.framing.block import Position
 from pbstream.records.scan import ReaderOptions, Scan
 from pbstream.storage.sources import Source
 from pbstream.streams.messages import Parser, parser_for
-from pbstream.streams.messages_kernel import Records
+from pbstream.streams.messages_kernel import Records, Selection
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -37,13 +37,8 @@ class _Cursor:
             for block in blocks:
                 self.previous = self.position()
                 records = self.records = Records(block, self._parser, self.scan.faults.report)
-                run = filter(predicate, records) if predicate else records
-                yield _positioned(run, records) if with_position else run
-
-
-def _positioned(run: Iterator[Any], records: Records) -> Iterator[tuple[Position, Any]]:
-    position = records.block.position
-    return ((position(records.row), record) for record in run)
+                is_plain = predicate is None and not with_position
+                yield records if is_plain else Selection(records, predicate, with_position)
 
 
 class Reader(chain[T], Generic[T]):

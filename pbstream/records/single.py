@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast, overload
 from pbstream.errors import DecodeError, Error, RecordError, TooLargeError
 from pbstream.framing.deframer import Deframer
 from pbstream.framing.frame_kernel import frame_one
+from pbstream.framing.frames import UNLIMITED
 from pbstream.framing.names import CODES, DEFAULT_MAX_RECORD_SIZE, LARGEST_RECORD
 from pbstream.framing.scan_kernel import take_frame
 from pbstream.framing.window import Window
@@ -19,7 +20,7 @@ from pbstream.storage.sources import Readable, stream_name
 from pbstream.streams.encoding import Encoding
 from pbstream.streams.messages import Parser, missing_required, parser_for
 from pbstream.streams.messages_kernel import serialize
-from pbstream.streams.options import framing_named
+from pbstream.streams.options import check_count, framing_named
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -59,7 +60,8 @@ def read_one(
     if framing == "single":
         payload, taken = None, b""
     else:
-        payload, taken = take_frame(stream.read, CODES[framing], max_record_size)
+        limit = max_record_size if 0 <= max_record_size < UNLIMITED else _limit(max_record_size)
+        payload, taken = take_frame(stream.read, CODES[framing], limit)
     if payload is None:
         payload = _the_slow_way(stream, taken, framing, max_record_size)
     if payload is None or parser is None:
@@ -112,6 +114,11 @@ def _prepare(
 
 
 _prepared: Callable[..., tuple[str, Parser | None]] = lru_cache(maxsize=256)(_prepare)
+
+
+def _limit(max_record_size: int) -> int:
+    check_count("max_record_size", max_record_size, 0)
+    return UNLIMITED
 
 
 def _the_slow_way(stream: Readable, taken: bytes | None, framing: str, limit: int) -> bytes | None:

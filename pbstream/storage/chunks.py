@@ -1,5 +1,6 @@
 """The raw bytes of an open file, chunk by chunk."""
 
+import io
 import os
 import time
 from collections.abc import Generator
@@ -14,9 +15,13 @@ def read_chunks(
     file: BinaryIO, name: str, chunk_size: int, size: int | None = None
 ) -> Generator[bytes, None, None]:
     """What `file` has, as soon as it has it: to its end, or exactly `size` bytes."""
-    read = getattr(file, "read1", file.read)  # `read` would wait for a pipe to fill the chunk
+    # `read` would wait for a pipe to fill the chunk. The base class's `read1` only raises.
+    has_read1 = getattr(type(file), "read1", None) is not io.BufferedIOBase.read1
+    read = getattr(file, "read1", file.read) if has_read1 else file.read
     while size is None or size > 0:
         chunk = read(chunk_size if size is None else min(chunk_size, size))
+        if chunk == b"" and isinstance(file, io.BufferedReader) and not file.isatty():
+            chunk = file.read(1)  # unlike `read1`, this tells "not yet" from the end
         if chunk is None:
             raise non_blocking(name)
         if not chunk:

@@ -59,6 +59,10 @@ class FileSystem(ABC):
     def remove(self, path: str) -> None:
         """Delete a file, or a folder with all in it, if it is there."""
 
+    def recheck(self, file: BinaryIO, entry: Entry) -> tuple[int | None, bool]:
+        """The size of `file`, just opened, and whether it is another than `entry` described."""
+        return entry.size, False
+
     def finish(self, file: BinaryIO, *, durable: bool = True) -> None:
         """Close a created file; with `durable`, so that it survives a power cut."""
         file.close()
@@ -138,6 +142,12 @@ class LocalFileSystem(FileSystem):
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb", buffering=0)
 
+    def recheck(self, file: BinaryIO, entry: Entry) -> tuple[int | None, bool]:
+        # A new inode number alone proves nothing: some network file systems renumber files.
+        status, (time, _, number) = os.fstat(file.fileno()), entry.version.partition(":")
+        looks_alike = (time, entry.size) == (str(status.st_mtime_ns), status.st_size)
+        return status.st_size, number not in ("", str(status.st_ino)) and not looks_alike
+
     def create(self, path: str) -> BinaryIO:
         os.makedirs(split(path)[0] or ".", exist_ok=True)
         return cast(BinaryIO, io.BufferedWriter(self._file_type(path, "w")))
@@ -187,7 +197,12 @@ class LocalFileSystem(FileSystem):
         except BaseException:
             os.close(descriptor)
             raise
-        return lambda: os.close(descriptor)
+
+        def release() -> None:
+            unlock(descriptor)
+            os.close(descriptor)
+
+        return release
 
 
 def lock(descriptor: int, path: str) -> None:
@@ -201,6 +216,15 @@ def lock(descriptor: int, path: str) -> None:
             raise Error(f"another writer is at work on this output: it holds {path}") from None
         except OSError:
             pass
+
+
+def unlock(descriptor: int) -> None:
+    """Closing is not enough while a child that was forked meanwhile has the descriptor too."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 LOCAL = LocalFileSystem()

@@ -46,7 +46,8 @@ class Journal(NamedTuple):
         if lost := [final for final in self.new if final not in waiting and final not in present]:
             raise Error(
                 f"{name}: the commit in {name.journal} cannot be completed, as {lost[0]} is gone. "
-                f"Any old shards that are not in place are in {work}."
+                f"Any old shards that are not in place are in {work}. "
+                "Delete the journal to give the commit up."
             )
         aside = {old: f"old-{number}" for number, old in enumerate(self.old)}
         for old in self.old:

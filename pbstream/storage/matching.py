@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from pbstream.errors import Error, NoMatchError
@@ -20,10 +21,11 @@ class MissingShardsError(NoMatchError):
 
 def match(filesystem: FileSystem, path: str) -> list[Entry]:
     """The files, in sorted order. There is at least one."""
-    entry, name = filesystem.entry(path), None
+    entry = filesystem.entry(path)
     if entry and not entry.is_folder:
-        if (name := Name.of_shard(path)) and filesystem.exists(name.journal):
-            raise unfinished(name.journal)
+        with suppress(PermissionError):  # a bucket that may not be listed says so of absent keys
+            if (name := Name.of_shard(path)) and filesystem.exists(name.journal):
+                raise unfinished(name.journal)
         return [entry]
     if entry:
         found = _walk(filesystem, path, ["*"])

@@ -101,16 +101,19 @@ class Output:
         """Publish finished, synced files of the work folder as the whole output, and name them."""
         self.check_absent()
         name, names = self.name, self.name.file_names(len(staged))
+        old = self._existing()
+        if old and isinstance(self.filesystem, LocalFileSystem):
+            with suppress(FileNotFoundError, PermissionError):  # private data stays private
+                mode = stat.S_IMODE(os.stat(name.folder + old[0]).st_mode)
+                for path in staged:
+                    os.chmod(path, mode)
         if name.sharded:
             new = {final: split(path)[1] for final, path in zip(names, staged, strict=True)}
-            journal = Journal(new, self._existing())
+            journal = Journal(new, old)
             journal.write(self.filesystem, name)
             journal.complete(self.filesystem, name)
             return [name.folder + final for final in names]
         [path] = staged
-        if isinstance(self.filesystem, LocalFileSystem):
-            with suppress(FileNotFoundError):  # as with `open`, a private file stays private
-                os.chmod(path, stat.S_IMODE(os.stat(str(name)).st_mode))
         self.filesystem.rename(path, str(name))
         self.filesystem.sync(name.folder)
         return [self.path]

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO, cast
 
 import fsspec
+from fsspec.caching import ReadAheadCache, register_cache
 
 from pbstream.errors import Error
 from pbstream.storage.filesystem import Entry, FileSystem, join, split
@@ -19,7 +20,25 @@ DRIVERS = {
     "abfs": "adlfs",
 }
 VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
-REQUEST_SIZE = 8 << 20
+LEAST_AHEAD = 64 << 10
+MOST_AHEAD = 16 << 20
+
+
+class _GrowingReadAhead(ReadAheadCache):  # type: ignore[misc]
+    """Asks for more at a time while reading is sequential, so that a glance at a file is cheap."""
+
+    name = "pbstream"
+    blocksize: int
+
+    def _fetch(self, start: int, end: int) -> bytes:
+        if not self.start <= start <= self.end:
+            self.blocksize = LEAST_AHEAD
+        elif end > self.end:
+            self.blocksize = min(4 * self.blocksize, MOST_AHEAD)
+        return cast(bytes, super()._fetch(start, end))
+
+
+register_cache(_GrowingReadAhead, clobber=True)
 
 
 class RemoteFileSystem(FileSystem):
@@ -28,7 +47,8 @@ class RemoteFileSystem(FileSystem):
     def __init__(self, url: str) -> None:
         scheme = url.partition(":")[0]
         self._url = url
-        self.shared = scheme != "memory"
+        self._has_ranges = None if scheme in ("http", "https") else True
+        self.shared = "memory://" not in url
         try:
             self._driver = fsspec.core.url_to_fs(url)[0]
         except ImportError as error:
@@ -43,13 +63,27 @@ class RemoteFileSystem(FileSystem):
     def _key(self, path: str) -> str:
         # Drivers cache listings, which would hide what other processes have written since.
         self._driver.invalidate_cache()
-        return cast(str, self._driver._strip_protocol(path.partition("::")[0]))
+        own = next((link for link in path.split("::") if "://" in link), path)
+        return cast(str, self._driver._strip_protocol(own))
+
+    def _serves_ranges(self, path: str) -> bool:
+        """Not every web server does. Its files are then read like pipes."""
+        if self._has_ranges is None:
+            with self._driver.open(self._key(path), "rb", cache_type="none") as file:
+                try:
+                    file.seek(1)
+                    file.read(1)
+                except ValueError:
+                    return False
+                self._has_ranges = True if file.size > 1 else None
+        return True
 
     def entry(self, path: str) -> Entry | None:
         try:
-            return _entry(path, self._driver.info(self._key(path)))
+            entry = _entry(path, self._driver.info(self._key(path)))
         except FileNotFoundError:
             return None
+        return entry._replace(size=None) if entry.size and not self._serves_ranges(path) else entry
 
     def list(self, folder: str) -> dict[str, Entry]:
         key = self._key(folder)
@@ -62,7 +96,16 @@ class RemoteFileSystem(FileSystem):
         return {name: _entry(join(folder, name), info) for name, info in named.items()}
 
     def open(self, path: str) -> BinaryIO:
-        return cast(BinaryIO, self._driver.open(self._key(path), "rb", block_size=REQUEST_SIZE))
+        ahead = {"block_size": LEAST_AHEAD, "cache_type": _GrowingReadAhead.name}
+        options = ahead if self._serves_ranges(path) else {"block_size": 0}
+        return cast(BinaryIO, self._driver.open(self._key(path), "rb", **options))
+
+    def recheck(self, file: BinaryIO, entry: Entry) -> tuple[int | None, bool]:
+        now = _entry(
+            entry.path, getattr(file, "details", None) or self._driver.info(self._key(entry.path))
+        )
+        versions = {now.version, entry.version} - {""}
+        return now.size, len(versions) > 1 or now.size not in (None, entry.size)
 
     def create(self, path: str) -> BinaryIO:
         # Object stores have no folders, and would take this for a request to make the bucket.
@@ -96,5 +139,5 @@ class RemoteFileSystem(FileSystem):
 
 
 def _entry(path: str, info: dict[str, Any]) -> Entry:
-    version = next((str(info[key]) for key in VERSION_KEYS if info.get(key)), "")
-    return Entry(path, info.get("size"), version, info["type"] == "directory")
+    version = next((str(info[key]).strip('"') for key in VERSION_KEYS if info.get(key)), "")
+    return Entry(path, info.get("size"), version, info.get("type") == "directory")

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from pbstream.errors import Error, RecordError
 from pbstream.framing.names import LARGEST_RECORD
-from pbstream.storage.filesystem import LOCAL, lock, split
+from pbstream.storage.filesystem import LOCAL, lock, split, unlock
 from pbstream.storage.sources import Input
 from pbstream.streams.detection import Format
 from pbstream.streams.encoding import Encoding, FileEncoder
@@ -48,6 +48,7 @@ class Appender:
     def commit(self) -> list[str]:
         self.flush()
         self.encoder.close()
+        unlock(self._file.fileno())
         LOCAL.finish(self._file)
         LOCAL.sync(split(self._path)[0])
         return [self._path]
@@ -56,7 +57,9 @@ class Appender:
         """After a failed write, go back to the last flush."""
         self.encoder.close()
         with suppress(OSError, ValueError), self._file:
-            self._file.truncate(self._whole_size)
+            if self._file.tell() != self._whole_size:
+                self._file.truncate(self._whole_size)
+            unlock(self._file.fileno())
 
 
 def _as_the_file(input: Input, options: WriteOptions) -> WriteOptions:

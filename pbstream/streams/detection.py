@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterator
+from operator import eq
 from typing import NamedTuple
 
 from pbstream.errors import CorruptError, RecordError, TruncatedError
@@ -20,6 +21,9 @@ from pbstream.streams.packed import is_packed
 SAMPLE_SIZE = 1 << 20
 LONGEST_EMPTY_RUN = 4 << 20
 TRIAL_SIZE = 4096
+LENGTH_SIZE = 8
+USUAL_ZLIB_START = 0x78
+PATIENCE = 4  # further looks at a followed file whose framing is in doubt
 
 
 class Format(NamedTuple):
@@ -53,7 +57,9 @@ def detect_compression(raw: Window, options: ReadOptions) -> str:
         return compression
     # Broken as compressed data, so perhaps plain records that happen to start like it.
     raw.fill(SAMPLE_SIZE, wait=False)
-    if options.framing == "single" and _is_one_message(raw):
+    is_usual = compression != "zlib" or raw.data[0] == USUAL_ZLIB_START
+    merely_cut = is_usual and isinstance(fault, TruncatedError)
+    if options.framing == "single" and not merely_cut and _is_one_message(raw):
         return "none"
     framings = [name for name in UNCHECKSUMMED if options.framing in (None, name)]
     if any(fit.filled for fit in _fits(raw, framings, None, options.max_record_size)):
@@ -66,6 +72,7 @@ def detect_framing(
     window: Window, path: str, size: int | None, options: ReadOptions
 ) -> tuple[str | None, bool]:
     """The framing and whether its payloads are packed. Raises a `RecordError` if none fits."""
+    patience = PATIENCE
     while True:
         window.fill(HEADER_SIZE, wait=False)
         if _starts_as_tfrecord(window.data):
@@ -78,15 +85,20 @@ def detect_framing(
         possible = _fits(window, UNCHECKSUMMED, size, options.max_record_size)
         fits = [fit for fit in possible if fit.filled and not _is_chance(fit, window)]
         best = fits if len(fits) == 1 else [fit for fit in fits if not fit.empty]
-        header = scan_kernel.find_header(window.data[: SAMPLE_SIZE + HEADER_SIZE], 0)
+        header = scan_kernel.find_header(window.data, 0, SAMPLE_SIZE + HEADER_SIZE)
         if header >= 0 and not any(fit.end > header for fit in fits):
             return "tfrecord", False
-        if len(best) == 1:
-            return best[0].framing, best[0].packed
+        if len(best) == 1 and not (len(window) >= LENGTH_SIZE and _is_cut_header(window.data)):
+            # The first few bytes of a longer prefix can pass for tiny delimited records.
+            doubtful = best[0].empty or _is_cut_header(window.data)
+            if settled or not doubtful or not patience:
+                return best[0].framing, best[0].packed
+            patience -= 1
+            continue
         if settled or (len(window) >= HEADER_SIZE and not possible):
             break
         window.fill(len(window) + 1)  # a followed file that has not said enough yet
-    if not fits and _is_cut_header(window.data):
+    if len(fits) < 2 and _is_cut_header(window.data):
         return "tfrecord", False
     raise _refusal(window, path, fits, possible)
 
@@ -98,8 +110,8 @@ def _starts_as_tfrecord(data: bytes) -> bool:
 def _is_cut_header(data: bytes) -> bool:
     if len(data) >= HEADER_SIZE or any(data[4:8]) or (len(data) > 2 and is_text(data)):
         return False
-    length = int.from_bytes(data[:8], "little")
-    return len(data) <= 8 or scan_kernel.header_for(length).startswith(data)
+    length = int.from_bytes(data[:LENGTH_SIZE], "little")
+    return len(data) <= LENGTH_SIZE or scan_kernel.header_for(length).startswith(data)
 
 
 def _is_one_message(window: Window) -> bool:
@@ -163,9 +175,9 @@ def _walk(window: Window, fit: Fit, stop: int, max_size: int) -> Fit | None:
     data, code = window.data, CODES[fit.framing]
     while count := scan_kernel.count_frames(data, fit.end, stop, code, LARGEST_RECORD):
         starts, ends, *_ = scan_kernel.locate_frames(data, fit.end, count, code, 0, 0)
-        block = Block(data, starts, ends)
-        packed = fit.packed if fit.filled else bool(is_packed(block, max_size))
-        empty = 0 if packed else sniff_kernel.count_empty(data, starts, ends)
+        records = data, starts, ends
+        packed = fit.packed if fit.filled else bool(is_packed(Block(*records), max_size))
+        empty = sum(map(eq, starts, ends)) if packed else sniff_kernel.count_empty(*records)
         if empty < 0:
             return None
         fit = Fit(fit.framing, ends[-1], fit.empty + empty, fit.filled + count - empty, packed)

@@ -66,19 +66,26 @@ class FileEncoder:
             if piece is not None:
                 self._framed.append(frame(piece, self.encoding.framing))
                 self._framed_records += len(piece)
-            if piece is None or not self._compressed:
-                self._end_segment()
+            if self._framed and (piece is None or not self._compressed):
+                self._store(self._pool.submit(self.encoding.codec.compress, *self._take_framed()))
 
     def write_segment(self, stored: bytes, segment: Segment) -> None:
         """Add a segment that another encoder of the same encoding has made."""
-        self._settle()
+        self.settle()
         self._check_single(segment.records)
         self.records += segment.records
         self._store([(stored, segment)])
 
+    def settle(self) -> None:
+        """Write out every record so far. The member goes on."""
+        # On this thread, which would only wait; and no other can be started in an exit handler.
+        last = [self.encoding.codec.compress(*self._take_framed())] if self._framed else []
+        self._quota.reset()
+        self._store([*self._pool.drain(), *last])
+
     def end_member(self) -> list[Segment]:
         """Make the file whole, and return the member's segments. More records begin another."""
-        self._settle()
+        self.settle()
         segments, self.segments = self.segments, []
         if segments or not self._members:
             header = b"" if segments else self.encoding.codec.header
@@ -103,17 +110,10 @@ class FileEncoder:
         if self.encoding.framing == "single" and self.records + more > 1:
             raise Error('framing "single" holds one record, and there are more')
 
-    def _end_segment(self) -> None:
-        if self._framed:
-            framed, self._framed = self._framed, []
-            records, self._framed_records = self._framed_records, 0
-            data = framed[0] if len(framed) == 1 else b"".join(framed)
-            self._store(self._pool.submit(self.encoding.codec.compress, data, records))
-
-    def _settle(self) -> None:
-        self._end_segment()
-        self._quota.reset()
-        self._store(self._pool.drain())
+    def _take_framed(self) -> tuple[bytes | bytearray, int]:
+        framed, self._framed = self._framed, []
+        records, self._framed_records = self._framed_records, 0
+        return framed[0] if len(framed) == 1 else b"".join(framed), records
 
     def _store(self, results: Iterable[tuple[bytes | bytearray, Segment]]) -> None:
         for stored, segment in results:

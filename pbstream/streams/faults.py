@@ -32,10 +32,13 @@ class Faults:
             reason = f"{error.reason} (one fault more than max_errors={self._max_errors})"
             raise type(error)(reason, error.path, error.offset, error.index, error.end) from error
         self.skipped += 1
-        if callable(self._on_error):
-            self._on_error(error)
-        else:
+        if not callable(self._on_error):
             _log(error, self.skipped)
+            return
+        try:
+            self._on_error(error)
+        except StopIteration as stop:  # it would pass for the end of a block
+            raise RuntimeError("on_error raised StopIteration") from stop
 
 
 def describe_loss(error: RecordError) -> str:

@@ -112,6 +112,36 @@ class Records:
         self._report(self.block.error(DecodeError, self.row, reason), self.block.payload(self.row))
 
 
+@cython.cclass
+class Selection:
+    """The records that pass a `predicate`, if any, and with their positions if that is wanted.
+
+    A generator would end at its first exception, and `filter` at a predicate's `StopIteration`.
+    """
+
+    _records: Records
+    _predicate: Any
+    _position: Any
+
+    def __init__(self, records: Records, predicate: Any, with_position: bool) -> None:
+        self._records = records
+        self._predicate = predicate
+        self._position = records.block.position if with_position else None
+
+    def __iter__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        for record in self._records:
+            try:
+                if self._predicate is not None and not self._predicate(record):
+                    continue
+            except StopIteration as stop:
+                raise RuntimeError("where raised StopIteration") from stop
+            return record if self._position is None else (self._position(self._records.row), record)
+        raise StopIteration
+
+
 @cython.ccall
 def serialize(record: Any, allow_partial: cython.bint) -> bytes:
     """A message's bytes, the same from run to run. Bytes stay as they are."""

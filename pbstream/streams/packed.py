@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pbstream.errors import CorruptError, RecordError, TooLargeError
 from pbstream.framing.block import Block
+from pbstream.framing.frames import UNLIMITED
 from pbstream.storage.decompression import ZSTD_MAGIC, new_decompressor
 
 
@@ -40,7 +41,7 @@ def _unpacked(block: Block, row: int, max_size: int) -> bytes | RecordError:
         return payload
     decompressor, failure = new_decompressor("zstd")
     try:
-        unpacked = decompressor.decompress(payload, max_size + 1)
+        unpacked = decompressor.decompress(payload, min(max_size, UNLIMITED) + 1)
     except failure as error:
         return block.error(CorruptError, row, f"the record's own zstd frame is corrupt ({error})")
     if len(unpacked) > max_size:

@@ -8,13 +8,22 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import BinaryIO, NamedTuple, Self
 
-from pbstream.errors import Error, NoMatchError, RecordError, Report, TruncatedError, raise_error
+from pbstream.errors import (
+    CorruptError,
+    Error,
+    NoMatchError,
+    RecordError,
+    Report,
+    TruncatedError,
+    raise_error,
+)
 from pbstream.framing.block import Block
 from pbstream.framing.deframer import Deframer
 from pbstream.framing.window import Chunks, Window
 from pbstream.storage.chunks import POLL_SECONDS, follow_chunks, read_chunks
 from pbstream.storage.decompression import Decompression
-from pbstream.storage.filesystem import LocalFileSystem, locate
+from pbstream.storage.filesystem import Entry, LocalFileSystem, locate
+from pbstream.storage.names import Name
 from pbstream.storage.sources import Input, Source, resolve
 from pbstream.streams import packed
 from pbstream.streams.detection import Format, detect_compression, detect_framing
@@ -68,6 +77,7 @@ class Reading:
     def __enter__(self) -> Self:
         try:
             self._file = self._resources.enter_context(self._split.input.open())
+            self._recheck(self._file)
             self._window = self._open(self._file)
         except RecordError as refusal:
             self._refusal = refusal
@@ -113,6 +123,18 @@ class Reading:
         for _ in self._raw_chunks:
             pass
 
+    def _recheck(self, file: BinaryIO) -> None:
+        """Time has passed since the name was looked up. An old size would cut a new file short."""
+        split, input = self._split, self._split.input
+        if self._size is None or not input.filesystem:
+            return
+        size, replaced = input.filesystem.recheck(file, Entry(*input[:3]))
+        is_whole = not split.start and split.stop is None
+        if replaced and (split.format or not is_whole or Name.of_shard(input.name)):
+            raise Error(f"{input.name} was replaced after reading began: read the source again")
+        if is_whole:
+            self._size = size
+
     def _open(self, file: BinaryIO) -> Window:
         start = self._split.start
         if self.format and self.format.framing == "parquet":  # whose `start` is a row group
@@ -121,8 +143,10 @@ class Reading:
             window = self._detect(file)
             assert self.format is not None
             if not start or self.format.compression != "none" or not self._split.input.shared:
-                if not window.skip(start):
-                    raise self._past_the_end()
+                while not window.skip(start - window.offset):
+                    if not isinstance(window.fault, CorruptError):
+                        raise self._past_the_end()
+                    window.go_on()  # whoever took the position had passed this damage
                 return window
         if start > (self._split.input.size or 0):
             raise self._past_the_end()
@@ -152,7 +176,7 @@ class Reading:
         if options.follow:
             chunks = follow_chunks(file, name, options.block_size)
         else:
-            # A file is read up to the size that it had when it was found, so appending what one
+            # A file is read up to the size that it had when it was opened, so appending what one
             # reads comes to an end. Files under /proc have content, but a size of zero.
             size = self._size - offset if self._size else None
             chunks = read_chunks(file, name, options.block_size, size)

@@ -162,11 +162,15 @@ class _Streamed:
         self._encoder.write_block(block)
 
     def flush(self) -> None:
-        self._encoder.end_member()
+        if self.encoding.codec.name == "zlib":  # TensorFlow would drop a second stream silently
+            self._encoder.settle()
+        else:
+            self._encoder.end_member()
         self._stream.flush()
 
     def commit(self) -> list[str]:
-        self.flush()
+        self._encoder.end_member()
+        self._stream.flush()
         self._encoder.close()
         self._stream.close()
         return self._stream.paths
