@@ -131,9 +131,10 @@ class BatchDataset(IterableDataset):  # type: ignore[misc]
 
     def __iter__(self) -> Iterator[Batch]:
         worker = get_worker_info()
-        options = {**self._options, "shard": self._rank or _distributed_rank() or (0, 1)}
+        options = {**self._options, "shard": self._rank or _distributed_rank()}
         if worker:
-            options.update(subshard=(worker.id, worker.num_workers))
+            options["shard"] = options["shard"] or (0, 1)
+            options["subshard"] = worker.id, worker.num_workers
             options.setdefault("threads", 1)
         if options.get("shuffle") is not None:
             options["shuffle"] = int(options["shuffle"]) << 64 | int(self._epoch[0])
@@ -141,7 +142,7 @@ class BatchDataset(IterableDataset):  # type: ignore[misc]
 
     def _batches(self, options: dict[str, Any]) -> Iterator[pa.RecordBatch]:
         inputs, size = list(map(in_this_process, self._inputs)), self._batch_size
-        is_equal = self._is_equal and options["shard"][1] > 1
+        is_equal = self._is_equal and options["shard"] not in (None, (0, 1))
         own, least, most = self._record_counts(inputs, options) if is_equal else (0, 0, 0)
         with read_batches(inputs, self._type, **options) as batches:
             if self._drop_last:

@@ -29,9 +29,10 @@ class Handle:
         self.read: Callable[[int, int], bytes]
         if is_local(input.filesystem) and hasattr(os, "pread"):
             self.read = partial(os.pread, file.fileno())
+        elif fetch := getattr(getattr(file, "cache", None), "fetcher", None):
+            # Past fsspec's cache, which reads far ahead and serves one thread at a time.
+            self.read = lambda size, offset: fetch(offset, offset + size)
         else:
-            if cache := getattr(file, "cache", None):
-                cache.blocksize = 0  # fsspec would fetch megabytes beyond each record
             # All who open one file of fsspec's memory:// share its position.
             lock = threading.Lock() if input.shared else _shared_position
             self.read = partial(_seek_and_read, file, lock)

@@ -17,7 +17,7 @@ from pbstream.errors import Error, NoMatchError
 from pbstream.framing import scan_kernel
 from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE
 from pbstream.records.handles import Handle
-from pbstream.storage.filesystem import FileSystem, locate, split
+from pbstream.storage.filesystem import FileSystem, locate
 from pbstream.storage.sources import Input, Source, resolve
 from pbstream.streams import index as indexes
 from pbstream.streams.detection import Format
@@ -124,7 +124,7 @@ def _settled_identity(input: Input) -> str | None:
 @contextmanager
 def _replacing(filesystem: FileSystem, path: str, *, durable: bool) -> Iterator[BinaryIO]:
     """A file that appears whole. It takes no lock, since every rank of a job may index at once."""
-    staged = f"{split(path)[0]}.{os.urandom(8).hex()}.new"
+    staged = indexes.beside(path, f".{os.urandom(8).hex()}.new")
     file = filesystem.create(staged)
     try:
         yield file

@@ -15,13 +15,15 @@ from typing import NamedTuple
 from crc32c import crc32c
 
 from pbstream.storage.chunks import read_chunks
-from pbstream.storage.filesystem import FileSystem, LocalFileSystem, split
+from pbstream.storage.filesystem import URL, FileSystem, LocalFileSystem, split
 from pbstream.storage.sources import Input
 from pbstream.streams import index_kernel
 
 # A hidden folder, since TensorFlow's wildcards match hidden files too.
 FOLDER = ".indexes"
+OTHER_TOOLS = ("{name}.idx", "{name}.tfindex", "{stem}.idx", "{stem}.tfindex")
 TEXT_CHUNK = 1 << 20
+LONGEST_STAMP = 1 << 12
 
 
 class Stamp(NamedTuple):
@@ -35,19 +37,24 @@ class Stamp(NamedTuple):
         return b"%d %s\n" % (crc32c(line), line)
 
 
+def beside(path: str, pattern: str) -> str:
+    """A path in the folder of `path`. `pattern` may use its `{name}` and `{stem}`."""
+    path, link, outer = path.partition("::") if URL.match(path) else (path, "", "")
+    folder, name = split(path)
+    return folder + pattern.format(name=name, stem=os.path.splitext(name)[0]) + link + outer
+
+
 def own_path(name: str) -> str:
-    folder, file_name = split(name)
-    return f"{folder}{FOLDER}/{file_name}.idx"
+    return beside(name, FOLDER + "/{name}.idx")
 
 
 def stamp_path(name: str) -> str:
-    return own_path(name).removesuffix(".idx") + ".stamp"
+    return beside(name, FOLDER + "/{name}.stamp")
 
 
 def usual_paths(name: str) -> list[str]:
     """Where an index of this file may lie: our own first, then those of other tools."""
-    stems = dict.fromkeys((name, os.path.splitext(name)[0]))
-    return [own_path(name), *(stem + suffix for stem in stems for suffix in (".idx", ".tfindex"))]
+    return [own_path(name), *dict.fromkeys(beside(name, pattern) for pattern in OTHER_TOOLS)]
 
 
 def identity(input: Input) -> str | None:
@@ -67,8 +74,9 @@ def is_local(filesystem: FileSystem | None) -> bool:
 def read_stamp(input: Input) -> Stamp | None:
     """The stamp of this file's own index, if there is a whole one."""
     if input.filesystem and input.size is not None:
-        with suppress(OSError, ValueError):
-            text = input.filesystem.read_bytes(stamp_path(input.name))
+        path = stamp_path(input.name)
+        with suppress(OSError, ValueError, KeyError), input.filesystem.open(path) as file:
+            text = file.read(LONGEST_STAMP)
             _, records, checksum, framing, identity = text.decode()[:-1].split(" ", 4)
             stamp = Stamp(int(records), int(checksum), framing, identity)
             return stamp if stamp.to_bytes() == text else None

@@ -1,0 +1,207 @@
+import io
+import json
+import os
+import pickle
+import re
+import subprocess
+import sys
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+import pbstream
+from pbstream.protos import Example
+from tests.training.support import joined, put, put_examples
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+from torch.utils.data import DataLoader  # noqa: E402
+
+from pbstream.torch import BatchDataset, Collate, Masked, Ragged  # noqa: E402
+
+ROOT = Path(__file__).parents[2]
+COUNT = 700
+SCHEMA = {"id": pa.int64(), "x": pa.list_(pa.float32(), 2)}
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """Files of unlike sizes, one compressed, so that shares have unlike counts."""
+    folder = tmp_path_factory.mktemp("examples")
+    put_examples(folder / "a.tfrecord", range(300))
+    put_examples(folder / "b.pb", range(300, 450))
+    put_examples(folder / "c.tfrecord.gz", range(450, COUNT))
+    return str(folder)
+
+
+def ids_of(batches):
+    return [batch["id"].tolist() for batch in batches]
+
+
+@pytest.mark.parametrize(
+    ("workers", "context", "persistent"),
+    [(0, None, False), (2, "fork", False), (4, "fork", True), (4, "spawn", True)],
+)
+def test_each_record_comes_once_an_epoch(source, workers, context, persistent):
+    dataset = BatchDataset(source, Example, batch_size=32, schema=SCHEMA, shuffle=5)
+    loader = DataLoader(
+        dataset,
+        batch_size=None,
+        num_workers=workers,
+        multiprocessing_context=context,
+        persistent_workers=persistent,
+    )
+    orders = []
+    for epoch in (0, 1, 0):
+        dataset.set_epoch(epoch)
+        batches = list(loader)
+        assert all(torch.equal(batch["x"][:, 0] * 2, batch["id"].float()) for batch in batches)
+        assert sum(len(batch["id"]) != 32 for batch in batches) <= max(workers, 1)
+        orders.append(joined(ids_of(batches)))
+        assert sorted(orders[-1]) == list(range(COUNT))
+    assert orders[0] == orders[2] != orders[1]
+
+
+def test_two_real_ranks_keep_in_step(source, tmp_path):
+    command = [sys.executable, "-m", "tests.training.ranks", source, tmp_path / "store"]
+    env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    ranks = [
+        subprocess.Popen([*command, str(rank), context], stdout=subprocess.PIPE, cwd=ROOT, env=env)
+        for rank, context in enumerate(["fork", "spawn"])
+    ]
+    try:
+        first, second = (
+            json.loads(rank.communicate(timeout=200)[0].splitlines()[-1]) for rank in ranks
+        )
+    finally:
+        for rank in ranks:
+            rank.kill()
+    for ours, theirs in zip(first, second, strict=True):
+        assert len(ours) == len(theirs)
+        assert len(joined(ours)) != len(joined(theirs))
+        assert sorted(joined(ours + theirs)) == list(range(COUNT))
+    assert first[0] != first[1]
+
+
+def by_rank(source, workers, **options):
+    options = {"batch_size": 10, "schema": SCHEMA, "world_size": len(workers), **options}
+    datasets = [BatchDataset(source, Example, rank=rank, **options) for rank in range(len(workers))]
+    return [
+        ids_of(DataLoader(dataset, None, num_workers=count))
+        for dataset, count in zip(datasets, workers, strict=True)
+    ]
+
+
+def test_ranks_may_have_unlike_numbers_of_workers(source):
+    assert sorted(joined(joined(by_rank(source, [3, 0, 2])))) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("where", [None, "id % 7 < 3"])
+def test_equal_batches(source, workers, where):
+    expected = [n for n in range(COUNT) if not where or n % 7 < 3]
+    assert len(set(map(len, by_rank(source, [workers] * 3, where=where)))) > 1
+    ranks = by_rank(source, [workers] * 3, where=where, equal_batches=True, shuffle=1)
+    assert len(set(map(len, ranks))) == 1
+    assert sorted(joined(joined(ranks))) == expected
+    assert max(map(len, joined(ranks))) == 10
+    ranks = by_rank(source, [workers] * 3, where=where, equal_batches=True, drop_last=True)
+    assert len(set(map(len, ranks))) == 1
+    assert set(map(len, joined(ranks))) == {10}
+    assert len(set(joined(joined(ranks)))) == 30 * len(ranks[0])
+
+
+def test_equal_batches_allow_for_skipped_records(tmp_path):
+    good = list(pbstream.read(put_examples(tmp_path / "a", range(60))))
+    path, errors = put(tmp_path / "a", good[:10] + [b"\xff" * 50] * 25 + good[10:]), []
+    ranks = by_rank(path, [0, 0], equal_batches=True, on_error=errors.append)
+    assert len(ranks[0]) == len(ranks[1])
+    assert joined(joined(ranks)) == list(range(60))
+    assert len(errors) == 25
+    with pytest.raises(pbstream.Error, match="too few"):
+        by_rank(put_examples(tmp_path / "b", [1]), [0, 0], equal_batches=True)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_kinds_of_column(tmp_path, workers):
+    rows = [{"tags": [1, 2], "name": "a", "n": 5}, {"tags": [3], "name": "b"}]
+    pbstream.write(
+        tmp_path / "a", [pbstream.example({**row, "big": [0.5] * 40_000}) for row in rows]
+    )
+    dataset = BatchDataset(tmp_path / "a", Example, batch_size=2, schema="infer")
+    [batch] = DataLoader(dataset, None, num_workers=workers)
+    assert isinstance(batch["tags"], Ragged)
+    assert [part.tolist() for part in batch["tags"]] == [[1, 2, 3], [0, 2, 3]]
+    assert isinstance(batch["n"], Masked)
+    assert [part.tolist() for part in batch["n"]] == [[5, 0], [False, True]]
+    assert batch["name"].tolist() == ["a", "b"]
+    assert torch.equal(batch["big"], torch.full((2, 40_000), 0.5))
+    assert batch["big"].is_shared() == bool(workers)
+    assert not batch["tags"].values.is_shared()
+
+
+def test_other_messages_and_tensors_of_the_users_own(tmp_path):
+    from google.protobuf.type_pb2 import Type
+
+    pbstream.write(tmp_path / "a", [Type(fields=[{"number": 3}, {"number": 4}]), Type()])
+    [batch] = BatchDataset(tmp_path / "a", Type, batch_size=2, columns=["fields.number"])
+    batch["half"] = torch.ones(2, dtype=torch.bfloat16)
+    sent = pickle.loads(ForkingPickler.dumps(batch))
+    assert sent["fields"].values["number"].tolist() == [3, 4]
+    assert sent["fields"].offsets.tolist() == [0, 2, 2]
+    assert torch.equal(sent["half"], batch["half"])
+
+
+@pytest.mark.parametrize(("workers", "context"), [(0, None), (4, "fork"), (2, "spawn")])
+def test_a_dataset_is_shuffled_by_the_loader(source, workers, context):
+    dataset = pbstream.Dataset(f"{source}/[ab]*")
+    options = {"num_workers": workers, "multiprocessing_context": context}
+    loader = DataLoader(dataset, 32, True, collate_fn=Collate(Example, schema=SCHEMA), **options)
+    ids = joined(ids_of(loader))
+    assert ids != sorted(ids) == list(range(450))
+
+
+def test_a_dataset_works_as_it_is(source):
+    path = f"{source}/a.tfrecord"
+    loader = DataLoader(pbstream.Dataset(path), 32, num_workers=2)
+    assert joined(loader) == list(pbstream.read(path))
+    messages = pbstream.Dataset(path, Example)
+    loader = DataLoader(messages, 32, num_workers=2, collate_fn=list)
+    assert joined(loader) == list(pbstream.read(path, Example))
+    assert Collate(Example, schema=SCHEMA)(messages[3:5])["id"].tolist() == [3, 4]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": 0},
+        {"rank": 1},
+        {"rank": 2, "world_size": 2},
+        {"shard": (0, 2)},
+        {"shuffle": True},
+        {"where": "id <"},
+        {"source": io.BytesIO()},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_bad_options_are_refused_at_once(source, options):
+    with pytest.raises(pbstream.Error):
+        BatchDataset(**{"source": source, "message_type": Example, "batch_size": 1, **options})
+
+
+def test_a_missing_torch_names_the_install_command():
+    script = "import sys; sys.modules['torch'] = None; import pbstream.torch"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "pip install torch" in result.stderr
+
+
+def test_the_example_learns(tmp_path):
+    rows = ({"x": [float(n % 4 == k) for k in range(4)], "label": n % 4} for n in range(500))
+    pbstream.write(tmp_path / "train@3", map(pbstream.example, rows))
+    command = [sys.executable, ROOT / "examples/torch_training.py", f"{tmp_path}/train-*"]
+    printed = subprocess.check_output(command, text=True)
+    first, _, last = map(float, re.findall(r"500 records, loss (\S+)", printed))
+    assert last < first / 2
