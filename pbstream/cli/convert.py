@@ -38,6 +38,7 @@ from pbstream.cli.targets import (
     split_target,
 )
 from pbstream.cli.terminal import note
+from pbstream.errors import raise_error
 from pbstream.streams.options import DOCUMENT_FORMATS
 from pbstream.summary import Summary
 
@@ -80,7 +81,7 @@ class Steps:
         option(
             "--schema",
             metavar="A=TYPE,...",
-            help="Column types for --map-batches or Parquet: id=int64,text=string,ids=int64[].",
+            help="Column types for --map-batches or Parquet (id=int64,ids=int64[]), or infer.",
             panel=CHANGING,
         ),
     ] = None
@@ -106,10 +107,11 @@ class Steps:
             if options[name] is not None:
                 flag = f"--{name.replace('_', '-')}"
                 options[name] = named_function(options[name], flag, by_value=travels)
-        return {
-            **options,
-            "schema": self.schema and dict(map(_column, split_names(self.schema) or ())),
-        }
+        if self.schema == ["infer"]:
+            options["schema"] = "infer"
+        else:
+            options["schema"] = dict(map(_column, split_names(self.schema) or ())) or None
+        return options
 
 
 def convert(
@@ -159,12 +161,14 @@ def convert(
         raise UsageError("with --runner there is no --jobs, --resume, or standard input or output")
     if steps.dead_letter == "-":
         raise UsageError("--dead-letter takes a file")
+    if steps.dead_letter and faults.on_error == "raise":
+        raise UsageError("--dead-letter skips faults: leave out --on-error raise")
     losses = Losses("convert")
     options = {
         **steps.for_library(travels=runner is not None),
         **asdict(formats),
         "allow_partial": types.allow_partial,
-        "on_error": faults.handler(losses, steps.dead_letter),
+        "on_error": losses if steps.dead_letter else faults.handler(losses),
         "max_errors": faults.max_errors,
     }
     if runner is not None:
@@ -176,7 +180,7 @@ def convert(
         record_target(target, formats) as output,
         Opened(with_standard_input(names), types, formats) as source,
     ):
-        options |= _typed(source, steps, framing_of(target, formats))
+        _settle_type(source, steps, framing_of(target, formats))
         summary = pbstream.convert(
             source.sources,
             output,
@@ -189,8 +193,8 @@ def convert(
     return report_summary(summary, target, as_json=json)
 
 
-def _typed(source: Opened, steps: Steps, framing: str | None) -> dict[str, Any]:
-    """Settle the type, which a job that only copies needs no guess at. Returns further options."""
+def _settle_type(source: Opened, steps: Steps, framing: str | None) -> None:
+    """A job that only copies needs no guess."""
     need = needed_by(
         where=steps.where, select=steps.select, drop=steps.drop, map_batches=steps.map_batches
     )
@@ -199,8 +203,23 @@ def _typed(source: Opened, steps: Steps, framing: str | None) -> dict[str, Any]:
         source.find_type(need, drops=steps.drop_unknown)
     if steps.map and not source.message_type and not source.types.type_name and source.samples():
         note("the type is unknown, so --map is given bytes (--type sets it)")
-    # These two would leave out the fields of a record that a guess is wrong about.
-    return {"strict_type": True} if source.is_guess and (steps.select or steps.map) else {}
+    if source.is_guess and (steps.select or steps.map) and source.samples():
+        _check_guess(source, None if steps.where or steps.map else steps.limit)
+
+
+def _check_guess(source: Opened, limit: int | None) -> None:
+    """`--select` and `--map` would lose fields of a later record that the guess is wrong about."""
+    from pbstream.cli.scanning import Scanner
+    from pbstream.schemas.unknown import UnknownFields
+
+    assert source.message_type is not None
+    if not all(input.rereadable for input in source.inputs):
+        name = source.message_type.DESCRIPTOR.name
+        raise UsageError(f"on a pipe, --select and --map need the type named: add --type {name}")
+    unknown = UnknownFields(source.message_type)
+    # Damage is left for the job to report.
+    for block in Scanner(source, FaultOptions("skip"), lambda error: None, limit=limit):
+        unknown.refuse(block, raise_error)
 
 
 def _on_beam(
@@ -217,7 +236,7 @@ def _on_beam(
     message_type = named_type(types)
     if types.type_name is None:  # only then must this machine be able to read the sources
         with Opened(names, types, formats) as source:
-            options |= _typed(source, steps, framing_of(target, formats))
+            _settle_type(source, steps, framing_of(target, formats))
             message_type = source.message_type
     options["on_error"] = "raise" if options["on_error"] == "raise" else "skip"
     given = {
@@ -241,7 +260,7 @@ def _set_apart(words: list[str]) -> tuple[list[str], list[str]]:
 def _no_such_option(word: str, context: typer.Context) -> UsageError:
     name = word.partition("=")[0]
     known = [flag for parameter in context.command.params for flag in parameter.opts]
-    near = difflib.get_close_matches(name, known, 1, 0.75)
+    near = difflib.get_close_matches(name, known, 1, 0.8)
     advice = f"did you mean {near[0]}?" if near else "Beam's options need --runner"
     return UsageError(f"no such option {name}: {advice}")
 

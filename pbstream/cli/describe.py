@@ -24,7 +24,7 @@ from pbstream.cli.targets import document_target
 from pbstream.cli.terminal import counted, note, out_json, say_unknown
 from pbstream.errors import RecordError
 from pbstream.framing.block import Block
-from pbstream.threads import ordered_map
+from pbstream.threads import core_count, ordered_map
 
 if TYPE_CHECKING:
     from pbstream.columns.statistics import Statistics
@@ -114,7 +114,7 @@ def _gather(
 ) -> "Statistics":
     from pbstream.columns.decoding import Decoder
     from pbstream.columns.statistics import Statistics
-    from pbstream.columns.statistics.sources import BLOCK_SIZE
+    from pbstream.columns.statistics.sources import BLOCK_SIZE, MAX_THREADS
     from pbstream.schemas.unknown import UnknownFields
 
     source.find_type(needed_by(where=steps["where"], select=select))
@@ -122,7 +122,8 @@ def _gather(
     total = Statistics(message_type, columns=columns, values=values)
     named = Decoder(message_type, columns=columns) if message_type and columns else None
     unknown_fields = UnknownFields(message_type) if message_type else None
-    scanner = Scanner(source, faults, losses, block_size=BLOCK_SIZE, **steps)
+    threads = min(core_count(), MAX_THREADS)
+    scanner = Scanner(source, faults, losses, block_size=BLOCK_SIZE, jobs=threads, **steps)
 
     def summarised(block: Block) -> tuple[Block, Statistics, list[RecordError], int]:
         errors: list[RecordError] = []
@@ -131,7 +132,10 @@ def _gather(
         return block, part, errors, len(unknown_fields.rows(block)) if unknown_fields else 0
 
     strangers = 0
-    with closing(iter(scanner)) as blocks, closing(ordered_map(summarised, blocks)) as parts:
+    with (
+        closing(iter(scanner)) as blocks,
+        closing(ordered_map(summarised, blocks, threads)) as parts,
+    ):
         for block, part, errors, with_unknown in parts:
             for error in errors:
                 scanner.faults.report(error, None)

@@ -87,7 +87,7 @@ def reworded(error: RecordError, verb: str | None) -> RecordError:
     reason = error.reason
     if not isinstance(error, FunctionError):
         flag = "--input-framing" if verb in _WRITING_VERBS else "--framing"
-        reason = _with_flags(reason, flag)
+        reason = with_flags(reason, flag)
         if "one bare protobuf message" in reason:
             reason = f"this looks like one bare message, not a stream of records: add {flag} single"
     return type(error)(reason, error.path, error.offset, error.index, error.end)
@@ -119,7 +119,7 @@ def _described(error: Exception, verb: str | None) -> str:
         return str(shown)
     if isinstance(error, Error):
         first, newline, rest = str(error).partition("\n")
-        return _with_flags(first, "--framing") + newline + rest
+        return with_flags(first) + newline + rest
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, ImportError):
@@ -127,7 +127,9 @@ def _described(error: Exception, verb: str | None) -> str:
     return f"{type(error).__name__}: {error} (set {TRACEBACK_VARIABLE}=1 to see where)"
 
 
-def _with_flags(text: str, framing_flag: str) -> str:
+def with_flags(text: str, framing_flag: str = "--framing") -> str:
+    """The library's advice, with the command's options in place of its keywords."""
+
     def flag(match: re.Match[str]) -> str:
         name, *values = match.groups()
         option = framing_flag if name == "framing" else f"--{name.replace('_', '-')}"
@@ -135,5 +137,6 @@ def _with_flags(text: str, framing_flag: str) -> str:
 
     if leading := _LEADING_KEYWORD.match(text):
         text = flag(leading) + text[leading.end() :]
+    text = text.replace("pass a function as `where`", "use `pbstream convert --map`")
     text = text.replace("name their framing=", "name their framing with framing=")
     return _KEYWORD.sub(flag, text).replace("(see allow_partial)", "(see --allow-partial)")

@@ -174,7 +174,7 @@ class InputOptions:
 
     input_framing: Annotated[
         str | None,
-        choice("--framing", "--input-framing", among=FORMATS, help=_FRAMING_HELP, panel=INPUT),
+        choice("--framing", among=FORMATS, help=_FRAMING_HELP, panel=INPUT),
     ] = None
     input_compression: Annotated[
         str | None, choice("--compression", among=COMPRESSIONS, help=_FRAMING_HELP, panel=INPUT)
@@ -227,10 +227,9 @@ class FaultOptions:
     ] = None
     max_errors: MaxErrors = None
 
-    def handler(
-        self, losses: Callable[[RecordError], object], dead_letter: str | None = None
-    ) -> OnError:
-        implied = self.max_errors is not None or dead_letter is not None
-        if implied and self.on_error == "raise":
-            raise UsageError("--max-errors and --dead-letter skip faults: leave out --on-error")
-        return losses if implied or self.on_error == "skip" else "raise"
+    def __post_init__(self) -> None:
+        if self.max_errors is not None and self.on_error == "raise":
+            raise UsageError("--max-errors skips faults: leave out --on-error raise")
+
+    def handler(self, losses: Callable[[RecordError], object]) -> OnError:
+        return losses if self.on_error == "skip" or self.max_errors is not None else "raise"

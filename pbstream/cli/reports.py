@@ -88,7 +88,14 @@ def _print_table(headings: list[str], rows: list[list[Cell]], right: Collection[
     rows = [[Cell(heading, "faint") for heading in headings], *rows]
     wanted = natural_widths(rows)
     widths = shared_out(wanted, [0] * len(wanted), screen_width()) or wanted
-    rows = [[name._replace(text=cut_middle(name.text, widths[0])), *rest] for name, *rest in rows]
+    cuts = [cut_middle] + [cut] * (len(widths) - 1)
+    rows = [
+        [
+            Cell(fit(text, width), style)
+            for (text, style), fit, width in zip(row, cuts, widths, strict=True)
+        ]
+        for row in rows
+    ]
     out()
     for line in grid(rows, widths, right):
         out(line)

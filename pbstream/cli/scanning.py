@@ -14,15 +14,18 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
+from pbstream.cli.failures import with_flags
 from pbstream.cli.options import FaultOptions
 from pbstream.cli.sources import Opened
-from pbstream.errors import RecordError
+from pbstream.cli.terminal import note
+from pbstream.errors import Error, RecordError
 from pbstream.framing.block import UNKNOWN, Block
 from pbstream.framing.names import TEXT_FORMATS
 from pbstream.jobs.job import Job
 from pbstream.jobs.planning import items_of
 from pbstream.jobs.stages import Findings, Stages
 from pbstream.records.scan import in_order
+from pbstream.schemas.unknown import UnknownFields
 from pbstream.streams.encoding import Encoding
 from pbstream.streams.faults import Faults
 from pbstream.streams.progress import Meter
@@ -74,7 +77,9 @@ class Scanner:
             encoding=Encoding(form or "tfrecord"),
             **steps,
         )
-        self._work = _Work(self._job)
+        # With a wrong guess, `select` would leave out fields that nobody knew of.
+        self._is_strict = source.is_guess and self._job.select is not None
+        self._work = _Work(self._job, self._is_strict)
         self._options = replace(self._job.reading, **source.reading.for_reading, follow=follow)
         if block_size:
             self._options = replace(self._options, block_size=block_size)
@@ -93,17 +98,27 @@ class Scanner:
             return
         with ExitStack() as stack:
             if self._holds_gil and self._workers > 1:
-                self._processes = stack.enter_context(closing(_Processes(self._job, self._workers)))
+                self._processes = stack.enter_context(
+                    closing(_Processes(self._job, self._is_strict, self._workers))
+                )
             meter = stack.enter_context(Meter(self._progress, self._source.inputs))
             items = stack.enter_context(closing(self._items(meter)))
             results = stack.enter_context(closing(ordered_map(self._do, items, self._workers)))
             for item, done in results:
                 if room is not None and isinstance(item, Block) and len(done.output) >= room:
                     yield from self._settle(self._work(_up_to(item, done.output, room - 1)))
+                    self._mention_unseen()
                     return
                 yield from self._settle(done)
                 room = None if room is None else room - len(done.output)
         self._work.check_seen(self.findings)
+
+    def _mention_unseen(self) -> None:
+        """Short of the end, a feature that has not turned up may yet be spelt right."""
+        try:
+            self._work.check_seen(self.findings)
+        except Error as error:
+            note(f"so far, {with_flags(str(error).splitlines()[0])}")
 
     def _items(self, meter: Meter) -> Generator[Block | RecordError]:
         options, inputs = replace(self._options, meter=meter.advance), self._source.inputs
@@ -141,9 +156,10 @@ def _up_to(block: Block, output: Block, row: int) -> Block:
 
 
 class _Work:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, is_strict: bool) -> None:
         self._dumps = job.message_type is None and job.encoding.framing in TEXT_FORMATS
         self._type = job.message_type
+        self._unknown = UnknownFields(self._type) if self._type and is_strict else None
         self._stages = Stages(replace(job, encoding=Encoding()) if self._dumps else job)
         self._reader = Stages(Job(message_type=self._type, allow_partial=True, plain=True))
 
@@ -156,6 +172,8 @@ class _Work:
 
         records = self._reader.decode(block, report)
         read = len(records) + len(faults)
+        if self._unknown:
+            records = self._unknown.refuse(records, report)
         output = next(self._stages.apply(records, report, findings), Block.of([]))
         findings.types.clear()  # they need not travel
         return Done(_dumped(output) if self._dumps else output, faults, findings, read)
@@ -175,8 +193,8 @@ def _dumped(block: Block) -> Block:
 
 
 class _Processes:
-    def __init__(self, job: Job, count: int) -> None:
-        self._job, self._count = job, count
+    def __init__(self, job: Job, is_strict: bool, count: int) -> None:
+        self._job, self._is_strict, self._count = job, is_strict, count
         self._due = time.monotonic() + SECONDS_ALONE
         self._starting = threading.Lock()
         self._executor: Any = None
@@ -193,7 +211,9 @@ class _Processes:
                 from loky import ProcessPoolExecutor
 
                 self._executor = ProcessPoolExecutor(
-                    self._count, initializer=_begin, initargs=(self._job.pack(), os.getpid())
+                    self._count,
+                    initializer=_begin,
+                    initargs=(self._job.pack(), self._is_strict, os.getpid()),
                 )
         done: Done = self._executor.submit(_do_in_worker, block).result()
         return done
@@ -203,23 +223,24 @@ class _Processes:
             self._executor.shutdown()
 
 
-_packed_job: bytes
+_setting: tuple[bytes, bool]
 
 
-def _begin(packed_job: bytes, parent: int) -> None:
-    global _packed_job
+def _begin(packed_job: bytes, is_strict: bool, parent: int) -> None:
+    global _setting
     from pbstream.jobs.worker_process import _die_with
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for all
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
-    _packed_job = packed_job
+    _setting = packed_job, is_strict
 
 
 @cache
 def _worker() -> _Work:
     import pickle
 
-    return _Work(pickle.loads(_packed_job))
+    packed_job, is_strict = _setting
+    return _Work(pickle.loads(packed_job), is_strict)
 
 
 def _do_in_worker(block: Block) -> Done:

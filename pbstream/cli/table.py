@@ -20,6 +20,7 @@ from pbstream.cli.values import fields_of, is_number, shown
 from pbstream.framing.block import Block
 
 PAGE = 50  # records that are laid out together
+MOST_COLUMNS = 100  # where the width sets no limit
 NARROWEST = 22  # a value that needs more is cut no shorter than this
 
 
@@ -51,9 +52,10 @@ class Table:
             self._has_printed = False
         for start in range(0, len(block), PAGE):
             page = [self._record(block, row) for row in range(start, len(block))[:PAGE]]
-            if not self._as_rows(page):
+            if not (self._columns and self._as_rows(page)):
                 self._columns = {}
-                self._as_columns(page)
+                if not self._as_rows(page):
+                    self._as_columns(page)
 
     def _record(self, block: Block, row: int) -> _Record:
         _, index, offset = block.position(row)
@@ -76,7 +78,7 @@ class Table:
         label_width = max(self._label_width, *(len(record.label) for record in page))
         least = [max(width_of(name), NARROWEST) for name in wanted]
         widths = shared_out(list(wanted.values()), least, self._width - label_width - GAP)
-        if widths is None:
+        if widths is None or len(widths) > MOST_COLUMNS:
             return False
         columns = dict(zip(wanted, widths, strict=True))
         rows = [[Cell(record.label, "faint"), *_cells(record, columns)] for record in page]
@@ -89,14 +91,15 @@ class Table:
             for at, name in enumerate(columns, 1)
             if all(is_number(record.fields.get(name, 0)) for record in page)
         ]
-        for line in grid(rows, [label_width, *widths], [0, *numbers]):
+        for line in grid(rows, [label_width, *widths], {0, *numbers}):
             out(line)
         return True
 
     def _as_columns(self, page: list[_Record]) -> None:
         while page:
             count = 1
-            while count < len(page) and self._layout(page[: count + 1]):
+            most = 1 if self._width == UNBOUNDED else len(page)
+            while count < most and self._layout(page[: count + 1]):
                 count += 1
             group, page = page[:count], page[count:]
             names, widths = self._layout(group) or self._alone(group[0])

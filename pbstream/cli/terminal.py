@@ -12,6 +12,7 @@ import typer
 
 UNBOUNDED = sys.maxsize
 GAP = 2
+WIDEST_PADDING = 400  # or one huge value in a complete table would pad all the others
 _STYLES: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},
     "faint": {"dim": True},
@@ -129,11 +130,11 @@ def natural_widths(rows: Sequence[Sequence[Cell]]) -> list[int]:
 def grid(
     rows: Sequence[Sequence[Cell]], widths: Sequence[int], right: Collection[int] = ()
 ) -> Iterator[str]:
-    """Lines of aligned cells, whose text is already escaped. `right` are columns of numbers."""
+    """Lines of aligned cells, already escaped and cut. `right` are columns of numbers."""
     for row in rows:
         pieces = []
         for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            text = cut(cell.text, width)
-            padding, text = " " * (width - width_of(text)), styled(text, cell.style)
+            padding = " " * (min(width, WIDEST_PADDING) - width_of(cell.text))
+            text = styled(cell.text, cell.style)
             pieces.append(padding + text if column in right else text + padding)
         yield (" " * GAP).join(pieces).rstrip(" ")

@@ -3,6 +3,7 @@
 import base64
 import struct
 from collections.abc import Iterator
+from copy import copy
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ MOST_ITEMS = 3  # of a list of messages
 MOST_FIELDS = 40  # of a nested record
 _TIMES = ("google.protobuf.Timestamp", "google.protobuf.Duration")
 _IMAGES = {b"\x89PNG\r\n\x1a\n": "PNG", b"\xff\xd8\xff": "JPEG", b"GIF87a": "GIF", b"GIF89a": "GIF"}
-_LAYOUT = str.maketrans("", "", "\t\n\r")
+_LAYOUT = str.maketrans("", "", "\t\n\r\x1b")
 
 Fields = Iterator[tuple[str, Any]]
 
@@ -38,20 +39,24 @@ class Floats(list[float]):
 
 def fields_of(payload: bytes, message_type: type[Message] | None, full: bool) -> dict[str, Any]:
     """A record's values by path. Unknown fields go by their numbers."""
-    most = UNBOUNDED if full else MOST_ITEMS
-    if message_type is None:
-        fields = _dumped(dump_fields(payload), "", most)
-    else:
-        message = message_type.FromString(payload)
-        descriptor = message.DESCRIPTOR
-        has_features = shapes.is_example(descriptor) or shapes.is_sequence_example(descriptor)
-        if has_features and not discard_unknown(message_type.FromString(payload)):
-            return _features(message)
-        fields = _fields(message, "", most)
-    shown = dict(islice(fields, UNBOUNDED if full else MOST_FIELDS))
-    if next(fields, None):
-        shown["…"] = Word("more fields (--full shows all)")
-    return shown
+    message = None if message_type is None else message_type.FromString(payload)
+    if message is not None and _is_plain(message):
+        return _features(message)
+    dumped = dump_fields(payload) if message is None else None
+    # Fewer items of each list leave room for more of the record's outline.
+    for most in [UNBOUNDED] if full else range(MOST_ITEMS, 0, -1):
+        fields = _dumped(dumped, "", most) if message is None else _fields(message, "", most)
+        shown = dict(islice(fields, UNBOUNDED if full else MOST_FIELDS))
+        if not next(fields, None):
+            return shown
+    return {**shown, "…": Word("more (--full shows all)")}
+
+
+def _is_plain(message: Message) -> bool:
+    """Whether it is all features, with no unknown field."""
+    descriptor = message.DESCRIPTOR
+    has_features = shapes.is_example(descriptor) or shapes.is_sequence_example(descriptor)
+    return has_features and not discard_unknown(copy(message))
 
 
 def _features(example: Message) -> dict[str, Any]:
@@ -201,7 +206,7 @@ def _text(text: str, width: int) -> str:
     start = escaped(text[:width].replace("\\", "\\\\").replace('"', '\\"'))
     if len(text) <= width and width_of(start) + 2 <= width:
         return f'"{start}"'
-    return f'"{cut(start + " ", max(width - 2, 1))}"'
+    return f'"{cut(start, width - 2)}"' if width > 2 else "…"
 
 
 def _bytes(data: bytes, width: int) -> str:
@@ -216,7 +221,7 @@ def _bytes(data: bytes, width: int) -> str:
 
 def _is_mostly_text(data: bytes) -> bool:
     start = data[:200].decode(errors="ignore").translate(_LAYOUT)
-    return 4 * sum(not each.isprintable() for each in start) <= len(start)
+    return 10 * sum(not each.isprintable() for each in start) <= len(start)
 
 
 def _binary(data: bytes, width: int) -> str:
