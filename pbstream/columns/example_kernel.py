@@ -45,13 +45,12 @@ from pbstream.columns.values_inline import (
     is_text,
     is_utf8,
     mix,
-    peek32,
-    peek64,
     read_padded_varint,
     signed,
     unpack_varints,
 )
 from pbstream.columns.wire_inline import read_span, read_tag, read_varint, skip_field, wrap64
+from pbstream.framing.bytes_inline import load32, load64
 
 FIELD_1 = cython.declare(cython.const[cython.int], 0x0A)  # the tags of length-delimited fields
 FIELD_2 = cython.declare(cython.const[cython.int], 0x12)
@@ -244,7 +243,7 @@ class Tape:
         key = self.keys_end
         self.keys_end += K_ROW
         keys[key + K_HEAD] = signed(head)
-        keys[key + K_TAIL] = signed(peek64(data, start + size - 8)) if size > 8 else 0
+        keys[key + K_TAIL] = signed(load64(data, start + size - 8)) if size > 8 else 0
         keys[key + K_SHAPE], keys[key + K_START], keys[key + K_LAST_ROW] = (
             size * 2 + space,
             start,
@@ -272,7 +271,7 @@ class Tape:
         at: cython.Py_ssize_t
         key: cython.Py_ssize_t
         if size > 8:
-            tail = peek64(data, start + size - 8)
+            tail = load64(data, start + size - 8)
             digest = mix(digest if size <= 16 else middle_digest(data, start, size), tail)
         at = cython.cast(cython.Py_ssize_t, mix(digest, head) >> self.bucket_shift)
         while True:
@@ -391,16 +390,16 @@ class Tape:
         if self.limit - end < 16:  # words are read past an entry's end
             return at
         while at < end:
-            word = peek32(data, at)  # a tag, the entry's length, a tag, the name's length
+            word = load32(data, at)  # a tag, the entry's length, a tag, the name's length
             name_size = word >> 24
             value = at + name_size + 10
             size = at + 2 + cython.cast(cython.Py_ssize_t, word >> 8 & 0xFF) - value
             if word & ENTRY_MASK != ENTRY_TAGS or size <= 0 or value + size > end:
                 break
-            word = peek64(data, value - 6)  # tags and lengths: of the Feature, its list, the value
+            word = load64(data, value - 6)  # tags and lengths: of the Feature, its list, the value
             if word & HEADER_MASK != EMPTY_HEADER + size * HEADER_LENGTHS:
                 break
-            head = peek64(data, at + 4)
+            head = load64(data, at + 4)
             if name_size < 8:
                 head &= (cython.cast(cython.ulonglong, 1) << name_size * 8) - 1
             key = self.probe(data, at + 4, name_size, head, CONTEXT, names)
@@ -725,7 +724,7 @@ class Tape:
                 item = extend(table, self.arrays.out32, keys[slot + S_COLUMN], item, 1)
             items = keys[slot + S_ITEMS]
             if action == COPY_FLOATS:
-                self.arrays.out32[table[items + A_VALUES] + item] = peek32(self.data, at)
+                self.arrays.out32[table[items + A_VALUES] + item] = load32(self.data, at)
             elif action == COPY_INTS:
                 item += table[items + A_VALUES]
                 self.arrays.out64[item] = read_padded_varint(self.data, at, end, self.limit)[1]
@@ -847,7 +846,7 @@ def middle_digest(
     digest: cython.ulonglong = SEED
     at: cython.Py_ssize_t
     for at in range(start + 8, start + size - 8, 8):
-        digest = mix(digest, peek64(data, at))
+        digest = mix(digest, load64(data, at))
     return digest
 
 
@@ -864,7 +863,7 @@ def same_middle(
     """Whether two names agree between their first and last eight bytes."""
     at: cython.Py_ssize_t
     for at in range(8, size - 8, 8):
-        if peek64(data, start + at) != peek64(other, other_start + at):
+        if load64(data, start + at) != load64(other, other_start + at):
             return False
     return True
 

@@ -68,8 +68,6 @@ from pbstream.columns.values_inline import (
     count_varints,
     is_text,
     mix,
-    peek32,
-    peek64,
     read_padded_varint,
     signed,
     signed32,
@@ -88,6 +86,7 @@ from pbstream.columns.wire_inline import (
     skip_field,
     wrap64,
 )
+from pbstream.framing.bytes_inline import load32, load64
 
 NANOSECONDS = cython.declare(cython.const[cython.longlong], 1_000_000_000)
 MAX_PROBES = cython.declare(cython.const[cython.int], 32)
@@ -342,11 +341,11 @@ class Walk:
         if action == AS_FIXED64:
             if end - at < 8:
                 return MALFORMED
-            at, value = at + 8, peek64(self.data, at)
+            at, value = at + 8, load64(self.data, at)
         elif action == AS_FIXED32:
             if end - at < 4:
                 return MALFORMED
-            at, value = at + 4, peek32(self.data, at)
+            at, value = at + 4, load32(self.data, at)
         else:
             at, value = read_padded_varint(self.data, at, end, self.limit)
             if action == AS_INT32:
@@ -641,7 +640,7 @@ def digest_of(
     digest: cython.ulonglong = mix(end - at, 0)
     rest: cython.ulonglong = 0
     while end - at >= 8:
-        digest = mix(digest, peek64(data, at))
+        digest = mix(digest, load64(data, at))
         at += 8
     while at < end:
         rest = rest << 8 | data[at]

@@ -4,7 +4,7 @@
 import cython
 
 from pbstream.columns.wire_inline import LOW_BITS, MALFORMED, read_varint, wrap64
-from pbstream.framing.bytes_inline import load32, load64
+from pbstream.framing.bytes_inline import load64
 
 LOW_SEVENS = cython.declare(cython.const[cython.ulonglong], 0x7F7F7F7F7F7F7F7F)
 ONES = cython.declare(cython.const[cython.ulonglong], 0x0101010101010101)
@@ -17,34 +17,11 @@ MIXER = cython.declare(cython.const[cython.ulonglong], 0x5851F42D4C957F2D)
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def peek32(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.uint:
-    """`load32` on a little-endian machine. In a loop, C compilers do not merge that one's loads."""
-    if cython.compiled:
-        return cython.cast(cython.p_const_uint, data + at)[0]
-    else:  # noqa: RET505 (Cython drops only a dead branch)
-        return load32(data, at)
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def peek64(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.ulonglong:
-    if cython.compiled:
-        return cython.cast(cython.p_const_ulonglong, data + at)[0]
-    else:  # noqa: RET505
-        return load64(data, at)
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def signed(value: cython.ulonglong) -> cython.longlong:
     """The two's complement reading of 64 bits."""
     if cython.compiled:
         return cython.cast(cython.longlong, value)
-    else:  # noqa: RET505
+    else:  # noqa: RET505 (Cython drops only a dead branch)
         return value - (value >> 63 << 64)
 
 
@@ -79,10 +56,10 @@ def is_text(
     limit: cython.Py_ssize_t,
 ) -> cython.bint:
     """`is_utf8`, quick for ASCII, given that `data` may be looked at up to `limit`."""
-    while end - at >= 8 and not peek64(data, at) & ONES << 7:
+    while end - at >= 8 and not load64(data, at) & ONES << 7:
         at += 8
     if end - at < 8 <= limit - at and not wrap64(
-        (peek64(data, at) & ONES << 7) << 1 << 63 - 8 * (end - at)
+        (load64(data, at) & ONES << 7) << 1 << 63 - 8 * (end - at)
     ):
         return True
     return is_utf8(data, at, end)
@@ -98,7 +75,7 @@ def is_utf8(
     size: cython.Py_ssize_t
     step: cython.Py_ssize_t
     while at < end:
-        if end - at >= 8 and not peek64(data, at) & ONES << 7:
+        if end - at >= 8 and not load64(data, at) & ONES << 7:
             at += 8
             continue
         lead = data[at]
@@ -150,7 +127,7 @@ def read_long_varint(
     stops: cython.ulonglong
     if limit - at < 8:
         return read_varint(data, at, end)
-    word = peek64(data, at)
+    word = load64(data, at)
     stops = ~word & ONES << 7
     if not stops:
         return read_varint(data, at, end)
@@ -177,7 +154,7 @@ def count_varints(
     if start < end and data[end - 1] > 0x7F:
         return MALFORMED
     while end - at >= 8:
-        more = peek64(data, at) >> 7 & ONES
+        more = load64(data, at) >> 7 & ONES
         carried += wrap64(more * ONES) >> 56
         # Ten carrying bytes in a row cover half of a word, unless they reach past the last word.
         maybe_long |= (more & LOW_BITS == ONES >> 32) | (more >> 32 == ONES >> 32)

@@ -108,3 +108,10 @@ def test_real_examples_survive(manifest):
             copies = round_trip(messages)
             if copies != messages:  # a feature that is now absent, now kindless comes back absent
                 assert_same_values(messages, copies)
+
+
+def test_sequence_examples_are_not_written_as_half(corpus, tmp_path):
+    source, target = corpus / "tfx-taxi/data_tfrecord_eval.gz", tmp_path / "eval.parquet"
+    with pytest.raises(Error, match="SequenceExample"):
+        pbstream.convert(source, target, Example)
+    assert pbstream.convert(source, target, SequenceExample).written == 4500
