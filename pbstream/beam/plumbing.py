@@ -1,0 +1,105 @@
+"""Moving small descriptions of work between steps, in ways that every runner supports.
+
+Only `Create`, `ParDo` and `GroupByKey` are used, with keys that a repeated step gives again.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+from zlib import crc32
+
+import apache_beam as beam
+from apache_beam.metrics import Metrics
+from apache_beam.options.pipeline_options import DirectOptions
+
+from pbstream import errors
+from pbstream.errors import Error
+
+DEFAULT_WORKERS = 16
+
+
+class Spread(beam.PTransform):
+    """Shares elements out among workers, each by what `name` says of it."""
+
+    def __init__(self, name: Callable[[Any], object]) -> None:
+        super().__init__()
+        self._name = name
+
+    def expand(self, items: beam.PCollection) -> beam.PCollection:
+        return items | Gather(self._name) | "Ungroup" >> beam.FlatMap(_same).with_output_types(Any)
+
+
+class Gather(beam.PTransform):
+    """Lists of the elements that have the same name; by default, one of all.
+
+    What comes before it is durable before what comes after it begins.
+    """
+
+    def __init__(self, name: Callable[[Any], object] | None = None) -> None:
+        super().__init__()
+        self._name = name
+
+    def expand(self, items: beam.PCollection) -> beam.PCollection:
+        return (
+            items
+            | "Key" >> beam.Map(_keyed, self._name).with_output_types(tuple[int, Any])
+            | beam.GroupByKey()
+            | "List" >> beam.Map(_values).with_output_types(Any)
+        )
+
+
+def _same(items: Any) -> Any:
+    return items
+
+
+def _keyed(item: Any, name: Callable[[Any], object] | None) -> tuple[int, Any]:
+    return crc32(ascii(name(item)).encode()) if name else 0, item
+
+
+def _values(group: tuple[int, Iterable[Any]]) -> Any:
+    return list(group[1])
+
+
+def worker_count(pipeline: beam.Pipeline) -> int:
+    """How many workers to plan for. Only the local runners can say."""
+    local = pipeline.options.view_as(DirectOptions).direct_num_workers
+    return int(local) if local > 1 else DEFAULT_WORKERS
+
+
+def count(**amounts: int) -> None:
+    """Add to the counters of the `pbstream` namespace."""
+    for name, amount in amounts.items():
+        if amount:
+            Metrics.counter("pbstream", name).inc(amount)
+
+
+def shown(**options: Any) -> dict[str, Any]:
+    """Display data, of the options that are set."""
+    return {
+        name: value if isinstance(value, str | int) else _label(value)
+        for name, value in options.items()
+        if value is not None
+    }
+
+
+def _label(value: Any) -> str:
+    if descriptor := getattr(value, "DESCRIPTOR", None):
+        return str(descriptor.full_name)
+    if callable(value):
+        return getattr(value, "__qualname__", type(value).__qualname__)
+    return (", ".join(map(str, value)) if isinstance(value, list) else str(value))[:1000]
+
+
+def dump_error(error: Error) -> bytes:
+    """As JSON, since it passes through storage, where a pickle could not be trusted."""
+    kind = next(cls for cls in type(error).__mro__ if cls.__module__ == errors.__name__)
+    return json.dumps([kind.__name__, str(error.args[0]), vars(error)]).encode()
+
+
+def load_error(dumped: bytes) -> Error:
+    kind, message, attributes = json.loads(dumped)
+    error: Error = getattr(errors, kind)(message)
+    vars(error).update(attributes)
+    return error
