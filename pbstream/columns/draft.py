@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from google.protobuf import message
 
 from pbstream.errors import DecodeError, Error, Report
 from pbstream.framing.block import Block
-from pbstream.schemas.shapes import is_map, is_repeated, is_required
+from pbstream.schemas.required import missing_fields
 
 # Kernels and Arrow's lists count in 32 bits, and so does protobuf.
 MAX_DATA_SIZE = 2**31 - 1
@@ -20,27 +18,6 @@ MAX_DATA_SIZE = 2**31 - 1
 
 def too_large() -> Error:
     return Error("one column of a batch cannot pass 2 GiB; read fewer records at once")
-
-
-def missing_fields(holder: Any, path: str = "") -> Iterator[str]:
-    """The paths of unset required fields.
-
-    upb's `FindInitializationErrors` can crash the process when a nested message has a map.
-    """
-    for field in holder.DESCRIPTOR.fields:
-        if is_required(field) and not holder.HasField(field.name):
-            yield path + field.name
-    for field, value in holder.ListFields():
-        if is_map(field):
-            has_messages = field.message_type.fields_by_number[2].message_type is not None
-            for key in value if has_messages else ():
-                if not isinstance(key, bytes):  # a key that is not UTF-8 cannot be looked up
-                    yield from missing_fields(value[key], f"{path}{field.name}[{key!r}].")
-        elif field.message_type is not None and is_repeated(field):
-            for index, item in enumerate(value):
-                yield from missing_fields(item, f"{path}{field.name}[{index}].")
-        elif field.message_type is not None:
-            yield from missing_fields(value, f"{path}{field.name}.")
 
 
 class Draft:
@@ -81,7 +58,7 @@ class Draft:
                 reasons[row] = f"the record does not parse as {name} ({why})"
                 continue
             if not allow_partial and not parsed.IsInitialized():
-                missing = ", ".join(islice(missing_fields(parsed), 10))
+                missing = ", ".join(missing_fields(parsed))
                 reasons[row] = (
                     f"the {name} lacks required fields ({missing}); "
                     "pass allow_partial=True to read it anyway"

@@ -15,6 +15,7 @@ from pbstream.columns.projection_kernel import join
 from pbstream.columns.schema import fields_of
 from pbstream.errors import DecodeError, Error, Report
 from pbstream.framing.block import Block
+from pbstream.schemas.required import missing_fields
 from pbstream.schemas.shapes import (
     DELIMITED,
     AnyDescriptor,
@@ -109,11 +110,12 @@ class Merger:
         faults = {}
         for row, payload in enumerate(merged.payloads()):
             try:
-                missing = self._type.FromString(payload).FindInitializationErrors()
+                message = self._type.FromString(payload)
             except runtime.DecodeError as error:
                 faults[row] = str(error)
                 continue
-            if missing:
+            if not message.IsInitialized():
+                missing = missing_fields(message)
                 faults[row] = (
                     f"after map_batches it lacks the required {', '.join(missing)}; "
                     "set it, or pass allow_partial=True"

@@ -18,6 +18,7 @@ from pbstream.framing.block import Block
 from pbstream.schemas import json_kernel, json_mapping, json_values, shapes
 from pbstream.schemas.classes import PARSE_ERRORS
 from pbstream.schemas.misfit import MisfitError
+from pbstream.schemas.required import missing_fields
 from pbstream.schemas.unknown import UnknownFields
 
 Form = Literal["jsonl", "txtpb"]
@@ -130,7 +131,7 @@ def _convert(block: Block, convert: Callable[[int, bytes], bytes | None], report
 
 def _check_required(message: Message) -> None:
     if not message.IsInitialized():
-        missing = ", ".join(message.FindInitializationErrors())  # type: ignore[attr-defined]
+        missing = ", ".join(missing_fields(message))
         raise MisfitError(f"lacks the required {missing}; allow_partial=True permits that")
 
 
