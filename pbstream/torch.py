@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, Literal, NamedTuple, Unpack
+from typing import Any, Literal, NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +41,7 @@ __all__ = ["Batch", "BatchDataset", "Collate", "Masked", "Ragged"]
 # Smaller tensors cross to the main process faster in the pickle than in shared memory of their own.
 LARGEST_INLINE = 1 << 18
 MOST_WORKERS = 1024
+MOST_CONVERTED_AT_ONCE = 32
 
 
 class Masked(NamedTuple):
@@ -58,6 +59,9 @@ class Batch(dict[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (_for_pickle(self),)
+
+
+_Sized: TypeAlias = tuple[int, Batch]
 
 
 class BatchDataset(IterableDataset):  # type: ignore[misc]
@@ -138,20 +142,20 @@ class BatchDataset(IterableDataset):  # type: ignore[misc]
             options.setdefault("threads", 1)
         if options.get("shuffle") is not None:
             options["shuffle"] = int(options["shuffle"]) << 64 | int(self._epoch[0])
-        return map(_as_batch, self._batches(options))
+        return (batch for _, batch in self._batches(options))
 
-    def _batches(self, options: dict[str, Any]) -> Iterator[pa.RecordBatch]:
+    def _batches(self, options: dict[str, Any]) -> Iterator[_Sized]:
         inputs, size = list(map(in_this_process, self._inputs)), self._batch_size
         is_equal = self._is_equal and options["shard"] not in (None, (0, 1))
         own, least, most = self._record_counts(inputs, options) if is_equal else (0, 0, 0)
         with read_batches(inputs, self._type, **options) as batches:
             if self._drop_last:
-                full = (batch for batch in resized(batches, size) if len(batch) == size)
+                full = (each for each in _of_size(batches, size) if each[0] == size)
                 yield from islice(full, least // size if is_equal else None)
             elif is_equal and most:
                 yield from _in_parts(batches, own, _enough_for(-(-most // size), least))
             else:
-                yield from resized(batches, size)
+                yield from _of_size(batches, size)
 
     def _record_counts(self, inputs: Source, options: dict[str, Any]) -> tuple[int, int, int]:
         """This worker's records, and the least and most that its like on any rank has."""
@@ -216,7 +220,8 @@ class Collate:
         payloads: list[Any] = list(records)
         if payloads and not isinstance(payloads[0], bytes):
             payloads = [serialize(record, True) for record in payloads]
-        return _as_batch(self._decoder.decode(Block.of(payloads), _refuse_row)[0])
+        batch, _ = self._decoder.decode(Block.of(payloads), _refuse_row)
+        return Batch(_as_tensors(to_numpy(batch), 0, len(batch)))
 
 
 def _refuse_row(error: RecordError, payload: bytes | None) -> None:
@@ -239,7 +244,7 @@ def _enough_for(batches: int, records: int) -> int:
     return batches
 
 
-def _in_parts(batches: Iterable[pa.RecordBatch], rows: int, parts: int) -> Iterator[pa.RecordBatch]:
+def _in_parts(batches: Iterable[pa.RecordBatch], rows: int, parts: int) -> Iterator[_Sized]:
     """`rows` rows in exactly `parts` batches, whose sizes differ by one at most."""
     size, larger = divmod(rows, parts)
     source, left_over = iter(batches), []
@@ -251,27 +256,40 @@ def _in_parts(batches: Iterable[pa.RecordBatch], rows: int, parts: int) -> Itera
             yield batch.slice(0, rows)
             rows -= min(rows, len(batch))
 
-    yield from resized(first(larger * (size + 1)), size + 1)
-    yield from resized(chain(left_over, source), size)
+    yield from _of_size(first(larger * (size + 1)), size + 1)
+    yield from _of_size(chain(left_over, source), size)
 
 
-def _as_batch(batch: pa.RecordBatch) -> Batch:
-    return Batch(_as_tensors(to_numpy(batch)))
+def _of_size(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[_Sized]:
+    """Batches of `size` rows, but for the last. Several leave Arrow together, which is cheaper."""
+    source = iter(batches)
+    if (first := next(source, None)) is None:
+        return
+    together = min(max(len(first) // size, 1), MOST_CONVERTED_AT_ONCE)
+    for batch in resized(chain([first], source), size * together):
+        columns = to_numpy(batch)
+        for start in range(0, len(batch), size):
+            stop = min(start + size, len(batch))
+            yield stop - start, Batch(_as_tensors(columns, start, stop))
 
 
-def _as_tensors(column: Any) -> Any:
+def _as_tensors(column: Any, start: int, stop: int) -> Any:
+    """The rows from `start` to `stop` of what `to_numpy` gives."""
     if isinstance(column, dict):
-        return {name: _as_tensors(part) for name, part in column.items()}
+        return {name: _as_tensors(part, start, stop) for name, part in column.items()}
     if isinstance(column, Ragged):
-        return Ragged(*map(_as_tensors, column))
-    if isinstance(column, np.ma.MaskedArray):
-        values = (
-            column.data if column.dtype == object else column.filled(np.zeros(1, column.dtype)[0])
-        )
-        return Masked(_as_tensors(values), torch.from_numpy(np.ma.getmaskarray(column)))
-    if column.dtype.kind == "O":  # torch has no strings, and a loader passes such arrays by
-        return column
-    return torch.from_numpy(column.view(np.int64) if column.dtype.kind in "mM" else column)
+        offsets = column.offsets[start : stop + 1]
+        values = _as_tensors(column.values, offsets[0], offsets[-1])
+        return Ragged(values, torch.from_numpy(offsets - offsets[0]))
+    rows = column[start:stop]
+    if isinstance(rows, np.ma.MaskedArray):
+        missing = np.ma.getmaskarray(rows)
+        filled = rows.data if rows.dtype == object else rows.filled(np.zeros(1, rows.dtype)[0])
+        values = _as_tensors(filled, 0, len(rows))
+        return Masked(values, torch.from_numpy(missing)) if missing.any() else values
+    if rows.dtype.kind == "O":  # torch has no strings, and a loader passes such arrays by
+        return rows
+    return torch.from_numpy(rows.view(np.int64) if rows.dtype.kind in "mM" else rows)
 
 
 class _Inline:

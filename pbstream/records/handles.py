@@ -26,19 +26,15 @@ class Handle:
         resources = ExitStack()
         weakref.finalize(self, resources.close)
         file = resources.enter_context(in_this_process(input).open())
+        cache = getattr(getattr(file, "file", file), "cache", None)  # that of the driver's own file
         self.read: Callable[[int, int], bytes]
         if is_local(input.filesystem) and hasattr(os, "pread"):
             self.read = partial(os.pread, file.fileno())
-        elif fetch := getattr(getattr(file, "cache", None), "fetcher", None):
+        elif fetch := getattr(cache, "fetcher", None):
             # Past fsspec's cache, which reads far ahead and serves one thread at a time.
             self.read = lambda size, offset: fetch(offset, offset + size)
         else:
-            # All who open one file of fsspec's memory:// share its position.
-            lock = threading.Lock() if input.shared else _shared_position
-            self.read = partial(_seek_and_read, file, lock)
-
-
-_shared_position = threading.Lock()
+            self.read = partial(_seek_and_read, file, threading.Lock())
 
 
 def in_this_process(input: Input) -> Input:

@@ -88,7 +88,8 @@ class Shelves:
         """The general reader opens unusual frames, and says what is wrong with a bad one."""
         input, format, edges = file = self.files[number]
         self._check_unchanged(number)
-        split = Split(in_this_process(input), format, edges[row], edges[row] + 1, row)
+        input = in_this_process(input)._replace(version=self._versions[number])
+        split = Split(input, format, edges[row], edges[row] + 1, row)
         with Reading(split, self._options) as reading:
             item = next(iter(reading))
         if isinstance(item, RecordError):

@@ -39,9 +39,11 @@ class Stamp(NamedTuple):
 
 def beside(path: str, pattern: str) -> str:
     """A path in the folder of `path`. `pattern` may use its `{name}` and `{stem}`."""
-    path, link, outer = path.partition("::") if URL.match(path) else (path, "", "")
-    folder, name = split(path)
-    return folder + pattern.format(name=name, stem=os.path.splitext(name)[0]) + link + outer
+    links = path.split("::") if URL.match(path) else [path]
+    own = next((at for at, link in enumerate(links) if "://" in link), len(links) - 1)
+    folder, name = split(links[own])
+    links[own] = folder + pattern.format(name=name, stem=os.path.splitext(name)[0])
+    return "::".join(links)
 
 
 def own_path(name: str) -> str:

@@ -216,3 +216,9 @@ def test_refusals(tmp_path):
         with pytest.raises(pbstream.Error, match=words):
             pbstream.write_index(source, index=name)
     assert list(pbstream.read([one, two])) == payloads(2) * 2
+
+
+def test_an_index_lies_beside_the_file_that_a_chained_url_names():
+    assert index.own_path("simplecache::s3://b/x") == "simplecache::s3://b/.indexes/x.idx"
+    assert index.own_path("zip://x::s3://b/all.zip") == "zip://.indexes/x.idx::s3://b/all.zip"
+    assert index.own_path("/data/a::b") == "/data/.indexes/a::b.idx"

@@ -205,3 +205,11 @@ def test_the_example_learns(tmp_path):
     printed = subprocess.check_output(command, text=True)
     first, _, last = map(float, re.findall(r"500 records, loss (\S+)", printed))
     assert last < first / 2
+
+
+def test_ragged_rows_stay_with_their_records(source):
+    for batch in BatchDataset(source, Example, batch_size=7, shuffle=0):
+        (ids, _), (tags, offsets), (names, _) = batch["id"], batch["tags"], batch["name"]
+        rows = [row.tolist() for row in tags.tensor_split(offsets[1:-1])]
+        assert rows == [[n] * (n % 3 + 1) for n in ids.tolist()]
+        assert names.tolist() == [b"n%d" % n for n in ids.tolist()]
