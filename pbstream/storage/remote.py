@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, BinaryIO, cast
 
 import fsspec
@@ -39,6 +41,37 @@ class _GrowingReadAhead(ReadAheadCache):  # type: ignore[misc]
 
 
 register_cache(_GrowingReadAhead, clobber=True)
+
+
+class _Download(io.RawIOBase):
+    """A driver's open file. Whatever the driver raises becomes an `OSError` that names it."""
+
+    def __init__(self, file: Any, path: str) -> None:
+        self.file = file
+        self.name = path
+
+    def read(self, size: int = -1, /) -> bytes:
+        try:
+            return cast(bytes, self.file.read(size))
+        except Exception as error:
+            raise OSError(f"{self.name}: reading failed: {error!r}") from error
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        self.file.seek(offset, whence)
+        return self.tell()
+
+    def tell(self) -> int:
+        return cast(int, self.file.tell())
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self.file.close()
+        super().close()
 
 
 class RemoteFileSystem(FileSystem):
@@ -98,14 +131,19 @@ class RemoteFileSystem(FileSystem):
     def open(self, path: str) -> BinaryIO:
         ahead = {"block_size": LEAST_AHEAD, "cache_type": _GrowingReadAhead.name}
         options = ahead if self._serves_ranges(path) else {"block_size": 0}
-        return cast(BinaryIO, self._driver.open(self._key(path), "rb", **options))
+        file = self._driver.open(self._key(path), "rb", **options)
+        if isinstance(file, io.BytesIO):  # `memory://` gives all readers one object, and position
+            file = io.BytesIO(file.getvalue())
+        return cast(BinaryIO, _Download(file, path))
 
     def recheck(self, file: BinaryIO, entry: Entry) -> tuple[int | None, bool]:
-        now = _entry(
-            entry.path, getattr(file, "details", None) or self._driver.info(self._key(entry.path))
-        )
+        details = getattr(cast(_Download, file).file, "details", None)
+        now = _entry(entry.path, details or self._driver.info(self._key(entry.path)))
         versions = {now.version, entry.version} - {""}
-        return now.size, len(versions) > 1 or now.size not in (None, entry.size)
+        if len(versions) < 2 and now.size in (None, entry.size):
+            return now.size, False
+        folder, name = split(entry.path)  # a driver's listings may word a version differently
+        return now.size, self.list(folder).get(name) != entry
 
     def create(self, path: str) -> BinaryIO:
         # Object stores have no folders, and would take this for a request to make the bucket.
@@ -139,5 +177,6 @@ class RemoteFileSystem(FileSystem):
 
 
 def _entry(path: str, info: dict[str, Any]) -> Entry:
-    version = next((str(info[key]).strip('"') for key in VERSION_KEYS if info.get(key)), "")
+    mark = next((info[key] for key in VERSION_KEYS if info.get(key)), "")
+    version = str(mark.timestamp() if isinstance(mark, datetime) else mark).strip('"')
     return Entry(path, info.get("size"), version, info.get("type") == "directory")
