@@ -175,8 +175,7 @@ def _facts(total: "Statistics", source: Opened) -> dict[str, Any]:
 
 def _numbered_fields(payloads: list[bytes]) -> list[dict[str, Any]]:
     """What the wire alone says of the top two levels."""
-    from pbstream.cli.values import is_nested
-    from pbstream.schemas.dump import dump_fields
+    from pbstream.cli.values import is_nested, outline
 
     names = {int: "integer", float: "float", str: "text", dict: "bytes"}
 
@@ -195,7 +194,7 @@ def _numbered_fields(payloads: list[bytes]) -> list[dict[str, Any]]:
     present: Counter[tuple[int, ...]] = Counter()
     for payload in payloads:
         found: dict[tuple[int, ...], set[str]] = {}
-        walk(dump_fields(payload), (), found)
+        walk(outline(payload), (), found)
         present.update(found.keys())
         for path, seen in found.items():
             kinds.setdefault(path, set()).update(seen)

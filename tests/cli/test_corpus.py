@@ -15,14 +15,21 @@ def test_every_verb_works_on_every_real_file(cli, manifest):
             source += ["--framing", "single"]
             converting += ["--input-framing", "single"]
         assert cli("count", *source)[:2] == (0, b"%d\n" % records), entry["path"]
-        assert len(cli("head", "-n2", *source).rows) == min(records, 2)
+        is_small = entry["payload_bytes"] < records * 10**6  # one record has 21 MB
+        if is_small:
+            assert len(cli("head", "-n2", *source).rows) == min(records, 2)
         assert cli("verify", *source, "--json").json["records"] == records
         assert cli("convert", *converting, "--json").json["written"] == records
-        for verb in (["head", "-n1", "--format", "table"], ["schema"], ["stats"]):
+        for verb in [["head", "-n1", "--format", "table"]] * is_small + [["schema"], ["stats"]]:
             result = cli(*verb, *source)
             assert result.status == 0 and result.data, (entry["path"], result.err)
         if entry["message_type"] in ("tensorflow.Example", "tensorflow.SequenceExample"):
             assert f"guessed the type {entry['message_type']} " in result.err
+
+
+def test_a_huge_record_is_outlined(corpus):
+    status, screen = terminal("head", corpus / "otel-stef/hipstershop-otelmetrics.zst")
+    assert status == 0 and 10 < len(screen.splitlines()) < 50
 
 
 def test_a_new_user_looks_filters_converts_damages_and_repairs(corpus):
