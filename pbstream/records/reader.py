@@ -137,7 +137,7 @@ def read(
         follow: At the end of the file, wait for more.
         shard: `(index, count)`: read only this share of the records.
         shuffle: A seed for the order of files and records.
-        shuffle_buffer: How many records are mixed at a time.
+        shuffle_buffer, shuffle_bytes: The most records, and bytes, that are mixed at a time.
         allow_partial: Accept messages that lack a proto2 required field.
         max_record_size: Longer records are a `TooLargeError`.
         progress: True for a bar on the terminal, or a function given bytes done and bytes in all.

@@ -66,6 +66,18 @@ def check_type(message_type: Any) -> type[Message]:
     return message_type
 
 
+def can_be_partial(record_type: Any) -> bool:
+    """Whether such a message can lack a required field. Refuses what is no message."""
+    from pbstream.schemas.shapes import may_lack_required
+
+    if not hasattr(record_type, "SerializePartialToString"):
+        advice = "; pbstream.example makes an Example of it" if record_type is dict else ""
+        raise Error(f"a record is a message or bytes, not {record_type.__name__}{advice}")
+    return may_lack_required(record_type.DESCRIPTOR)
+
+
 def missing_required(message: Message) -> str:
-    fields = ", ".join(message.FindInitializationErrors())  # type: ignore[attr-defined]
+    from pbstream.schemas.required import missing_fields
+
+    fields = ", ".join(missing_fields(message)) or "in an extension"
     return f"{message.DESCRIPTOR.full_name} lacks required fields: {fields} (see allow_partial)"

@@ -11,7 +11,7 @@ from pbstream.errors import DecodeError, Error, FunctionError, Report
 from pbstream.framing.block import Block
 from pbstream.framing.bytes_inline import varint_size
 from pbstream.framing.frames import frame
-from pbstream.streams.messages import missing_required
+from pbstream.streams.messages import can_be_partial, missing_required
 
 # Small records are parsed several to a call. They then share an arena, which any one of them keeps
 # alive, so groups stay small.
@@ -19,6 +19,9 @@ GROUP_RECORDS = cython.declare(cython.Py_ssize_t, 16)
 GROUP_BYTES = cython.declare(cython.Py_ssize_t, 2048)
 FEWEST_TO_GROUP = 200
 LARGEST_TO_GROUP = 400
+
+MOST_TYPES = 256
+_MAY_LACK_REQUIRED = cython.declare(dict, {})
 
 
 @cython.cclass
@@ -147,19 +150,20 @@ def serialize(record: Any, allow_partial: cython.bint) -> bytes:
     """A message's bytes, the same from run to run. Bytes stay as they are."""
     if type(record) is bytes:
         return record
-    try:
-        if allow_partial:
-            return record.SerializePartialToString(deterministic=True)
-        return record.SerializeToString(deterministic=True)
-    except Exception as failure:
+    may_lack = _MAY_LACK_REQUIRED.get(type(record))
+    if may_lack is None:
         if isinstance(record, bytes | bytearray | memoryview):
             return bytes(record)
-        if isinstance(record, type) or not hasattr(record, "IsInitialized"):
-            kind = type(record).__name__
-            advice = "; pbstream.example makes an Example of it" if kind == "dict" else ""
-            raise Error(f"a record is a message or bytes, not {kind}{advice}") from None
-        reason = str(failure) if record.IsInitialized() else missing_required(record)
-        raise Error(reason) from failure
+        if len(_MAY_LACK_REQUIRED) >= MOST_TYPES:
+            _MAY_LACK_REQUIRED.clear()
+        may_lack = _MAY_LACK_REQUIRED[type(record)] = can_be_partial(type(record))
+    # Not `SerializeToString`: upb can crash as it looks for the missing fields to name.
+    if may_lack and not allow_partial and not record.IsInitialized():
+        raise Error(missing_required(record))
+    try:
+        return record.SerializePartialToString(deterministic=True)
+    except Exception as failure:
+        raise Error(f"the message cannot be serialized: {failure}") from failure
 
 
 @cython.cclass

@@ -45,6 +45,21 @@ def test_a_missing_required_field():
     assert read_all(data, NamePart, allow_partial=True) == [NamePart(name_part="x")]
 
 
+@pytest.mark.kernel
+def test_a_missing_required_field_beside_a_map(tmp_path):
+    """The protobuf runtime's own account of this message is a segmentation fault."""
+    (tmp_path / "tree.proto").write_text(
+        'syntax = "proto2"; message Tree { required int32 id = 1; repeated Tree more = 2;'
+        " map<int32, int32> counts = 3; }"
+    )
+    tree = pbstream.message_type("Tree", tmp_path / "tree.proto")
+    payload = bytes.fromhex("12061a04080110021200")
+    assert "id, more[0].id, more[1].id" in str(until_error(T(payload), tree)[1])
+    with pytest.raises(pbstream.Error, match="lacks required fields"):
+        written([tree.FromString(payload)])
+    assert written([tree.FromString(payload)], allow_partial=True) == T(payload)
+
+
 def test_the_type_must_be_a_class():
     with pytest.raises(pbstream.Error, match=r"pbstream\.message_type\(name\)"):
         pbstream.read(io.BytesIO(), "tensorflow.Example")
