@@ -113,7 +113,7 @@ class _WriteBatchParts(WriteParts):
     def setup(self) -> None:
         self._encoder = self.new_encoder()
 
-    def process(self, data: Any) -> None:
+    def process(self, data: Any) -> Any:
         from pbstream.columns.from_data import to_batches
         from pbstream.columns.slicing import slices
 

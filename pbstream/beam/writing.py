@@ -127,7 +127,7 @@ class WriteParts(beam.DoFn):
         self._finished: list[tuple[Staging, list[Part]]] = []
         self._write: Callable[[Any], object] = self._write_first
 
-    def process(self, record: Any) -> None:
+    def process(self, record: Any) -> Any:
         self._write(record)
 
     def finish_bundle(self) -> Any:
@@ -167,7 +167,7 @@ class _WriteByDestination(WriteParts):
         self._destination = destination
         self._known = known
 
-    def process(self, record: Any) -> None:
+    def process(self, record: Any) -> Any:
         name = self._destination(record)
         buffer = self._buffers.get(name) if type(name) in (str, int) else None
         (buffer or self._buffer_for(name)).write(record)
