@@ -27,12 +27,17 @@ VERBS = {
     "repair": "check",
     "index": "index",
 }
+_READING_VERBS = ("head", "cat", "count", "schema", "stats", "verify")
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     prepare_streams()
     verb = arguments[0] if arguments and arguments[0] in VERBS else None
+    words = list(arguments[1:])
+    if verb in _READING_VERBS and words and not any(word.startswith("-") for word in words):
+        # With no option there is nothing to parse, and typer's parser is most of the start-up time.
+        return _command(_function(verb))(sources=words)
     command = typer.main.get_command(_application([verb] if verb else list(VERBS)))
     try:
         status = command.main(list(arguments) or ["--help"], "pbstream", standalone_mode=False)
@@ -47,10 +52,13 @@ def _application(verbs: list[str]) -> typer.Typer:
     )
     application.callback()(_program)
     for verb in verbs:
-        function = getattr(import_module(f"pbstream.cli.{VERBS[verb]}"), verb)
         settings = {"ignore_unknown_options": verb == "convert"}  # they may be Beam's
-        application.command(verb, cls=Verb, context_settings=settings)(_command(function))
+        application.command(verb, cls=Verb, context_settings=settings)(_command(_function(verb)))
     return application
+
+
+def _function(verb: str) -> Any:
+    return getattr(import_module(f"pbstream.cli.{VERBS[verb]}"), verb)
 
 
 def _command(function: Callable[..., int]) -> Callable[..., int]:
@@ -65,7 +73,8 @@ def _command(function: Callable[..., int]) -> Callable[..., int]:
     def command(**given: Any) -> int:
         try:
             for name, members in groups.items():
-                given[name] = own[name].annotation(**{key: given.pop(key) for key in members})
+                options = {key: given.pop(key) for key in members if key in given}
+                given[name] = own[name].annotation(**options)
             status = function(**given)
             sys.stdout.flush()
         except Exception as error:  # before typer, which has its own way with a closed pipe

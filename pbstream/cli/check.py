@@ -46,7 +46,7 @@ def verify(
       pbstream verify data/ --type Example --json
     """
     with Opened(with_standard_input(sources), types, reading, allow_missing=True) as source:
-        if source.is_document:
+        if source.has_documents:
             found = _verify_document(source, max_errors, jobs)
         else:
             found = pbstream.verify(
@@ -117,7 +117,7 @@ def repair(
         Opened(with_standard_input(names), types, formats, allow_missing=True) as source,
     ):
         framing = framing_of(target, formats)
-        if framing in DOCUMENT_FORMATS or source.is_document or source.message_type:
+        if framing in DOCUMENT_FORMATS or source.has_documents or source.message_type:
             source.find_type(f"writing {framing}" if framing in DOCUMENT_FORMATS else None)
         if not source.samples() and len(source.inputs) == 1:
             source.refuse_if_foreign()

@@ -199,7 +199,7 @@ def _settle_type(source: Opened, steps: Steps, framing: str | None) -> None:
         where=steps.where, select=steps.select, drop=steps.drop, map_batches=steps.map_batches
     )
     need = need or (f"writing {framing}" if framing in DOCUMENT_FORMATS else None)
-    if need or steps.map or source.message_type or source.is_document:
+    if need or steps.map or source.message_type or source.has_documents:
         source.find_type(need, drops=steps.drop_unknown)
     if steps.map and not source.message_type and not source.types.type_name and source.samples():
         note("the type is unknown, so --map is given bytes (--type sets it)")

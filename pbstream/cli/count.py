@@ -3,7 +3,7 @@
 import pbstream
 from pbstream.cli.failures import Losses
 from pbstream.cli.options import FaultOptions, InputOptions, Json, Sources, TypeOptions, Where
-from pbstream.cli.sources import Opened, with_standard_input
+from pbstream.cli.sources import Opened, needed_by, with_standard_input
 from pbstream.cli.terminal import out, out_json, say_unknown
 
 
@@ -24,7 +24,7 @@ def count(
     """
     losses, dropped, unknown = Losses("count"), 0, 0
     with Opened(with_standard_input(sources), types, reading) as source:
-        if where is None and not source.is_document:
+        if where is None and not source.has_documents:
             if source.message_type:
                 source.find_type()
             records = pbstream.count(
@@ -37,7 +37,7 @@ def count(
         else:
             from pbstream.cli.scanning import Scanner
 
-            source.find_type("--where")
+            source.find_type(needed_by(where=where))
             scanner = Scanner(source, faults, losses, where=where)
             records = sum(map(len, scanner))
             dropped, unknown = scanner.dropped, scanner.findings.unknown

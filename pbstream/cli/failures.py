@@ -24,6 +24,12 @@ _KEYWORD = re.compile(
     rf"""(?<=[ (])({_OPTIONS})=(?:True|(\d+)|"(\w+)")?(?: \(-[\w-]+\)|, or --proto)?(?=[ ,;.)]|$)"""
 )
 _LEADING_KEYWORD = re.compile(rf"({_OPTIONS})(?:=|(?= must | needs | would ))(?= )")
+_PHRASES = {
+    "pass a function as `where`": "use `pbstream convert --map`",
+    "name their framing=": "name their framing with framing=",
+    "set overwrite (--overwrite)": "add --overwrite",
+    "(see allow_partial)": "(see --allow-partial)",
+}
 _CARET = re.compile(r"^ *\^+$", re.MULTILINE)
 _FOREIGN = ("no framing fits", "this reads both as")
 
@@ -113,7 +119,8 @@ def _described(error: Exception, verb: str | None) -> str:
         shown = reworded(error, verb)
         if is_foreign(error):
             return f"{shown.path}: {shown.reason}"
-        if isinstance(error, CorruptError | TruncatedError) and "max_errors" not in error.reason:
+        is_damage = isinstance(error, CorruptError | TruncatedError) and error.offset is not None
+        if is_damage and "max_errors" not in error.reason:
             skip = "" if verb == "index" else "--on-error skip goes on, and "
             return f"{shown}; {skip}`pbstream repair` saves all that it can"
         return str(shown)
@@ -137,6 +144,6 @@ def with_flags(text: str, framing_flag: str = "--framing") -> str:
 
     if leading := _LEADING_KEYWORD.match(text):
         text = flag(leading) + text[leading.end() :]
-    text = text.replace("pass a function as `where`", "use `pbstream convert --map`")
-    text = text.replace("name their framing=", "name their framing with framing=")
-    return _KEYWORD.sub(flag, text).replace("(see allow_partial)", "(see --allow-partial)")
+    for library, command in _PHRASES.items():
+        text = text.replace(library, command)
+    return _KEYWORD.sub(flag, text)

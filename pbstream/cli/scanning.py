@@ -5,6 +5,7 @@ Unlike a job, this hands on each block when it is ready, and all the good record
 
 from __future__ import annotations
 
+import os
 import signal
 import threading
 import time
@@ -205,18 +206,26 @@ class _Processes:
 
     def do(self, block: Block) -> Done:
         with self._starting:
-            if self._executor is None:
-                import os
-
-                from loky import ProcessPoolExecutor
-
-                self._executor = ProcessPoolExecutor(
-                    self._count,
-                    initializer=_begin,
-                    initargs=(self._job.pack(), self._is_strict, os.getpid()),
-                )
+            self._executor = self._executor or self._start()
         done: Done = self._executor.submit(_do_in_worker, block).result()
         return done
+
+    def _start(self) -> Any:
+        from multiprocessing import resource_tracker
+
+        from loky import ProcessPoolExecutor
+
+        setting = self._job.pack(), self._is_strict, os.getpid()
+        executor = ProcessPoolExecutor(self._count, initializer=_begin, initargs=setting)
+        if hasattr(signal, "pthread_sigmask"):
+            # Workers inherit the mask, so Ctrl-C cannot catch one that is still starting.
+            resource_tracker.ensure_running()  # it would clear the mask
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            try:
+                executor.submit(os.getpid)
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        return executor
 
     def close(self) -> None:
         if self._executor:

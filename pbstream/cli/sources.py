@@ -16,6 +16,7 @@ from pbstream.errors import DecodeError, Error, RecordError
 from pbstream.framing.block import Block
 from pbstream.framing.names import TEXT_FORMATS
 from pbstream.storage.matching import MissingShardsError
+from pbstream.storage.names import format_by_name
 from pbstream.storage.sources import Input, resolve
 from pbstream.streams.detection import Format
 from pbstream.streams.options import DOCUMENT_FORMATS, ReadOptions
@@ -113,6 +114,12 @@ class Opened:
         """Whether it is JSON Lines, text format or Parquet, which only a type makes records of."""
         return self.first.framing in DOCUMENT_FORMATS
 
+    @property
+    def has_documents(self) -> bool:
+        """Whether any input is one. Only the first is opened; for the others a name will do."""
+        named = (format_by_name(input.name)[0] for input in self.inputs[1:])
+        return self.is_document or any(name in DOCUMENT_FORMATS for name in named)
+
     def samples(self) -> list[Sample]:
         """Those that say something, from inputs spread over the whole list."""
         last = len(self.inputs) - 1
@@ -153,7 +160,8 @@ class Opened:
 
             self.message_type, self.is_guess = Example, True
             return
-        advice = "--type Example reads columns as features" if self.is_document else NAME_THE_TYPE
+        is_table = self.first.framing == "parquet"
+        advice = "--type Example reads columns as features" if is_table else NAME_THE_TYPE
         name = self.first.input.name
         raise Error(f"{needed_by} needs the message type, and that of {name} is unknown: {advice}")
 

@@ -31,6 +31,10 @@ class Cell(NamedTuple):
 
 def prepare_streams() -> None:
     """Whatever the locale, no character can make printing fail."""
+    if sys.stderr is None:
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    if sys.stdout is None:  # it was closed, and a write must fail rather than vanish
+        sys.stdout = open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -87,7 +87,7 @@ def test_version_says_whether_kernels_are_compiled(cli, request):
 def test_count_loads_nothing_heavy(data):
     code = (
         "import sys; from pbstream.cli.app import run; run(['count', 'data.tfrecord']);"
-        "print({'rich', 'pyarrow', 'numpy', 'apache_beam', 'fsspec', 'google.protobuf'}"
+        "print({'rich', 'pyarrow', 'numpy', 'apache_beam', 'pydantic', 'google.protobuf'}"
         " & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code]) == b"20\nset()\n"
@@ -125,6 +125,11 @@ def test_a_full_disk_is_a_failure(data):
     with open("/dev/full", "wb") as full:
         result = process("count", data, stdout=full)
     assert (result.status, result.err) == (1, "pbstream: No space left on device\n")
+
+
+def test_closed_standard_output_is_a_failure(data):
+    result = process("count", data, preexec_fn=lambda: os.close(1))
+    assert (result.status, result.err.count("\n")) == (1, 1)
 
 
 def test_follow_waits_for_the_file_and_ends_quietly_on_ctrl_c():

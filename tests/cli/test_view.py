@@ -105,6 +105,7 @@ def test_documents_can_be_looked_at(cli, data, name):
     assert cli("convert", data, name).status == 0
     assert cli("cat", name).rows == cli("cat", data).rows
     assert cli("count", name).out == "20\n"
+    assert cli("count", data, name).out == "40\n"
     assert cli("head", "-n2", "--plain", "--where", "id > 4", name).rows[1]["id"] == [6]
     assert cli("schema", name, "--json").json["records"] == 20
     assert cli("verify", name).out == "ok: 20 records in 1 file\n"
