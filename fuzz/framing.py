@@ -15,6 +15,7 @@ import atheris
 with atheris.instrument_imports(include=["pbstream"]):
     import pbstream.records.reader
     import pbstream.records.single
+    from pbstream.storage.compression import Codec
     from tests.streams.support import COMPRESS, COMPRESSIONS, FRAMINGS, Trickle, wrapped
     from tests.wire import T, framed
 
@@ -71,6 +72,10 @@ def valid_file(rng):
         return rng.choice([some, wrapped(some), wrapped(some), T(some), COMPRESS["zstd"](some)])
 
     data = framed([payload() for _ in range(rng.randrange(6))], rng.choice(["tfrecord", *FRAMINGS]))
+    if rng.random() < 0.2:
+        codec = Codec(rng.choice(["gzip", "zlib"]))
+        stored, segment = codec.compress(data, 0)
+        return codec.header + stored * 2 + codec.trailer([segment] * 2)
     cut, compress = rng.randint(0, len(data)), COMPRESS[rng.choice(["none", *COMPRESSIONS])]
     return rng.choice([compress(data), compress(data[:cut]) + compress(data[cut:])])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import chain
@@ -12,7 +13,11 @@ from pbstream.errors import CorruptError, Error, RecordError, TruncatedError
 COMPRESSIONS = ("none", "gzip", "zlib", "zstd")
 GZIP_MAGIC = b"\x1f\x8b\x08"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-MEMBER_MAGIC = {"gzip": GZIP_MAGIC, "zstd": ZSTD_MAGIC}
+# What a flush of deflate ends with. In our own files nothing after one refers back across it.
+FLUSH_MARK = b"\x00\x00\xff\xff"
+# Where decompression can begin again after a fault. zlib's magic is too weak to look for.
+RESTARTS = {"gzip": (GZIP_MAGIC, FLUSH_MARK), "zlib": (FLUSH_MARK,), "zstd": (ZSTD_MAGIC,)}
+TRAILER_SIZES = {"gzip": 8, "zlib": 4}
 # How much of a member from a pipe is kept, in order to save its last records if it breaks.
 LONGEST_HISTORY = 8 << 20
 
@@ -59,20 +64,20 @@ def compression_by_magic(head: bytes) -> str | None:
 
 
 def new_decompressor(compression: str) -> tuple[Decompressor, Any]:
-    """A decompressor for one member, and the exception that it raises."""
+    """A decompressor for one member, or bare "deflate" data, and the exception that it raises."""
     if compression == "zstd":
         zstd = zstd_library()
         return zstd.ZstdDecompressor(), zstd.ZstdError
     from isal import igzip_lib
 
-    flag = igzip_lib.DECOMP_GZIP if compression == "gzip" else igzip_lib.DECOMP_ZLIB
+    flag = getattr(igzip_lib, f"DECOMP_{compression.upper()}")
     return igzip_lib.IgzipDecompressor(flag=flag), igzip_lib.IsalError
 
 
 class Decompression:
     """Iterates over decompressed chunks. A fault's `offset` is where its member's output began.
 
-    After a corrupt member it goes on at the next member that it can find.
+    After a corrupt member it goes on at the next member, or flush, that it can find.
 
     Args:
         reread: Gives the compressed bytes between two offsets again, if the source can.
@@ -85,6 +90,7 @@ class Decompression:
         self._compression = compression
         self._chunk_size = chunk_size
         self._reread = reread
+        self._expected = compression  # or "deflate", for the rest of a broken member
         self._unused = b""
         self._taken = 0  # compressed bytes, those in `_unused` apart
         self._given = 0  # decompressed bytes
@@ -101,7 +107,10 @@ class Decompression:
                 if reported_at != self._given:
                     reported_at = self._given
                     yield fault
-                yield from self._find_member()
+                yield from self._find_restart()
+            elif self._expected != self._compression:
+                self._expected = self._compression
+                yield from self._pass(TRAILER_SIZES[self._compression])
 
     def _take(self) -> bytes | None:
         chunk, self._unused = self._unused or next(self._chunks, None), b""
@@ -114,7 +123,7 @@ class Decompression:
 
     def _member(self, chunk: bytes | None) -> Generator[bytes, None, RecordError | None]:
         assert chunk is not None
-        decompressor, failure = new_decompressor(self._compression)
+        decompressor, failure = new_decompressor(self._expected)
         start, output_start = self._taken - len(chunk), self._given
         history: list[bytes] = []
         while chunk is not None:
@@ -156,9 +165,8 @@ class Decompression:
         if self._reread and chunk_start > start:
             history = self._reread(start, chunk_start)
         elif sum(map(len, history)) != chunk_start - start:
-            self._put_back(chunk[1:])
-            return
-        decompressor, failure = new_decompressor(self._compression)
+            return  # the chunk goes too, as a restart inside it could repeat records
+        decompressor, failure = new_decompressor(self._expected)
         position, used = output_start, start - chunk_start
         saved = bytearray()
         try:
@@ -177,12 +185,20 @@ class Decompression:
         if saved:
             yield bytes(saved)
 
-    def _find_member(self) -> Iterator[bytes]:
-        """Pass over bytes up to the next that look like a member. zlib's magic is too weak."""
-        magic, tail = MEMBER_MAGIC.get(self._compression), b""
+    def _find_restart(self) -> Iterator[bytes]:
+        pattern, tail = b"|".join(map(re.escape, RESTARTS[self._compression])), b""
         while (chunk := self._take()) is not None:
             if not chunk:
                 yield chunk
-            elif magic and (found := (tail := tail[1 - len(magic) :] + chunk).find(magic)) >= 0:
-                self._put_back(tail[found:])
+            elif found := re.search(pattern, tail := tail[-3:] + chunk):
+                is_flush = found[0] == FLUSH_MARK
+                self._expected = "deflate" if is_flush else self._compression
+                self._put_back(tail[found.end() if is_flush else found.start() :])
                 return
+
+    def _pass(self, size: int) -> Iterator[bytes]:
+        while size > 0 and (chunk := self._take()) is not None:
+            if not chunk:
+                yield chunk
+            self._put_back(chunk[size:])
+            size -= len(chunk)

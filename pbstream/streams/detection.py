@@ -65,6 +65,8 @@ def detect_compression(raw: Window, options: ReadOptions) -> str:
     if any(fit.filled for fit in _fits(raw, framings, None, options.max_record_size)):
         return "none"
     weak = compression == "zlib" and not produced and isinstance(fault, CorruptError)
+    if weak and is_usual and not options.framing:  # what else could it be but damaged TFRecord?
+        weak = scan_kernel.find_header(raw.data, 0) >= 0
     return "none" if weak else compression
 
 

@@ -96,6 +96,15 @@ def test_a_wrong_checksum_at_the_end_of_a_long_member_costs_no_record(codec, kin
     assert (found, type(error)) == (records, CorruptError)
 
 
+def test_a_member_from_a_pipe_too_long_to_redo_repeats_no_record(monkeypatch):
+    monkeypatch.setattr("pbstream.storage.decompression.LONGEST_HISTORY", 0)
+    records = numbered(600, 10_000)
+    data = flipped(written(records, compression="gzip"), -6)
+    found, [_] = skipping(Trickle(data, len(data) // 2 + 1), compression="gzip")
+    assert found == records[: len(found)]
+    assert len(found) > 550
+
+
 def test_without_checksums_a_broken_member_makes_its_records_suspect():
     first, second = (COMPRESS["gzip"](framed([r], "delimited")) for r in numbered(2))
     records, error = until_error(first + flipped(second, len(second) - 6))
@@ -118,6 +127,21 @@ def test_reading_goes_on_at_the_member_after_a_broken_one(codec):
     assert records == numbered(3, 50)[::2]
     assert errors
     assert all(error.end is not None for error in errors)
+
+
+@pytest.mark.parametrize("codec", CODECS)
+@pytest.mark.parametrize("place", [0.0, 0.5])
+@pytest.mark.parametrize("step", [None, 50_000])
+def test_damage_in_our_own_file_costs_at_most_its_segment(codec, place, step):
+    records = numbered(40_000, 100)
+    data = written(records, compression=codec)
+    at = {"gzip": 10, "zlib": 2, "zstd": 9}[codec] + int(place * len(data))
+    data = data[:at] + b"\xff" * 200 + data[at + 200 :] + COMPRESS[codec](T(b"next member"))
+    found, errors = skipping(Trickle(data, step) if step else data)
+    assert errors
+    assert found[-10_001:] == [*records[-10_000:], b"next member"]
+    assert set(found[:-1]) <= set(records)
+    assert len(found) > 40_000 - (1 << 20) // 120
 
 
 @pytest.mark.parametrize("codec", CODECS)
