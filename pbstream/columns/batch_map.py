@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from array import array
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -13,8 +13,10 @@ from google.protobuf.message import Message
 from pbstream.columns.arrays import Unfit
 from pbstream.columns.decoding import Decoder, column_names, has_features
 from pbstream.columns.draft import Draft
-from pbstream.columns.encoding import Encoder, joined
+from pbstream.columns.encoding import Encoder
 from pbstream.columns.features import CONTEXT, Selection
+from pbstream.columns.filtering import ignore_error
+from pbstream.columns.fitting import widened
 from pbstream.columns.from_data import to_batches
 from pbstream.columns.merging import Merger
 from pbstream.columns.projection import Projection
@@ -34,6 +36,7 @@ class BatchMap:
         columns: What the function sees. It must then keep the rows as they are, and the columns
             that it returns replace those of the same name in the original records.
         schema: Types for what the function sees. It hides no column: that would lose its values.
+        first_types: Types for the features in `columns` while no record has given them a kind.
         drop_unknown: Whether to go on where the function cannot see all that it replaces.
         allow_partial: Whether proto2 required fields may be missing.
 
@@ -48,10 +51,12 @@ class BatchMap:
         *,
         columns: Sequence[str] | None = None,
         schema: SchemaLike | None = None,
+        first_types: pa.Schema | None = None,
         drop_unknown: bool = False,
         allow_partial: bool = False,
     ) -> None:
         self._function = function
+        self._first_types = first_types
         self._has_features = has_features(message_type)
         self._descriptor = message_type.DESCRIPTOR
         self._schema = None if schema is None else as_schema(schema)
@@ -85,6 +90,8 @@ class BatchMap:
         if not len(block):
             return block
         self.notice(block)
+        if self._first_types is not None:
+            batch = widened(batch, pa.schema(_filled_in(batch.schema, self._first_types)))
         try:
             result = self._function(batch)
             result = list(result) if isinstance(result, Iterator) else result
@@ -110,7 +117,7 @@ class BatchMap:
     def notice(self, block: Block) -> None:
         """Add to `seen` the features of records that the function may never be given."""
         if self._finder and not self.seen.issuperset(self._expected):
-            self.seen |= self._finder.apply(block, lambda error, payload: None).seen
+            self.seen |= self._finder.apply(block, ignore_error).seen
 
     def _decoder_for(self, block: Block) -> Decoder:
         """One that gives the features that `schema` leaves out as well."""
@@ -129,7 +136,7 @@ class BatchMap:
         for batch in batches:
             blocks.append(self._encoder.encode(batch, rows))
             rows += batch.num_rows
-        return joined(blocks)
+        return Block.joined(blocks)
 
     def _merged(
         self,
@@ -156,7 +163,19 @@ class BatchMap:
                     originals = block.take(slice(row, row + len(outcome)))
                     parts.append(merger.merge(originals, outcome, batch.schema, report))
             start += batch.num_rows
-        return joined(parts)
+        return Block.joined(parts)
+
+
+def _filled_in(fields: Iterable[pa.Field], known: Iterable[pa.Field]) -> list[pa.Field]:
+    """`fields`, with those of `known` in place of the missing and those that have had no kind."""
+    filled = {field.name: field for field in known}
+    for field in fields:
+        other = filled.get(field.name, field)
+        if field.name == FEATURE_LISTS and all(pa.types.is_struct(f.type) for f in (field, other)):
+            filled[field.name] = field.with_type(pa.struct(_filled_in(field.type, other.type)))
+        elif field.type not in (pa.null(), pa.list_(pa.null())) or other is field:
+            filled[field.name] = field
+    return list(filled.values())
 
 
 def _spelt_out(descriptor: AnyDescriptor, columns: list[str] | None, wanted: Any) -> list[str]:

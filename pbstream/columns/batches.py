@@ -11,7 +11,7 @@ import pyarrow as pa
 from google.protobuf.message import Message
 
 from pbstream.columns.decoding import Decoder, column_names, has_features
-from pbstream.columns.filtering import make_filter
+from pbstream.columns.filtering import ignore_error, make_filter
 from pbstream.columns.fitting import widened
 from pbstream.columns.inference import infer_from_blocks
 from pbstream.columns.numpy_view import to_numpy
@@ -43,6 +43,7 @@ class BatchOptions(InferenceOptions, total=False):
     follow: bool
     shuffle: int | None
     shuffle_buffer: int
+    shuffle_bytes: int
     allow_partial: bool
 
 
@@ -95,7 +96,7 @@ class _Job:
 
     def _infer(self, message_type: type[Message], columns: list[str] | None) -> pa.Schema:
         blocks = self._first_pass('schema="infer"')
-        return infer_from_blocks(blocks, message_type, _ignore, columns, threads=self._threads)
+        return infer_from_blocks(blocks, message_type, ignore_error, columns, threads=self._threads)
 
     def settled_schema(self) -> pa.Schema:
         if not self._is_settled:
@@ -139,17 +140,14 @@ class _Job:
             is_live=self._options.follow
             or (is_prompt and not (self.is_rereadable or self._threads)),
         )
-        blocks = read_with_progress(self._source, self._options, faults.report, self._progress)
+        report = pipeline.report_in_turn if faults.skips else faults.report
+        blocks = read_with_progress(self._source, self._options, report, self._progress)
         with closing(blocks), closing(pipeline.batches(blocks)) as batches:
             yield from resized(batches, self._batch_size) if self._batch_size else batches
         if pipeline.seen is not None and not (self._options.shard or self._options.follow):
             if self._keep is not None:
                 self._keep.check_seen(pipeline.seen)
             self.decoder.check_seen()
-
-
-def _ignore(error: RecordError, payload: bytes | None) -> None:
-    """The report of a first pass."""
 
 
 class BatchReader:

@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 
 from pbstream.columns.draft import Draft
 from pbstream.columns.features import FeatureDecoder, Selection
+from pbstream.columns.filtering import names_in
 from pbstream.columns.fitting import Fitting
 from pbstream.columns.message_plan import MessagePlan
 from pbstream.columns.message_types import decoded_schema
@@ -31,12 +32,7 @@ def has_features(message_type: type[Message]) -> bool:
 
 def column_names(columns: Sequence[str] | None) -> list[str] | None:
     """What a user gave as `columns=`, each name once."""
-    if columns is None:
-        return None
-    names = [columns] if isinstance(columns, str) else list(columns)
-    if not all(isinstance(name, str) for name in names):
-        raise Error("columns= takes a list of feature names or field paths, as strings")
-    return list(dict.fromkeys(names))
+    return None if columns is None else names_in("columns", columns)
 
 
 class Decoder:
@@ -95,6 +91,11 @@ class Decoder:
     @property
     def can_widen(self) -> bool:
         return self._plan.can_widen
+
+    @property
+    def lacks_kinds(self) -> bool:
+        """Whether a feature that `columns` names has had no kind so far."""
+        return isinstance(self._plan, FeatureDecoder) and self._plan.lacks_kinds
 
     @property
     def array_count(self) -> int:

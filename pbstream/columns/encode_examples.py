@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pbstream.columns.arrays import (
     LIST_TYPES,
@@ -37,7 +38,14 @@ from pbstream.columns.encode_kernel import (
     Submessage,
     sequence,
 )
-from pbstream.columns.schema import FEATURE_LISTS, KINDS, KINDS_KEY, NULLS_KEY
+from pbstream.columns.schema import (
+    FEATURE_LISTS,
+    KINDS,
+    KINDS_COLUMN,
+    KINDS_KEY,
+    NO_KIND,
+    NULLS_KEY,
+)
 from pbstream.errors import Error
 
 # The tags of length-delimited fields 1, 2 and 3.
@@ -79,16 +87,26 @@ class ExampleNodes:
         rounding: Which float64 values may become float32.
         restore_kindless: Whether to write a null as a key with no kind, where field metadata says
             that this is what it was.
+        cast: The features whose kind the user has chosen, whatever `KINDS_COLUMN` says.
     """
 
     sequences: bool
     rounding: Rounding
     restore_kindless: bool = False
+    cast: frozenset[str] = frozenset()
 
     def root(self, columns: list[Column], rows: int) -> Node:
         context: list[tuple[str, Node]] = []
         feature_lists: list[tuple[str, Node]] = []
+        kinds = {
+            name: names
+            for field, array in columns
+            if _holds_kinds(field) and array.type != _NULL
+            for name, names in children(array)
+        }
         for field, array in columns:
+            if _holds_kinds(field):
+                continue
             if self.sequences and holds_feature_lists(field):
                 for child, (name, steps) in zip(array.type, children(array), strict=True):
                     if steps.type != _NULL:
@@ -96,11 +114,20 @@ class ExampleNodes:
             elif self.sequences and holds_steps(field):
                 feature_lists.append((field.name, self._steps(array, field)))
             else:
-                context.append((field.name, self._context_feature(array, field)))
+                node = self._context_feature(array, field, kinds.get(field.name))
+                context.append((field.name, node))
         maps = ((context, FIRST), (feature_lists, SECOND))
         return sequence([_map(entries, tag, rows) for entries, tag in maps if entries], rows)
 
-    def _context_feature(self, array: pa.Array, field: pa.Field) -> Node:
+    def _context_feature(self, array: pa.Array, field: pa.Field, kinds: pa.Array | None) -> Node:
+        if kinds is not None:
+            were_integers = _rows_of_kind(kinds, "int64_list")
+            if field.name not in self.cast and pa.types.is_floating(_value_type(array.type)):
+                node = self._floats_and_integers(array, field.name, were_integers)
+            else:
+                node = self._feature(array, field)
+            keys = pa.array(were_integers, mask=~_rows_of_kind(kinds, NO_KIND))
+            return sequence([node, Repeated(keys, Node(0), 0, 0)], len(array))
         node = self._feature(array, field)
         if self.restore_kindless and (field.metadata or {}).get(NULLS_KEY) == b"kindless":
             return sequence([node, Node(len(array))], len(array))
@@ -124,11 +151,18 @@ class ExampleNodes:
             nodes = [self._kind(values, name, _KIND_TAGS[kind]) for kind, values in kinds]
             # The empty run makes the key appear where no kind does.
             return sequence([*nodes, Repeated(array, Node(0), 0, 0)], len(array))
-        if field.metadata and KINDS_KEY in field.metadata and _holds_doubles(array.type):
-            floats, integers = _by_kind(array, name)
-            nodes = [self._kind(floats, name, FLOAT_LIST), self._kind(integers, name, INT64_LIST)]
-            return sequence(nodes, len(array))
+        if (
+            field.metadata
+            and KINDS_KEY in field.metadata
+            and _value_type(array.type) == pa.float64()
+        ):
+            return self._floats_and_integers(array, name, np.zeros(len(array), bool))
         return self._kind(array, name)
+
+    def _floats_and_integers(self, array: pa.Array, name: str, were_integers: np.ndarray) -> Node:
+        floats, integers = _by_kind(array, name, were_integers)
+        nodes = [self._kind(floats, name, FLOAT_LIST), self._kind(integers, name, INT64_LIST)]
+        return sequence(nodes, len(array))
 
     def _kind(self, array: pa.Array, name: str, tag: int = 0) -> Node:
         """A list of the kind with this tag, or of the kind that suits the values."""
@@ -188,12 +222,20 @@ def _map(entries: list[tuple[str, Node]], tag: int, rows: int) -> Node:
     return Submessage(None, sequence(nodes, rows), tag, implicit=True)
 
 
-def _holds_doubles(kind: pa.DataType) -> bool:
-    return bool((kind.value_type if isinstance(kind, LIST_TYPES) else kind) == pa.float64())
+def _holds_kinds(field: pa.Field) -> bool:
+    return field.name == KINDS_COLUMN and (field.type == _NULL or pa.types.is_struct(field.type))
 
 
-def _by_kind(array: pa.Array, name: str) -> tuple[pa.Array, pa.Array]:
-    """Part a feature that came as floats and integers: rows that only int64 holds were that."""
+def _rows_of_kind(kinds: pa.Array, name: str) -> np.ndarray:
+    return np.asarray(pc.equal(kinds.cast(pa.string()), name).fill_null(False))
+
+
+def _value_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if isinstance(kind, LIST_TYPES) else kind
+
+
+def _by_kind(array: pa.Array, name: str, were_integers: np.ndarray) -> tuple[pa.Array, pa.Array]:
+    """Part a feature into floats, and rows that were integers or that only int64 holds."""
     if isinstance(array.type, LIST_TYPES):
         counts, values = lengths(array), without_nulls(array.flatten(), name)
     else:
@@ -203,7 +245,7 @@ def _by_kind(array: pa.Array, name: str) -> tuple[pa.Array, pa.Array]:
     with np.errstate(over="ignore", invalid="ignore"):
         whole = (numbers.astype(np.int64) == numbers) & (numbers < 2.0**63)
         needs_int64 = whole & (numbers.astype(np.float32) != numbers)
-    integer = np.zeros(len(array), bool)
+    integer = were_integers & np.asarray(array.is_valid())
     integer[rows[needs_int64]] = True
     integer[rows[~whole]] = False
     floating = np.asarray(array.is_valid()) & ~integer

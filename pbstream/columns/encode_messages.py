@@ -45,7 +45,6 @@ from pbstream.schemas.shapes import (
     is_map,
     is_repeated,
     is_required,
-    may_lack_required,
 )
 
 VARINT, FIXED64, DELIMITED, START_GROUP, END_GROUP, FIXED32 = range(6)
@@ -231,9 +230,8 @@ class MessageNodes:
     def _check_serialized(self, message: AnyDescriptor, array: pa.Array, name: str) -> None:
         message_type = GetMessageClass(message)
         parsed = map(message_type.FromString, array.drop_null().to_pylist())
-        whole = message_type.IsInitialized if may_lack_required(message) else bool
         try:
-            if not all(map(bool if self.allow_partial else whole, parsed)):
+            if not all(self.allow_partial or each.IsInitialized() for each in parsed):
                 raise Unfit(name, f"inside its bytes, {_MISSING}")
         except (DecodeError, UnicodeDecodeError):
             raise Unfit(name, f"its bytes are not a serialized {message.full_name}") from None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -21,7 +20,7 @@ from pbstream.columns.encode_kernel import Node, write_records
 from pbstream.columns.encode_messages import MessageNodes, check_fields
 from pbstream.columns.schema import SchemaLike, as_schema
 from pbstream.errors import DecodeError, Error
-from pbstream.framing.block import Block, Origin
+from pbstream.framing.block import Block
 from pbstream.schemas.shapes import is_sequence_example
 
 MAX_SIZE_GUESS = 2**25
@@ -53,7 +52,7 @@ class Encoder:
         self._sequences = is_sequence_example(self._descriptor)
         if not self._has_features:
             check_fields(self._descriptor, self._wanted)
-        self._examples = ExampleNodes(self._sequences, rounding, stored)
+        self._examples = ExampleNodes(self._sequences, rounding, stored, frozenset(self._wanted))
         self._messages = MessageNodes(rounding, allow_partial)
         self._record_size = 1024  # of the last batch: only a guess at how much room to take
 
@@ -64,7 +63,7 @@ class Encoder:
             if isinstance(outcome, Unfit):
                 raise DecodeError(outcome.describe(row), index=row)
             blocks.append(outcome)
-        return joined(blocks)
+        return Block.joined(blocks)
 
     def pieces(
         self, batch: pa.RecordBatch, first_row: int = 0
@@ -127,17 +126,3 @@ class Encoder:
                 yield from self._conformed(part.with_name(f"{name}.{key}"), child, True)
         else:
             yield field, values
-
-
-def joined(blocks: list[Block]) -> Block:
-    """The records of blocks from one file, or from none, as one block."""
-    if len(blocks) == 1:
-        return blocks[0]
-    origins = [block.origin for block in blocks if block.origin]
-    origin = None
-    if origins:
-        origin = Origin(origins[0].path, array("q"), array("q"), array("q"))
-        for part in origins:
-            for whole, entries in zip(origin[1:], part[1:], strict=True):
-                whole.extend(entries)
-    return Block.of([payload for block in blocks for payload in block.payloads()], origin)

@@ -250,6 +250,13 @@ class FeatureDecoder:
     def layout(self) -> Layout:
         return self._plan.layout
 
+    @property
+    def lacks_kinds(self) -> bool:
+        return any(
+            keys and not any(key in self._fixed or self._kinds.get(key) for key in keys)
+            for keys in self.selection.keys.values()
+        )
+
     def news(self, draft: Draft) -> Tape | None:
         """What to `widen` by, if these records have a feature or a kind that is not planned for."""
         tape = self._parse(draft)

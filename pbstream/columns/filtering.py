@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from pbstream.errors import Error, Report
+from pbstream.errors import Error, RecordError, Report
 from pbstream.framing.block import Block
 from pbstream.streams.messages import Parser, check_type, parser_for
 from pbstream.streams.messages_kernel import Records, run_functions
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
+
+
+def names_in(option: str, given: str | Iterable[str]) -> list[str]:
+    """The features or field paths that a user gave as an option, each once."""
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise Error(f"{option}= takes a name or a list of names, as strings, not {given!r:.80}")
+    return list(dict.fromkeys(names))
+
+
+def ignore_error(error: RecordError, payload: bytes | None) -> None:
+    """The report of a pass whose faults another pass will meet."""
 
 
 class Filtered(NamedTuple):

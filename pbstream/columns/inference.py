@@ -68,7 +68,7 @@ class Usage:
         kinds = [name for number, name in KIND_NAMES.items() if self.cells[number]]
         kindless = self.cells[0]
         is_absent = key[0] != SEQUENCE and sum(self.cells) < rows
-        metadata = {NULLS_KEY: b"kindless"} if kindless and not is_absent else {}
+        metadata = {NULLS_KEY: b"mixed" if is_absent else b"kindless"} if kindless else {}
         if not kinds:
             kind = pa.null()
         elif len(kinds) == 1:

@@ -72,6 +72,10 @@ class _Result:
         self.faults.append((error, payload))
 
 
+class _Damage(list[tuple[RecordError, bytes | None]]):
+    """The faults that the source met between two blocks."""
+
+
 class Pipeline:
     """One pass over some blocks.
 
@@ -97,6 +101,14 @@ class Pipeline:
         self._threads = 1 if is_live else threads or min(core_count(), MAX_THREADS)
         self.seen: set[str] | None = None
         self.unknown = 0
+        self._damage = _Damage()
+
+    def report_in_turn(self, error: RecordError, payload: bytes | None) -> None:
+        """The report for the source of the blocks, which is read ahead of what is handed on."""
+        if self._is_live:
+            self._report(error, payload)
+        else:
+            self._damage.append((error, payload))
 
     def batches(self, blocks: Iterable[Block]) -> Generator[pa.RecordBatch]:
         """Non-empty batches, whose schemas only widen. The rows before a fault come before it."""
@@ -104,6 +116,10 @@ class Pipeline:
             ordered_map(self._work, self._spaced(self._groups(blocks)), self._threads)
         ) as results:
             for result in filter(None, results):
+                if isinstance(result, _Damage):
+                    for fault in result:
+                        self._report(*fault)
+                    continue
                 self.seen = (self.seen or set()) | result.seen
                 self.unknown += result.unknown
                 yield from self._deliver(result)
@@ -113,12 +129,15 @@ class Pipeline:
         arrays = self._decoder.array_count + 1
         return max(64, CELL_BUDGET // max(2, self._threads) // arrays)
 
-    def _groups(self, blocks: Iterable[Block]) -> Iterator[list[Block]]:
+    def _groups(self, blocks: Iterable[Block]) -> Iterator[list[Block] | _Damage]:
         """Small blocks go together, so that many small files cost no more than one large one."""
         group: list[Block] = []
         size = rows = 0
         try:
             for block in blocks:
+                if self._damage:
+                    yield from self._with_damage(group)
+                    group, size, rows = [], 0, 0
                 for piece in self._pieces(block):
                     is_small = len(piece.data) < BLOCK_SIZE // 3 and not self._is_live
                     if group and (not is_small or rows + len(piece) > self._max_rows):
@@ -130,17 +149,19 @@ class Pipeline:
                         yield group
                         group, size, rows = [], 0, 0
         except Exception:
-            if group:
-                yield group
+            yield from self._with_damage(group)
             raise
-        if group:
-            yield group
+        yield from self._with_damage(group)
 
-    def _spaced(self, groups: Iterator[list[Block]]) -> Iterator[list[Block]]:
+    def _with_damage(self, group: list[Block]) -> list[list[Block] | _Damage]:
+        damage, self._damage = self._damage, _Damage()
+        return [each for each in (group, damage) if each]
+
+    def _spaced(self, groups: Iterator[list[Block] | _Damage]) -> Iterator[list[Block] | _Damage]:
         """The look-ahead counts tasks, so empty ones follow a group with very large records."""
         for group in groups:
             yield group
-            if len(group[0].data) > 4 * BLOCK_SIZE:
+            if not isinstance(group, _Damage) and len(group[0].data) > 4 * BLOCK_SIZE:
                 yield from repeat(
                     [], min(group[0].payload_size // (4 * BLOCK_SIZE), 2 * self._threads - 1)
                 )
@@ -152,7 +173,9 @@ class Pipeline:
         edges = [len(block) * number // count for number in range(1, count + 1)]
         return [block.take(slice(*pair)) for pair in zip([0, *edges], edges, strict=False)]
 
-    def _work(self, parts: list[Block]) -> _Result | None:
+    def _work(self, parts: list[Block] | _Damage) -> _Result | _Damage | None:
+        if isinstance(parts, _Damage):
+            return parts
         if not parts:
             return None
         task = _Task(parts)

@@ -11,6 +11,7 @@ from google.protobuf import message as runtime
 from google.protobuf.descriptor import FieldDescriptor
 
 from pbstream.columns.encode_messages import near_names
+from pbstream.columns.filtering import names_in
 from pbstream.columns.projection_kernel import ACTIONS, Cutter
 from pbstream.columns.schema import FEATURE_LISTS, fields_of
 from pbstream.errors import DecodeError, Error, Report
@@ -63,7 +64,9 @@ class Projection:
         for option, given in (("drop", drop), ("select", select)):
             if given is None:
                 continue
-            names, keep = _names(option, given), option == "select"
+            names, keep = names_in(option, given), option == "select"
+            if keep and not names:
+                raise Error("select= names nothing, so every record would be empty")
             if is_example(descriptor) or is_sequence_example(descriptor):
                 whole = FEATURE_LISTS in names and is_sequence_example(descriptor)
                 keys = _feature_keys(names, is_sequence_example(descriptor))
@@ -190,15 +193,6 @@ class Cut:
         marked = zip(self._names, cutter.seen, strict=True)
         seen = [name for names, mark in marked if mark for name in names]
         return Block(data, edges[:-1], edges[1:], block.origin), malformed, seen
-
-
-def _names(option: str, given: str | Iterable[str]) -> list[str]:
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not all(isinstance(name, str) for name in names):
-        raise Error(f"{option}= takes a name or a list of names, not {given!r}")
-    if not names and option == "select":
-        raise Error("select= names nothing, so every record would be empty")
-    return names
 
 
 def _feature_keys(names: list[str], sequences: bool) -> dict[tuple[int, str], list[str]]:

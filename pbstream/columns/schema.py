@@ -35,8 +35,13 @@ MESSAGE_TYPE_KEY = b"pbstream.message_type"
 # Field metadata of an inferred feature that came as both: b"float_list,int64_list". Its column is
 # float32, or float64 if it has integers that float32 cannot hold (those were int64).
 KINDS_KEY = b"pbstream.kinds"
-# Field metadata of an inferred feature: b"kindless" if each of its nulls is a key with no kind.
+# Field metadata of an inferred feature: b"kindless" if each of its nulls is a key with no kind, and
+# b"mixed" if only some are.
 NULLS_KEY = b"pbstream.nulls"
+# A last column in Parquet, for the features whose own columns leave their kind open. It is a struct
+# with a string for each: the kind's name, `NO_KIND`, or null where the record lacks the key.
+KINDS_COLUMN = "__pbstream_kinds__"
+NO_KIND = "none"
 
 TIME_TYPES = {
     "google.protobuf.Timestamp": pa.timestamp("ns", "UTC"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pbstream.errors import Error
 from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
 from pbstream.jobs.job import Job
 from pbstream.jobs.local import Run, run_locally
@@ -84,6 +85,8 @@ def convert(
         overwrite: Replace existing output, and every shard of an existing set.
         progress: True for a bar on the terminal, or a function given bytes done and bytes in all.
     """
+    if target is None:
+        raise Error("convert needs a target; to check records and write none, use verify")
     job = Job(
         message_type=message_type,
         where=where,

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from pbstream.errors import Error, Report, raise_error
+from pbstream.columns.filtering import names_in
+from pbstream.errors import Error
 from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE, TEXT_FORMATS
 from pbstream.storage.sources import Input
 from pbstream.streams.encoding import Encoding
 from pbstream.streams.messages import check_type
 from pbstream.streams.options import DOCUMENT_FORMATS, ReadOptions, WriteOptions, check_count
-from pbstream.streams.reading import read_blocks
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -27,6 +27,7 @@ class Job:
         verifies: Whether records are only checked, and nothing is written.
         parses: Whether records that do not parse are faults even if nothing needs their fields.
         encoding: The target's; see `for_target`.
+        first_types: Those of `columns`, for tasks whose records lack one; see `with_schema`.
     """
 
     message_type: type[Message] | None = None
@@ -53,6 +54,7 @@ class Job:
     verifies: bool = False
     parses: bool = False
     encoding: Encoding = Encoding()  # noqa: RUF009  # immutable
+    first_types: Any = None
 
     def __post_init__(self) -> None:
         if self.message_type is not None:
@@ -64,6 +66,9 @@ class Job:
             raise Error("give map or map_batches, not both")
         if self.map_batches is None and (self.columns is not None or self.batch_size is not None):
             raise Error("columns and batch_size go with map_batches; select= keeps some features")
+        for name in ("columns", "select", "drop"):  # each worker reads them: no iterator will do
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, names_in(name, getattr(self, name)))
         check_count("limit", self.limit, 0)
         check_count("batch_size", self.batch_size, 1)
         _ = self.reading, self.writing
@@ -120,18 +125,15 @@ class Job:
         return None if isinstance(self.schema, str) and self.schema == "infer" else self.schema
 
     def with_schema(self, inputs: Sequence[Input]) -> Job:
-        """With `schema="infer"` worked out, by a pass over the inputs if `map_batches` needs it."""
-        if self.schema is self.given_schema or not (self.map_batches and self.message_type):
-            return replace(self, schema=self.given_schema)
-        from pbstream.columns.inference import infer_from_blocks
+        """With the types that `map_batches` sees, from a look at the inputs if there is need."""
+        from pbstream.jobs import surveying
 
-        if pipes := [input.name for input in inputs if not input.rereadable]:
-            raise Error(f'schema="infer" reads the source twice, which {pipes[0]} does not allow')
-        # Faults are reported when the job itself meets them.
-        report: Report = (lambda error, payload: None) if self.skips else raise_error
-        blocks = read_blocks(inputs, replace(self.reading, documents=False), report)
-        schema = infer_from_blocks(blocks, self.message_type, report, self.columns)
-        return replace(self, schema=schema)
+        job = replace(self, schema=self.given_schema)
+        if self.map_batches is None or self.message_type is None:
+            return job
+        if self.schema is not job.schema:
+            return replace(job, schema=surveying.inferred_schema(job, inputs))
+        return replace(job, first_types=surveying.first_types(job, inputs)) if job.columns else job
 
     def pack(self) -> bytes:
         """For `pickle.loads` in another process. Lambdas and any message class survive it."""

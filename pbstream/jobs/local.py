@@ -15,6 +15,7 @@ from pbstream.jobs.ledger import Ledger
 from pbstream.jobs.planning import SMALLEST_SPLIT, Planner, split_size
 from pbstream.jobs.processing import Workplace
 from pbstream.jobs.stages import Stages
+from pbstream.jobs.surveying import check_features
 from pbstream.jobs.workers import Workers, run
 from pbstream.storage.filesystem import LOCAL, SCRATCH
 from pbstream.storage.output import Output, Stream, Target, output_for
@@ -22,11 +23,14 @@ from pbstream.storage.sources import Input, Source, resolve
 from pbstream.streams.faults import Faults
 from pbstream.streams.options import check_count
 from pbstream.streams.progress import Meter, Progress
+from pbstream.streams.splitting import probe
 from pbstream.summary import Summary
 from pbstream.threads import core_count
 
 # From this much input on, processes repay their start.
 WORTH_PROCESSES = 12 << 20
+# Batches end where tasks do, so `map_batches` gets one plan, however many workers there are.
+WORKERS_FOR_BATCHES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,15 +64,20 @@ def run_locally(
         letters = None
         if how.dead_letter is not None:
             refuse_as_target(how.dead_letter, inputs, "dead_letter")
+            if _share_files(output, output_for(how.dead_letter, overwrite=True)):
+                raise Error("dead_letter names the target: name another file")
             letters = stack.enter_context(DeadLetters(how.dead_letter, overwrite=how.overwrite))
         meter = stack.enter_context(Meter(how.progress, inputs))
 
         count, total = how.jobs or core_count(), sum(input.size or 0 for input in inputs)
         free_shards = isinstance(output, Output) and output.name.count is None
-        size = split_size(total, workers=count, parts_are_shards=free_shards)
-        planner = Planner(inputs, job, size, feed_above=total // max(8, count), meter=meter.advance)
+        planned = count if job.map_batches is None else WORKERS_FOR_BATCHES
+        size = split_size(total, workers=planned, parts_are_shards=free_shards)
+        feed_above = total // max(8, planned)
+        planner = Planner(inputs, job, size, feed_above=feed_above, meter=meter.advance)
         input_framing = stack.enter_context(planner).first_framing()
         job = job.for_target(name, input_framing).with_schema(inputs)
+        _refuse_idle_schema(job, inputs)
 
         checkpoints = None
         if how.resume and isinstance(output, Output):
@@ -88,8 +97,7 @@ def run_locally(
                     gatherer.add(outcome.part)
                 meter.advance(task.size)
 
-        if ledger.room != 0:
-            Stages(job).check_seen(ledger.total.findings)
+        check_features(job, inputs, ledger.total.findings, ledger.room)
         staged = gatherer.stage(ledger.total.findings, count) if gatherer else []
         if letters:  # first, so that no output is ever seen without its account of losses
             letters.close()
@@ -102,6 +110,26 @@ def refuse_as_target(target: Target, inputs: list[Input], option: str) -> None:
     output = output_for(target, overwrite=True)
     if isinstance(output, Output) and (clash := [i for i in inputs if output.replaces(i.name)]):
         raise Error(f"{option} would replace {clash[0].name}, which is a source: name another file")
+
+
+def _share_files(first: Output | Stream | None, second: Output | Stream) -> bool:
+    if not (isinstance(first, Output) and isinstance(second, Output)):
+        return False
+    return any(
+        one.replaces(other.path) or one.name.work_folder == other.name.work_folder
+        for one, other in ((first, second), (second, first))
+    )
+
+
+def _refuse_idle_schema(job: Job, inputs: list[Input]) -> None:
+    if job.schema is None or job.map_batches is not None or job.encoding.framing == "parquet":
+        return
+    formats = (probe(input, job.reading) for input in inputs if input.rereadable)
+    if not any(format and format.framing == "parquet" for format in formats):
+        raise Error(
+            "schema= is for map_batches, or for a Parquet source or target, so here it would do "
+            "nothing; to change a field's type, cast it in map_batches"
+        )
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from google.protobuf.message import Message
 
 from pbstream.columns.decoding import Decoder, has_features
 from pbstream.columns.inference import infer_from_blocks
-from pbstream.columns.parquet_out import write_parquet
-from pbstream.columns.schema import as_schema
+from pbstream.columns.parquet_out import check_compression, write_parquet
+from pbstream.columns.schema import NULLS_KEY, as_schema
 from pbstream.errors import Error, Report, raise_error
 from pbstream.framing.block import Block
 from pbstream.jobs.job import Job
@@ -21,6 +21,7 @@ class Screen:
     """Reports the records that Parquet could not hold, while it is known where they came from."""
 
     def __init__(self, job: Job, message_type: type[Message]) -> None:
+        check_compression(job.encoding.codec.name)
         self._unknown = None if job.drop_unknown else UnknownFields(message_type)
         partial, casts = job.allow_partial, _casts(job)
         mixed = has_features(message_type)
@@ -46,9 +47,14 @@ class ParquetTarget:
         self._message_type = message_type
         is_named = job.compression is not None or job.encoding.codec.name != "none"
         self._compression = job.encoding.codec.name if is_named else None
+        self._level = job.level
         self._allow_partial = job.allow_partial
         inferred = infer_from_blocks(_blocks(map(Span, parts)), message_type, raise_error)
-        fields = {field.name: field for field in (*inferred, *(_casts(job) or ()))}
+        fields = {field.name: field for field in inferred}
+        for cast in _casts(job) or ():
+            facts = (fields.get(cast.name, cast).metadata or {}).items()
+            nulls = {key: value for key, value in facts if key == NULLS_KEY}
+            fields[cast.name] = cast.with_metadata({**(cast.metadata or {}), **nulls})
         self._schema = pa.schema(fields.values(), inferred.metadata)
 
     def write(self, spans: Iterable[Span], file: BinaryIO) -> None:
@@ -59,6 +65,7 @@ class ParquetTarget:
             self._schema,
             raise_error,
             compression=self._compression,
+            level=self._level,
             allow_partial=self._allow_partial,
         )
 

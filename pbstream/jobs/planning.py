@@ -144,6 +144,9 @@ class Planner:
         size = FED_SIZE if whole.input.size is None else min(4 * self._size, FED_SIZE)
         quota = Quota("tfrecord", max_bytes=size)
         fed: list[Block | RecordError] = []
+        # A live pipe may have given all that the limit needs, and never give more.
+        job = self._job
+        is_prompt = job.limit is not None and not whole.input.rereadable and not job.map_batches
         with ExitStack() as opened:
             reading = self._reading(number)
             opened.push(reading)
@@ -154,6 +157,9 @@ class Planner:
                     if piece is None or len(fed) == MOST_FED_FAULTS:
                         yield Task(0, [_named(whole)], 0, fed)
                         fed = []
+                if is_prompt and fed:
+                    yield Task(0, [_named(whole)], 0, fed)
+                    fed = []
         del self._opened[number]
         if fed:
             yield Task(0, [_named(whole)], 0, fed)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pbstream.errors import Error, RecordError, raise_error
+from pbstream.errors import Error, FunctionError, RecordError, raise_error
 from pbstream.framing.block import UNKNOWN, Block
 from pbstream.framing.frames import UNLIMITED
 from pbstream.framing.names import LARGEST_RECORD
@@ -69,7 +69,11 @@ class Processor:
             if not isinstance(function, type) and callable(
                 setup := getattr(function, "setup", None)
             ):
-                setup()
+                try:
+                    setup()
+                except Exception as error:
+                    name = f"{type(function).__name__}.setup()"
+                    raise FunctionError(f"{name} raised {type(error).__name__}: {error}") from error
 
     def process(self, task: Task, name: str, limit: int | None = None) -> Outcome:
         """Write at most `limit` records to the part `name`, which no other attempt may be using."""
@@ -154,7 +158,8 @@ class _Attempt:
         unreadable = [error for error, _ in faults]
         outputs = list(self._stages.apply(records, report, findings))
         read = len(records) + len(unreadable)
-        if sum(map(len, outputs)) >= self._limit - outcome.written:
+        if (surplus := sum(map(len, outputs)) - (self._limit - outcome.written)) >= 0:
+            findings.extra = max(0, findings.extra - surplus)
             output = Block.joined(outputs).take(slice(self._limit - outcome.written))
             outputs = [output]
             if output.origin:  # what lies past the last record written does not count

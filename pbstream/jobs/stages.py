@@ -9,8 +9,9 @@ from functools import cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from pbstream.columns.filtering import make_filter
-from pbstream.errors import DecodeError, Error, Report
+from pbstream.columns.filtering import ignore_error, make_filter
+from pbstream.errors import DecodeError, Error, Report, TooLargeError
+from pbstream.framing import frame_kernel
 from pbstream.framing.block import Block
 from pbstream.framing.names import TEXT_FORMATS
 from pbstream.jobs.job import Job
@@ -75,7 +76,7 @@ class Stages:
         self._codec: Callable[..., TextCodec] = cache(self._new_codec)
         self._screen: Callable[..., Screen] = cache(self._new_screen)
         if job.map is None:  # so the output's type is known, and its options can be checked now
-            self._finish(Block.of([]), message_type, lambda *fault: None, Findings())
+            self._finish(Block.of([]), message_type, ignore_error, Findings())
 
     def begin_task(self) -> None:
         """Forget which columns earlier tasks had, as that depends on how tasks fall to workers."""
@@ -92,7 +93,8 @@ class Stages:
         """The output for these records, as the target's parts hold it."""
         if self._job.parses:
             block = self._parsed(block, report)
-        self._notice(block, findings)
+        job = self._job
+        self._notice(block, findings, projects=job.where is not None and job.map is None)
         if self._filter and len(block):
             block, unknown, seen = self._filter.apply(block, report)
             findings.unknown += unknown
@@ -110,16 +112,23 @@ class Stages:
         for message_type in findings.types if self._projects else ():
             self._projection(message_type).check_seen(findings.seen["select"])
 
-    def _notice(self, block: Block, findings: Findings) -> None:
+    def search(self, block: Block, findings: Findings) -> None:
+        """Add to `findings` the named features of records that the job does not get to."""
+        if self._filter:
+            findings.seen.setdefault("where", set()).update(
+                self._filter.apply(block, ignore_error).seen
+            )
+        self._notice(block, findings, projects=self._job.message_type in findings.types)
+
+    def _notice(self, block: Block, findings: Findings, *, projects: bool) -> None:
         """A feature is no misspelling if only records that `where` drops have it."""
         if self._batch_map and len(block):
             self._batch_map.notice(block)
             findings.seen.setdefault("columns", set()).update(self._batch_map.seen)
-        job = self._job
-        if self._projects and job.where is not None and job.map is None:
-            projection = self._projection(job.message_type)
+        if self._projects and projects:
+            projection = self._projection(self._job.message_type)
             if not self._seen.issuperset(projection.features):
-                self._seen |= projection.apply(block, lambda *fault: None).seen
+                self._seen |= projection.apply(block, ignore_error).seen
             findings.seen.setdefault("select", set()).update(self._seen)
 
     def _parsed(self, block: Block, report: Report) -> Block:
@@ -178,7 +187,19 @@ class Stages:
             block = self._screen(_needed(message_type, "a Parquet target")).apply(block, report)
         if message_type and message_type not in findings.types:
             findings.types.append(message_type)
-        return block
+        return self._within_size(block, report)
+
+    def _within_size(self, block: Block, report: Report) -> Block:
+        """A record that has grown too large is a fault like any other."""
+        encoding, rows = self._job.encoding, array("q")
+        if frame_kernel.first_longer(block.starts, block.ends, encoding.max_record_size) < 0:
+            return block
+        for row, payload in enumerate(block.payloads()):
+            if len(payload) > encoding.max_record_size:
+                report(block.error(TooLargeError, row, encoding.too_large(len(payload))), payload)
+            else:
+                rows.append(row)
+        return block.take(rows)
 
     def check_type(self, block: Block, report: Report) -> None:
         """Report a file whose opening records, in `block`, seem to be of another type."""
@@ -202,6 +223,7 @@ class Stages:
             _needed(job.message_type, "map_batches"),
             columns=job.columns,
             schema=job.given_schema,
+            first_types=job.first_types,
             drop_unknown=job.drop_unknown,
             allow_partial=job.allow_partial,
         )

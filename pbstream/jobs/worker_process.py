@@ -115,7 +115,10 @@ def _processor() -> Processor:
 def _process(task: Task, name: str, limit: int | None) -> tuple[bytes, bytes | None]:
     import cloudpickle
 
-    outcome, cause = _processor().process(task, name, limit), None
+    try:
+        outcome, cause = _processor().process(task, name, limit), None
+    except SystemExit as request:  # passed on, it would end the caller as if all were well
+        os._exit(request.code if isinstance(request.code, int) else 1)
     for message_type in outcome.findings.types:
         make_picklable(message_type)
     if outcome.failure and (original := outcome.failure.__cause__):

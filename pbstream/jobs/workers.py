@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import sys
 import threading
 import time
 from collections import deque
@@ -39,7 +40,7 @@ class Workers:
     ) -> None:
         self._job = job
         self._workplace = workplace
-        self._count = count
+        self._count = 1 if processes and _is_daemon() else count
         self._packed = job.pack() if processes and count > 1 else None
         self._due = time.monotonic() + (0 if eager else SECONDS_ALONE)
         self._threads = ThreadPoolExecutor(count, thread_name_prefix="pbstream")
@@ -108,6 +109,12 @@ class Workers:
                 process = WorkerProcess(self._packed, self._workplace)
                 self._processes[threading.get_ident()] = process
             return process
+
+
+def _is_daemon() -> bool:
+    """A worker of `multiprocessing.Pool` or of a data loader may not start processes."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return bool(multiprocessing and multiprocessing.current_process().daemon)
 
 
 def run(

@@ -42,6 +42,10 @@ def message_type(full_name: str, proto: Paths | None = None, *, include: Paths =
         include: Folders in which to look for imports, like protoc's `-I`. By default they are
             looked for in the file's folder and the folders above it.
     """
+    if not isinstance(full_name, str):
+        raise Error(
+            f"message_type takes a type's name, not {full_name!r:.80}; a class needs no loading"
+        )
     if proto is not None and (paths := _paths(proto)):
         where = ", ".join(map(str, paths))
         return _choose(full_name, _load(paths, _paths(include)), where)

@@ -149,8 +149,10 @@ def _flatten(value: Any, depth: int = 0) -> tuple[list[Any], int]:
         return [bytes(value)], _KINDLESS
     if hasattr(value, "__array__"):  # NumPy's arrays and scalars, and pandas' and tensors too
         array = value.__array__().ravel()
-        if hasattr(value, "mask") and not callable(value.mask) and value.mask.any():
-            raise MisfitError("a feature cannot have gaps, but this array has masked values")
+        if _has_gaps(value):
+            raise MisfitError(
+                "a feature cannot have gaps, but this array has null or masked values"
+            )
         if array.dtype.kind not in _KINDS_BY_DTYPE or array.dtype.char == "g":
             raise MisfitError(f"a feature cannot hold {array.dtype}; convert it with astype")
         if kind := _KINDS_BY_DTYPE[array.dtype.kind]:
@@ -161,3 +163,12 @@ def _flatten(value: Any, depth: int = 0) -> tuple[list[Any], int]:
     if depth > _MAX_DIMENSIONS:
         raise MisfitError(f"has lists nested more than {_MAX_DIMENSIONS} deep")
     return [leaf for item in value for leaf in _flatten(item, depth + 1)[0]], _KINDLESS
+
+
+def _has_gaps(array: Any) -> bool:
+    """NumPy would hide them: it turns nulls into NaN, and the integers beside them into floats."""
+    if hasattr(array, "isna"):  # in pandas, a NaN of a NumPy dtype is a value
+        return hasattr(getattr(array, "dtype", None), "na_value") and bool(array.isna().any())
+    if hasattr(array, "is_null"):  # Arrow and Polars
+        return bool(array.is_null().__array__().any())
+    return hasattr(array, "mask") and not callable(array.mask) and bool(array.mask.any())

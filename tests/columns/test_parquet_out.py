@@ -7,6 +7,8 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.struct_pb2 import Value
 
 import pbstream
 from pbstream import Error
@@ -36,12 +38,13 @@ def round_trip(messages):
     return [message_type.FromString(each) for block in blocks for each in block.payloads()]
 
 
-def assert_same_values(messages, copies):
-    blocks = [Block.of([each.SerializeToString() for each in messages])]
-    schema = infer_from_blocks(blocks, type(messages[0]), raise_error)
-    assert [generate.example_row(each, schema) for each in copies] == [
-        generate.example_row(each, schema) for each in messages
-    ]
+def canonical(messages):
+    """Bytes, in which a NaN equals itself. A holder of no features counts as not set."""
+    for message in messages:
+        for field, holder in message.ListFields():
+            if not holder.ByteSize():
+                message.ClearField(field.name)
+    return [each.SerializeToString(deterministic=True) for each in messages]
 
 
 def test_any_message_comes_back_equal():
@@ -54,11 +57,11 @@ def test_any_message_comes_back_equal():
 
 
 @pytest.mark.parametrize("sequences", [False, True])
-def test_any_example_keeps_its_values(sequences):
+def test_any_example_comes_back_equal(sequences):
     for seed in range(40):
         rng = random.Random(seed)
         messages = [generate.random_example(rng, sequences, seed % 2) for _ in range(3 + seed % 9)]
-        assert_same_values(messages, round_trip(messages))
+        assert canonical(round_trip(messages)) == canonical(messages)
 
 
 def test_kinds_and_kindless_features_come_back():
@@ -67,6 +70,35 @@ def test_kinds_and_kindless_features_come_back():
         example_of(gap=[1], never=None, empty=[1], any=[1], big=[0.5]),
     ]
     assert round_trip(messages) == messages
+
+
+def test_kinds_stay_with_their_rows_in_other_tools(tmp_path):
+    messages = [
+        example_of(n=[0], x=[1], gap=None),
+        example_of(n=[1], x=[1.0]),
+        example_of(n=[2], x="int64_list", gap=[b"a"]),
+        example_of(n=[3], x=None),
+    ]
+    ours, theirs, back = (tmp_path / name for name in ("a.parquet", "b.parquet", "back"))
+    ours.write_bytes(parquet_of(messages).getvalue())
+    assert pq.read_table(ours)["x"].to_pylist() == [[1.0], [1.0], [], None]
+    duckdb.read_parquet(str(ours)).order("n desc").write_parquet(str(theirs))
+    pbstream.convert(theirs, back, Example)
+    assert list(pbstream.read(back, Example)) == messages[::-1]
+    pbstream.write_batches(back, pq.read_table(ours), Example)
+    assert list(pbstream.read(back, Example)) == messages
+    pbstream.convert(ours, back, Example, schema={"x": pa.list_(pa.float32())}, overwrite=True)
+    assert next(pbstream.read(back, Example)) == example_of(n=[0], x=[1.0], gap=None)
+
+
+def test_examples_with_no_features_are_rows_too():
+    assert round_trip([Example(), Example()]) == [Example(), Example()]
+
+
+def test_empty_structs_and_lists_come_back():
+    message = Value(struct_value={})
+    message.struct_value.update({"a": {}, "b": [[], {}]})
+    assert round_trip([message]) == [message]
 
 
 def test_columns_are_natural_for_duckdb(tmp_path):
@@ -93,7 +125,9 @@ def test_row_groups_are_bounded(monkeypatch):
 
 def test_refusals():
     with pytest.raises(Error, match="no columns"):
-        parquet_of([Example()])
+        parquet_of([Empty()])
+    with pytest.raises(Error, match="keep the name"):
+        parquet_of([example_of(__pbstream_kinds__=[1])])
     with pytest.raises(Error, match="no zlib"):
         parquet_of([example_of(x=[1])], compression="zlib")
     with pytest.raises(Error, match="schema="):
@@ -105,9 +139,15 @@ def test_real_examples_survive(manifest):
     for entry in manifest:
         if entry["message_type"] in types:
             messages = list(pbstream.read(entry["path"], types[entry["message_type"]]))
-            copies = round_trip(messages)
-            if copies != messages:  # a feature that is now absent, now kindless comes back absent
-                assert_same_values(messages, copies)
+            assert round_trip(messages) == messages
+
+
+def test_the_taxi_files_keep_their_kinds_together(corpus, tmp_path):
+    source, table = corpus / "tfx-taxi/data_tfrecord-*", tmp_path / "taxi.parquet"
+    pbstream.convert(source, table, Example)
+    assert pq.read_schema(table).field("trip_seconds").type == pa.float32()
+    pbstream.convert(table, back := tmp_path / "back", Example)
+    assert list(pbstream.read(back, Example)) == list(pbstream.read(source, Example))
 
 
 def test_sequence_examples_are_not_written_as_half(corpus, tmp_path):

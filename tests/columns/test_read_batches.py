@@ -299,3 +299,14 @@ def test_real_messages(manifest):
         table = read_table(entry["path"], **options)
         messages = pbstream.read(entry["path"], **options)
         assert rows_of(table) == [message_row(each, table.schema) for each in messages]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_faults_are_reported_in_file_order(tmp_path, threads):
+    records = [pbstream.example({"x": bytes(500)}).SerializeToString()] * 3000
+    records[1500] = b"\xff"
+    pbstream.write(path := tmp_path / "cut", records)
+    path.write_bytes(path.read_bytes()[:-3])
+    errors = []
+    table = pbstream.read_table(path, Example, on_error=errors.append, threads=threads)
+    assert (len(table), [error.index for error in errors]) == (2998, [1500, 2999])

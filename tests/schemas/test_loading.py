@@ -129,3 +129,8 @@ def test_shapes(kinds):
     assert list(map(shapes.is_sequence_example, descriptors)) == [False, True, False, False]
     assert list(map(shapes.may_lack_required, descriptors)) == [False, False, False, True]
     assert not shapes.may_lack_required(protos.TypeProto.DESCRIPTOR)
+
+
+def test_a_class_is_not_a_name():
+    with pytest.raises(Error, match="takes a type's name"):
+        message_type(message_type("Event"))

@@ -161,3 +161,12 @@ def test_numpy_is_not_imported():
         "example({'a': (1, 2)}); assert 'numpy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_nulls_in_a_column_do_not_become_nan():
+    pa, pd, pl = map(pytest.importorskip, ("pyarrow", "pandas", "polars"))
+    for make in (pa.array, pl.Series, pd.array, lambda values: pd.Series(values, dtype="Int64")):
+        assert to_dict(example({"x": make([1, 2])})) == {"x": [1, 2]}
+        with pytest.raises(Error, match="gaps"):
+            example({"x": make([1, None])})
+    assert repr(to_dict(example({"x": pd.Series([np.nan])}))) == "{'x': [nan]}"

@@ -1,0 +1,76 @@
+"""Look through a job's records outside its tasks, for what no single task can know."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+from pbstream.columns.filtering import ignore_error
+from pbstream.errors import Error, Report, raise_error
+from pbstream.framing.block import Block
+from pbstream.jobs.job import Job
+from pbstream.jobs.planning import items_of
+from pbstream.jobs.stages import Findings, Stages
+from pbstream.storage.sources import Input
+from pbstream.streams.reading import Reading, Split
+
+
+def inferred_schema(job: Job, inputs: Sequence[Input]) -> Any:
+    """What `schema="infer"` stands for."""
+    from pbstream.columns.inference import infer_from_blocks
+
+    assert job.message_type is not None
+    if pipes := [input.name for input in inputs if not input.rereadable]:
+        raise Error(f'schema="infer" reads the source twice, which {pipes[0]} does not allow')
+    # Faults are reported when the job itself meets them.
+    report: Report = ignore_error if job.skips else raise_error
+    with closing(_records(job, inputs, report)) as blocks:
+        return infer_from_blocks(blocks, job.message_type, report, job.columns)
+
+
+def first_types(job: Job, inputs: Sequence[Input]) -> Any:
+    """The type that each feature in `columns` first has. Reading stops once they all have one."""
+    from pbstream.columns.decoding import Decoder, has_features
+
+    assert job.message_type is not None
+    if not has_features(job.message_type) or not all(input.rereadable for input in inputs):
+        return None
+    decoder = Decoder(job.message_type, columns=job.columns, schema=job.given_schema)
+    with closing(_records(job, inputs, ignore_error)) as blocks:
+        while decoder.lacks_kinds and (block := next(blocks, None)) is not None:
+            decoder.learn(block)
+    return decoder.schema
+
+
+def check_features(job: Job, inputs: Sequence[Input], findings: Findings, room: int | None) -> None:
+    """Raise if an option names a feature that no record has.
+
+    If the limit left no `room`, the records past it are searched for those not yet seen.
+    """
+    stages = Stages(job)
+    if room == 0:
+        if not all(input.rereadable for input in inputs):
+            return
+        with closing(_records(job, inputs, ignore_error)) as blocks:
+            while _lacks(stages, findings) and (block := next(blocks, None)) is not None:
+                stages.search(block, findings)
+    stages.check_seen(findings)
+
+
+def _lacks(stages: Stages, findings: Findings) -> bool:
+    with suppress(Error):
+        stages.check_seen(findings)
+        return False
+    return True
+
+
+def _records(job: Job, inputs: Sequence[Input], report: Report) -> Generator[Block]:
+    stages = Stages(job)
+    for split in map(Split.of, inputs):
+        with Reading(split, job.reading, recover=True) as reading:
+            for item in items_of(reading, split, job):
+                if isinstance(item, Block):
+                    yield stages.decode(item, report)
+                else:
+                    report(item, None)
