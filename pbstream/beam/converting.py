@@ -19,6 +19,7 @@ from pbstream.beam.plumbing import (
     count,
     dump_error,
     load_error,
+    members,
     shown,
     worker_count,
 )
@@ -49,7 +50,7 @@ JOB_OPTIONS = {option.name for option in fields(Job)} - {"skips", "verifies", "p
 SPLITS_IN_BATCH = 8
 
 
-class Convert(beam.PTransform):
+class Convert(beam.PTransform):  # type: ignore[misc]
     """Filter, transform and re-encode files, in order. Gives a PCollection of one `Summary`.
 
     It starts a pipeline and needs bounded input. The output appears whole or not at all.
@@ -123,11 +124,12 @@ class Convert(beam.PTransform):
             *self._packed,
             replace(self._staging, run=run),
             self._letters and replace(self._letters, run=run),
+            self._shown,
         )
         return (
             begin
             # Dask never has more partitions than the first step has elements.
-            | "Lanes" >> beam.Create(range(workers))
+            | "Lanes" >> beam.Create(range(workers), reshuffle=False)
             | "Begin" >> beam.ParDo(_Begin(setting), self._sources, workers, self._split_size)
             | "SpreadFiles" >> Spread(_place)
             | "Plan" >> beam.ParDo(_Plan(setting))
@@ -151,6 +153,7 @@ class _Setting(NamedTuple):
     on_error: bytes
     staging: Staging
     letters: Staging | None
+    shown: dict[str, Any]
 
 
 class _Learnt(NamedTuple):
@@ -180,7 +183,7 @@ def _place(item: Any) -> object:
     return getattr(item, "place", None)
 
 
-class _Step(beam.DoFn):
+class _Step(beam.DoFn):  # type: ignore[misc]
     """A refusal would only be repeated by a retry, so it is passed on as an element."""
 
     def __init__(self, setting: _Setting) -> None:
@@ -284,6 +287,10 @@ class _Plan(_Step):
 
 
 class _Process(_Step):
+    def display_data(self) -> dict[str, Any]:
+        """Some runners drop that of composite transforms."""
+        return self._setting.shown
+
     def step(self, work: _Work, *arguments: Any) -> Iterator[Any]:
         if failure := self._staging.read("failure"):
             raise load_error(failure)
@@ -299,9 +306,9 @@ class _Process(_Step):
 class _Settle(_Step):
     """Goes through the outcomes in order, redoes what false starts spoilt, and lays out shards."""
 
-    def process(self, items: Any, *arguments: Any) -> Any:
+    def process(self, group: Any, *arguments: Any) -> Any:
         stagings = [staging for staging in (self._staging, self._setting.letters) if staging]
-        return [*stagings, *super().process(items)]
+        return [*stagings, *super().process(members(group))]
 
     def step(self, items: list[Any], *arguments: Any) -> Iterator[Any]:
         if failures := [item for item in items if isinstance(item, Error)]:

@@ -22,11 +22,15 @@ class BeamFileSystem(FileSystem):
         if not is_top and not path.endswith("/") and FileSystems.exists(path):
             driver = FileSystems.get_filesystem(path)
             if not (driver.has_dirs() and _below(path, 1)):
-                return _entry(driver.metadata(path))
+                entry = _entry(driver.metadata(path))
+                if driver.scheme() in ("s3", "gs"):  # as fsspec has it, and so an index's stamp
+                    return entry._replace(version=driver.checksum(path))
+                return entry
         return Entry(path, None, is_folder=True) if _below(path, 1) else None
 
     def list(self, folder: str) -> dict[str, Entry]:
-        folder, entries = join(folder, ""), {}
+        folder = join(folder, "")
+        entries: dict[str, Entry] = {}
         for found in _below(folder):
             name, slash, _ = found.path[len(folder) :].partition("/")
             if name and slash:
@@ -39,7 +43,7 @@ class BeamFileSystem(FileSystem):
         try:
             file = FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
         except Exception as error:  # each driver has its own word for a missing file
-            if FileSystems.exists(path):
+            if isinstance(error, FileNotFoundError) or FileSystems.exists(path):
                 raise
             raise FileNotFoundError(path) from error
         return cast(BinaryIO, file)
@@ -54,6 +58,14 @@ class BeamFileSystem(FileSystem):
         if uploader and hasattr(uploader, "_write_to_s3") and not file.tell():
             uploader._write_to_s3(b"")
         file.close()
+
+    def write_bytes(self, path: str, data: bytes) -> None:
+        if FileSystems.get_filesystem(path).has_dirs():
+            super().write_bytes(path, data)
+        else:  # an object appears whole or not at all
+            file = self.create(path)
+            file.write(data)
+            self.finish(file)
 
     def rename(self, path: str, new_path: str) -> None:
         self._make_room(new_path)

@@ -82,14 +82,11 @@ def _pipeline(beam_args: Sequence[str]) -> beam.Pipeline:
     return pipeline
 
 
-class _WithReceipt(beam.PTransform):
+class _WithReceipt(beam.PTransform):  # type: ignore[misc]
     def __init__(self, convert: Convert, receipt: str, fails_aloud: bool) -> None:
         super().__init__()
         self._convert = convert
         self._arguments = receipt, fails_aloud
-
-    def display_data(self) -> dict[str, Any]:
-        return self._convert.display_data()
 
     def expand(self, begin: Any) -> beam.PCollection:
         return self._convert.result(begin) | "Report" >> beam.Map(_leave_receipt, *self._arguments)

@@ -6,7 +6,7 @@ Only `Create`, `ParDo` and `GroupByKey` are used, with keys that a repeated step
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 from zlib import crc32
 
@@ -20,19 +20,8 @@ from pbstream.errors import Error
 DEFAULT_WORKERS = 16
 
 
-class Spread(beam.PTransform):
-    """Shares elements out among workers, each by what `name` says of it."""
-
-    def __init__(self, name: Callable[[Any], object]) -> None:
-        super().__init__()
-        self._name = name
-
-    def expand(self, items: beam.PCollection) -> beam.PCollection:
-        return items | Gather(self._name) | "Ungroup" >> beam.FlatMap(_same).with_output_types(Any)
-
-
-class Gather(beam.PTransform):
-    """Lists of the elements that have the same name; by default, one of all.
+class Gather(beam.PTransform):  # type: ignore[misc]
+    """Groups the elements that have the same name; by default, all. `members` opens a group.
 
     What comes before it is durable before what comes after it begins.
     """
@@ -42,23 +31,22 @@ class Gather(beam.PTransform):
         self._name = name
 
     def expand(self, items: beam.PCollection) -> beam.PCollection:
-        return (
-            items
-            | "Key" >> beam.Map(_keyed, self._name).with_output_types(tuple[int, Any])
-            | beam.GroupByKey()
-            | "List" >> beam.Map(_values).with_output_types(Any)
-        )
+        keyed = items | "Key" >> beam.Map(_keyed, self._name).with_output_types(tuple[int, Any])
+        return keyed | beam.GroupByKey()
 
 
-def _same(items: Any) -> Any:
-    return items
+class Spread(Gather):
+    """Shares elements out among workers, each by what `name` says of it."""
+
+    def expand(self, items: beam.PCollection) -> beam.PCollection:
+        return super().expand(items) | "Ungroup" >> beam.FlatMap(members)
 
 
 def _keyed(item: Any, name: Callable[[Any], object] | None) -> tuple[int, Any]:
     return crc32(ascii(name(item)).encode()) if name else 0, item
 
 
-def _values(group: tuple[int, Iterable[Any]]) -> Any:
+def members(group: Any) -> list[Any]:
     return list(group[1])
 
 

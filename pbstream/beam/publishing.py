@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 
-from pbstream.beam.plumbing import Gather, Spread
+from pbstream.beam.plumbing import Gather, Spread, members
 from pbstream.beam.staging import Staging
 from pbstream.errors import Error
 from pbstream.jobs.gathering import ShardBuilder
@@ -42,7 +41,7 @@ def shards(staging: Staging, builder: ShardBuilder, layout: list[list[Span]]) ->
     return (Shard(staging, number, shape, builder, spans) for number, spans in enumerate(layout))
 
 
-class Publish(beam.PTransform):
+class Publish(beam.PTransform):  # type: ignore[misc]
     """Gives one `Summary`, or else one `Error`, once no temporary file is left.
 
     It takes every `Staging`, their `Shard`s or `Staged` files, and `Summary`s to add up. A refusal
@@ -82,7 +81,8 @@ def _build(item: Any) -> Any:
     return Staged(item.staging, item.number, item.layout, path)
 
 
-def _commit(items: Any) -> Iterator[Any]:
+def _commit(group: Any) -> Iterator[Any]:
+    items = members(group)
     yield from (item for item in items if isinstance(item, Staging))
     if failures := [item for item in items if isinstance(item, Error)]:
         yield failures[0]
@@ -97,7 +97,7 @@ def _commit(items: Any) -> Iterator[Any]:
         name: sum(getattr(summary, name) for summary in summaries)
         for name in ("read", "written", "dropped", "failed", "unknown")
     }
-    yield replace(Summary(paths=paths), **counts)
+    yield Summary(paths=paths, **counts)
 
 
 def _commit_all(files: Sequence[Staged]) -> list[str]:
@@ -112,7 +112,7 @@ def _commit_all(files: Sequence[Staged]) -> list[str]:
                 "other records than before. Run the job again."
             )
         staging.recover()
-    paths = []
+    paths: list[str] = []
     for staging, own in outputs.items():
         published = staging.commit([file.path for file in own])
         for path in published:
@@ -121,7 +121,8 @@ def _commit_all(files: Sequence[Staged]) -> list[str]:
     return paths
 
 
-def _clear_up(items: Any) -> Any:
+def _clear_up(group: Any) -> Any:
+    items = members(group)
     [result] = [item for item in items if not isinstance(item, Staging)]
     for staging in {item for item in items if isinstance(item, Staging)}:
         try:

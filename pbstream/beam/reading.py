@@ -8,6 +8,7 @@ from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, Self
 
 import apache_beam as beam
+from apache_beam.io.filesystem import FileMetadata
 from apache_beam.typehints.typehints import normalize
 
 from pbstream import protos
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 DEAD_LETTERS = "dead_letters"
 
 
-class Unpack(beam.DoFn):
+class Unpack(beam.DoFn):  # type: ignore[misc]
     """Filters a block, and leaves it to a subclass to make elements of what is kept."""
 
     def __init__(self, message_type: type[Message] | None, allow_partial: bool) -> None:
@@ -46,6 +47,10 @@ class Unpack(beam.DoFn):
         self.where: str | Callable[[Any], object] | None = None
         self.on_error: OnError = "raise"
         self.has_letters = False
+        self.shown: dict[str, Any] = {}
+
+    def display_data(self) -> dict[str, Any]:
+        return self.shown
 
     def survey(self, inputs: list[Input], options: ReadOptions) -> Any:
         """What `elements` must know of a whole source."""
@@ -89,7 +94,7 @@ class Unpack(beam.DoFn):
         return chain(self.elements(item, context, report), letters)
 
 
-class Read(beam.PTransform):
+class Read(beam.PTransform):  # type: ignore[misc]
     """What the reading transforms share. With no `source`, they are given a PCollection of them."""
 
     def __init__(
@@ -150,6 +155,7 @@ class Read(beam.PTransform):
         if self._sources is not None:
             sources = sources | "Source" >> beam.Create([self._sources])
         unpack, options = copy(self._unpack), self._options
+        unpack.shown = self.display_data()
         unpack.has_letters = self._returns_letters or self._dead_letter is not None
         if unpack.has_letters and unpack.on_error == "raise":
             unpack.on_error = "skip"
@@ -178,7 +184,8 @@ class Read(beam.PTransform):
 def _files(
     source: Any, survey: Callable[..., Any], options: ReadOptions, size: int | None, workers: int
 ) -> Iterator[File]:
-    inputs = find_files(portable_paths(getattr(source, "path", source)))
+    source = source.path if isinstance(source, FileMetadata) else source
+    inputs = find_files(portable_paths(source))
     total = sum(input.size or 0 for input in inputs)
     size = size or planning.split_size(total, workers=workers, parts_are_shards=True)
     context = survey(inputs, options)

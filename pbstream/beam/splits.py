@@ -45,7 +45,7 @@ def shares(file: File, options: ReadOptions) -> Iterator[Share]:
         yield Share(split._replace(stop=stop, guessed=guessed), file.context)
 
 
-class _Ranges(beam.RestrictionProvider):
+class _Ranges(beam.RestrictionProvider):  # type: ignore[misc]
     def initial_restriction(self, share: Share) -> OffsetRange:
         split = share.split
         return OffsetRange(0, 1) if split.stop is None else OffsetRange(split.start, split.stop)
@@ -58,7 +58,7 @@ class _Ranges(beam.RestrictionProvider):
         return int(restriction.size() * (share.split.input.size if is_whole else 1))
 
 
-class ReadShare(beam.DoFn):
+class ReadShare(beam.DoFn):  # type: ignore[misc]
     """Gives `(block or fault, context)` for what starts within the restriction.
 
     A range that the runner has split off is reached by reading from its split's start. That is

@@ -114,9 +114,10 @@ class Staging:
         """Remove the work folder: the mark first, so that late attempts clear up their own."""
         output = self.output()
         with _locked(output):
-            for mark in ("open", "failure", "commit"):
+            keep_work = failed and self.resumable
+            for mark in ("open", "failure", "commit") if keep_work else ("open",):
                 output.filesystem.remove(self._mark(output, mark))
-            output.end(keep_work=failed and self.resumable)
+            output.end(keep_work=keep_work)
 
     def read(self, mark: str) -> bytes | None:
         output = self.output()
@@ -126,6 +127,9 @@ class Staging:
 
     def write(self, mark: str, content: bytes) -> None:
         output = self.output()
+        if isinstance(output.filesystem, BeamFileSystem):
+            output.filesystem.write_bytes(self._mark(output, mark), content)
+            return
         draft = output.staged(unique_name())  # several workers may be writing the same mark
         output.filesystem.write_bytes(draft, content)
         output.filesystem.rename(draft, self._mark(output, mark))

@@ -12,7 +12,7 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.transforms.window import GlobalWindows
 
 from pbstream.beam.filesystem import portable_path
-from pbstream.beam.plumbing import Gather, count, shown
+from pbstream.beam.plumbing import Gather, count, members, shown
 from pbstream.beam.publishing import Publish, shards, summary_or_raise
 from pbstream.beam.staging import Staging, unique_name
 from pbstream.errors import Error, TooLargeError
@@ -46,6 +46,16 @@ class Plan:
     encoding: Encoding
     options: WriteOptions
     allow_partial: bool
+
+    def display_data(self) -> dict[str, Any]:
+        return shown(
+            target=self.staging.path,
+            framing=self.encoding.framing,
+            compression=self.encoding.codec.name,
+            max_records=self.options.max_records,
+            max_bytes=self.options.max_bytes,
+            overwrite=self.staging.overwrite,
+        )
 
     def staging_of(self, destination: object) -> Staging:
         if not isinstance(destination, str | int) or not DESTINATION.fullmatch(str(destination)):
@@ -112,7 +122,7 @@ class Buffer(Collector):
         return TooLargeError(self._encoding.too_large(size), self._staging.path)
 
 
-class WriteParts(beam.DoFn):
+class WriteParts(beam.DoFn):  # type: ignore[misc]
     """Gives `(staging, parts)` for each output that a bundle has written to."""
 
     def __init__(self, plan: Plan) -> None:
@@ -120,6 +130,9 @@ class WriteParts(beam.DoFn):
         self._plan = plan
         self._opened: set[Staging] = set()
         self._buffers: dict[object, Buffer] = {}
+
+    def display_data(self) -> dict[str, Any]:
+        return self._plan.display_data()
 
     def start_bundle(self) -> None:
         self.teardown()
@@ -179,7 +192,7 @@ class _WriteByDestination(WriteParts):
         return self.buffer(name if type(name) is int else str(name), staging)
 
 
-class Write(beam.PTransform):
+class Write(beam.PTransform):  # type: ignore[misc]
     """What the writing transforms share."""
 
     def __init__(
@@ -218,15 +231,7 @@ class Write(beam.PTransform):
         return [plan.staging]
 
     def display_data(self) -> dict[str, Any]:
-        plan = self._plan
-        return shown(
-            target=plan.staging.path,
-            framing=plan.encoding.framing,
-            compression=plan.encoding.codec.name,
-            max_records=plan.options.max_records,
-            max_bytes=plan.options.max_bytes,
-            overwrite=plan.staging.overwrite,
-        )
+        return self._plan.display_data()
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         if not elements.is_bounded:
@@ -267,7 +272,8 @@ def _path(item: tuple[Staging | None, list[Part]]) -> object:
     return item[0] and item[0].path
 
 
-def _lay_out(items: Any, plan: Plan) -> Iterator[Any]:
+def _lay_out(group: Any, plan: Plan) -> Iterator[Any]:
+    items = members(group)
     yield Summary()
     for staging in {staging for staging, _ in items if staging}:
         parts = [part for own, parts in items if own == staging for part in parts]

@@ -24,6 +24,8 @@ class SummaryRow(NamedTuple):
 class Convert(converting.Convert):
     """`message_type` is a name, found as by `pbstream.message_type` with `proto` and `include`."""
 
+    _yaml_requires_inputs = False
+
     def __init__(
         self,
         source: Any,

@@ -25,4 +25,4 @@ graph = p.run().job.proto_pipeline
 steps = {step.unique_name: step for step in graph.components.transforms.values()}
 assert {"Convert/Process", "WriteRecords/Publish/Commit", "WriteBatches/WriteParts"} <= set(steps)
 assert "beam:requirement:pardo:splittable_dofn:v1" in graph.requirements
-assert any(b"label < 5" in item.payload for item in steps["Convert"].display_data)
+assert any(b"label < 5" in item.payload for item in steps["Convert/Process"].display_data)

@@ -5,14 +5,16 @@ import os
 
 import apache_beam as beam
 import boto3
+import fsspec
 import pytest
 from moto.server import ThreadedMotoServer
 
 import pbstream
 from pbstream.beam import ReadRecords, WriteRecords, run_convert
-from pbstream.beam.filesystem import BEAM
+from pbstream.beam.filesystem import BEAM, find_files
 from pbstream.beam.staging import Staging
 from pbstream.protos import Example
+from pbstream.streams.index import fresh_edges
 from tests.beam.support import IN_PROCESS, TWICE, free_port, pipeline, require_isolation
 from tests.wire import T
 
@@ -70,6 +72,11 @@ assert objects("few/") == {
     "set-00001-of-00002": b"",
     "one": T(b"one"),
 }
+
+# An index that was written through fsspec is known to be fresh through Beam.
+fsspec.config.conf["s3"] = {"endpoint_url": endpoint}
+pbstream.write_index(name := "s3://data/out/set-00000-of-00002")
+assert len(fresh_edges(find_files(name)[0], "tfrecord")) == 101
 
 # An object store has no lock, so one attempt at the commit may run in the middle of another.
 put("race/set-00000-of-00001", T(b"old"))

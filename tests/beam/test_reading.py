@@ -119,8 +119,10 @@ def test_positions_matches_hints_and_lineage(tmp_path):
     result = p.run()
     [letter] = map(pbstream.to_dict, pbstream.read(tmp_path / "letters", Example))
     assert (letter["error"], letter["payload"]) == ([b"DecodeError"], [b"\xff"])
-    assert any("data.tfrecord.gz" in name for name in Lineage.query(result.metrics(), "sources"))
-    assert any("letters" in name for name in Lineage.query(result.metrics(), "sinks"))
+    assert any(
+        "data.tfrecord.gz" in name for name in Lineage.query(result.metrics(), Lineage.SOURCE)
+    )
+    assert any("letters" in name for name in Lineage.query(result.metrics(), Lineage.SINK))
 
 
 def test_a_cut_file_fails_the_pipeline(tmp_path):
