@@ -1,6 +1,7 @@
 """Chunks in; blocks and faults out. The one place that tells a clean end from a cut."""
 
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from pbstream.errors import CorruptError, RecordError, TooLargeError, TruncatedError
@@ -13,6 +14,8 @@ from pbstream.framing.window import Window
 # Right after damage, a whole block would be scanned again for each further fault in it.
 REACH_AFTER_FAULT = 1 << 10
 IMPOSSIBLE_LENGTH = 1 << 40
+# The records that start this early show whether payloads hold TFRecord bytes.
+OPENING_SIZE = 1 << 16
 
 
 class Deframer:
@@ -47,7 +50,7 @@ class Deframer:
         self._recover = recover and framing == "tfrecord"
         self._reach = UNLIMITED
         self._searched_to = 0
-        self._last_good: Block | None = None
+        self._opening_end = window.offset + OPENING_SIZE
         self._is_nested = False
         self._guesser = recovery.Guesser(window)
         self._done = False
@@ -76,7 +79,8 @@ class Deframer:
             self._pass(where[2][intact - 1] - window.offset, intact)
             self._reach = min(2 * self._reach, UNLIMITED)
             block = block if intact == count else block.take(slice(intact))
-            self._last_good = block if self._recover else None
+            if self._recover and (opening := bisect_left(where[1], self._opening_end)):
+                self._is_nested |= recovery.holds_headers(block.take(slice(opening)))
             yield block
         if intact < count:
             yield self._bad_payload(ends[intact] - starts[intact])
@@ -182,9 +186,6 @@ class Deframer:
     def _search(self, error: RecordError) -> None:
         """Go to the next header, and note in `error` how far that was."""
         self.index = None
-        if self._last_good:
-            self._is_nested = self._is_nested or recovery.holds_headers(self._last_good)
-            self._last_good = None
         payload_end = UNLIMITED if self._is_nested else self._searched_to
         found = recovery.advance_to_record(self.window, payload_end)
         self._done = not found and self.window.fault is None

@@ -186,6 +186,11 @@ class TestRecovery:
         found = deframe(b"\xee" * 30 + T(b"a") + T(b"b")[:cut], recover=True)
         assert found == [(CorruptError, 0, 30), b"a", (TruncatedError, 47, None)]
 
+    def test_what_is_saved_does_not_depend_on_chunks(self, step):
+        data = T(self.inner, b"a") + b"\xee" * 20 + T(b"perhaps inner") + b"\xee" * 20
+        found = deframe(data, step=step, recover=True)
+        assert found == [self.inner, b"a", (CorruptError, 79, None)]
+
     def test_rubbish_to_the_end(self, step):
         found = deframe(T(b"a") + bytes(40), step=step, recover=True)
         assert found == [b"a", (CorruptError, 17, None)]
