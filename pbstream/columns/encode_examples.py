@@ -223,7 +223,9 @@ def _map(entries: list[tuple[str, Node]], tag: int, rows: int) -> Node:
 
 
 def _holds_kinds(field: pa.Field) -> bool:
-    return field.name == KINDS_COLUMN and (field.type == _NULL or pa.types.is_struct(field.type))
+    return field.name == KINDS_COLUMN and bool(
+        field.type == _NULL or pa.types.is_struct(field.type)
+    )
 
 
 def _rows_of_kind(kinds: pa.Array, name: str) -> np.ndarray:

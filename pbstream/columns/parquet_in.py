@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from google.protobuf.message import Message
 
+from pbstream.columns.decoding import has_features
 from pbstream.columns.encoding import Encoder
-from pbstream.columns.schema import MESSAGE_TYPE_KEY, SchemaLike
+from pbstream.columns.schema import KINDS_KEY, MESSAGE_TYPE_KEY, SchemaLike, as_schema
 from pbstream.columns.slicing import slices
 from pbstream.errors import CorruptError, DecodeError, Error, Report
 from pbstream.framing.block import UNKNOWN, Block, Origin
@@ -68,14 +69,21 @@ def parquet_blocks(
     *,
     row_groups: Iterable[int] | None = None,
     schema: SchemaLike | None = None,
+    casts_all: bool = True,
     allow_partial: bool = False,
 ) -> Iterator[Block]:
     """A record for each row. Its origin's index is its row in the whole file.
 
     A row with a value that would be lost is reported, after the rows before it have been yielded.
+    Without `casts_all`, `schema` applies only to the columns that no feature holds as they are.
     """
-    encoder = Encoder(message_type, schema=schema, allow_partial=allow_partial, stored=True)
     file = _open(binary_file, name)
+    if schema is not None and not casts_all:
+        with _reading(name):
+            unfit = {field.name for field in file.schema_arrow if _needs_cast(field)}
+        wanted = as_schema(schema) if has_features(message_type) else ()
+        schema = pa.schema([field for field in wanted if field.name in unfit])
+    encoder = Encoder(message_type, schema=schema, allow_partial=allow_partial, stored=True)
     sizes = _sizes(file)
     for group in range(len(sizes)) if row_groups is None else row_groups:
         row = sum(sizes[:group])
@@ -86,6 +94,14 @@ def parquet_blocks(
                 row += part.num_rows
         if row != end:
             raise CorruptError(f"row group {group} does not have the rows it should", name)
+
+
+def _needs_cast(field: pa.Field) -> bool:
+    kind = field.type
+    while hasattr(kind, "value_type"):
+        kind = kind.value_type
+    is_double = kind == pa.float64() and KINDS_KEY not in (field.metadata or {})
+    return bool(is_double or pa.types.is_decimal(kind) or pa.types.is_temporal(kind))
 
 
 def _batches(file: pq.ParquetFile, group: int, name: str) -> Iterator[pa.RecordBatch]:

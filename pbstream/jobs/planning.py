@@ -200,7 +200,8 @@ def items_of(reading: Reading, split: Split, job: Job) -> Generator[Block | Reco
                 job.message_type,
                 lambda error, payload: faults.append(error),
                 row_groups=None if split.stop is None else range(split.start, split.stop),
-                schema=None if job.map_batches else job.schema,
+                schema=job.schema,
+                casts_all=job.map_batches is None,
                 allow_partial=job.allow_partial,
             ):
                 yield from faults

@@ -63,6 +63,8 @@ def put_plain_feature(output: Output, value: Any) -> cython.void:
     if kind == FLOAT_LIST:
         for item in values:
             check_finite(item)
+            if type(item) is float and abs(cython.cast(cython.double, item)) > 2**24:
+                json_values.check_whole(item)
     put_values(output, values, kind)
 
 

@@ -17,6 +17,7 @@ from pbstream.columns.wire_inline import (
     FIXED64,
     LOW_BITS,
     START_GROUP,
+    VARINT,
     read_span,
     read_tag,
     read_varint,
@@ -141,6 +142,8 @@ class Printer:
         elif shape.form == VALUE:
             if self.data[at] & 7 == FIXED64 and load64(self.data, at + 1) >> 52 & 0x7FF == 0x7FF:
                 raise MisfitError("JSON has no way to say NaN or infinity in a Value")
+            if self.data[at] & 7 == VARINT and self.data[at] >> 3 == 1 and self.data[at + 1]:
+                raise MisfitError("this Value's null_value is not 0, and would read as a number")
             self.fields(shape, at, end, False)
         elif shape.form != FEATURE or not self.plain_list(at, end):
             self.output.byte(ord("{"))

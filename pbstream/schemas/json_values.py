@@ -5,6 +5,7 @@ import difflib
 import json
 import math
 import re
+from array import array
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
@@ -92,3 +93,14 @@ def no_such_field(type_name: str, name: str, names: Iterable[str]) -> MisfitErro
     near = difflib.get_close_matches(name[:100], names, 1)
     hint = f" (did you mean {near[0]!r}?)" if near else ""
     return MisfitError(f"{type_name} has no field {shown(name)}{hint}")
+
+
+def check_whole(number: float) -> None:
+    """Refuse a whole number with digits that float32 lacks: pandas writes ids with gaps so."""
+    [rounded] = array("f", [number])
+    printed = (float(f"{rounded:.{digits}g}") for digits in range(1, 18))
+    if number.is_integer() and math.isfinite(rounded) and number not in printed:
+        raise MisfitError(
+            f"float32 would change the whole number {number!r}; write it as an integer, "
+            'or as {"float_list":{"value":[...]}} to round it'
+        )

@@ -110,6 +110,20 @@ def find(
 
 
 @cython.cfunc
+def is_in_map(
+    data: cython.p_const_uchar, at: cython.Py_ssize_t, end: cython.Py_ssize_t
+) -> cython.bint:
+    """The runtime keeps an entry that has more than a key and a value as an unknown field."""
+    tag: cython.uint
+    while 0 <= at < end:
+        at, tag = read_tag(data, at, end)
+        if tag & 7 != DELIMITED or tag >> 3 > 2:
+            return False
+        at = skip_field(data, at, end, tag, 0)
+    return True
+
+
+@cython.cfunc
 def take_values(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) -> list:  # type: ignore[type-arg]
     """The values of a Feature. The runtime writes its list first, and any unknown fields after."""
     data: cython.p_const_uchar = record
@@ -166,11 +180,12 @@ def decode(record: bytes, stepwise: cython.bint = False) -> dict[str, Any]:
     at, end = find(data, 0, len(record), 2 if stepwise else 1)
     entry, at = find(data, at, end, 1)
     while entry >= 0:
-        start, stop = find(data, entry, at, 1)
-        name = record[start:stop].decode("utf-8") if start >= 0 else ""
-        start, stop = find(data, entry, at, 2)
-        found[name] = (
-            take_steps(record, start, stop) if stepwise else take_values(record, start, stop)
-        )
+        if is_in_map(data, entry, at):
+            start, stop = find(data, entry, at, 1)
+            name = record[start:stop].decode("utf-8") if start >= 0 else ""
+            start, stop = find(data, entry, at, 2)
+            found[name] = (
+                take_steps(record, start, stop) if stepwise else take_values(record, start, stop)
+            )
         entry, at = find(data, at, end, 1)
     return {name: found[name] for name in sorted(found)}

@@ -81,6 +81,17 @@ def test_inference_reads_every_kind_of_source(few, out, form):
     assert ids(out) == list(range(0, 40, 2))
 
 
+def test_the_schema_of_map_batches_lets_parquet_be_read_and_changes_no_kind(tmp_path, out):
+    pq.write_table(pa.table({"price": [0.1], "n": [2]}), source := tmp_path / "in.parquet")
+
+    def total(batch):
+        return {"total": pc.multiply(batch["price"], batch["n"])}
+
+    schema = {"price": pa.float32(), "n": pa.float32()}
+    convert(source, out, Example, map_batches=total, columns=list(schema), schema=schema)
+    assert list(pbstream.read(out, Example)) == [example({"price": 0.1, "n": 2, "total": 0.2})]
+
+
 def test_a_sparse_feature_has_its_type_in_every_batch(few, out):
     def count(batch):
         return {"n": pc.list_value_length(batch["rare"]).fill_null(0)}

@@ -170,3 +170,9 @@ def test_nulls_in_a_column_do_not_become_nan():
         with pytest.raises(Error, match="gaps"):
             example({"x": make([1, None])})
     assert repr(to_dict(example({"x": pd.Series([np.nan])}))) == "{'x': [nan]}"
+
+
+def test_an_entry_that_the_runtime_leaves_out_of_the_map_is_no_feature():
+    message = Example.FromString(bytes.fromhex("0a0e 0a0c 0a0178 12051a030a0101 1801"))
+    assert list(to_dict(message)) == list(message.features.feature)
+    assert to_dict(update(message, {"x": 2})) == {"x": [2]}

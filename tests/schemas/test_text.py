@@ -252,6 +252,7 @@ def test_values_that_json_cannot_hold_are_refused(kinds):
         (with_unknown, "any: this Any has unknown fields"),
         (cls(any={"type_url": "x/kinds.Extra", "value": b"\xff"}), "does not hold"),
         (cls(value={"number_value": math.nan}), "NaN"),
+        (cls(value={"null_value": 77}), "null_value"),
         (cls(timestamp={"seconds": 2**60}), "timestamp: "),
         (cls(timestamp={"nanos": -1}), "timestamp: "),
     ]:
@@ -306,6 +307,12 @@ def test_plain_examples():
     assert records_of(Example, [line], plain=True) == [wire(message)]
 
 
+def test_large_floats_as_float32_writers_print_them():
+    line = '{"x": [12345679000.0, 1.23456788e10, 12345678848.0, 3.4028235e38, 20000000.5]}'
+    expected = example({"x": [12345678848.0] * 3 + [3.4028234e38, 2e7]})
+    assert records_of(Example, [line], plain=True) == [wire(expected)]
+
+
 def test_plain_sequence_examples():
     message = sequence_example({"id": 1}, {"none": [], "x": [[0.5], None]})
     line = b'{"context":{"id":[1]},"feature_lists":{"none":[],"x":[[0.5],null]}}'
@@ -333,6 +340,7 @@ def test_plain_lines_as_people_write_them():
         ("[1, null]", "holds null"),
         ("9223372036854775808", "int64"),
         ("1e999", "too large"),
+        ("12345678901.0", "change the whole number"),
         ('{"y": 1}', "no field 'y'"),
         ('1, "x": 2', "duplicate"),
     ]:
