@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import islice
@@ -22,6 +23,11 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
+def _can_start_threads() -> bool:
+    """Executors refuse work once the main thread has ended, as it has in exit handlers."""
+    return threading.main_thread().is_alive()
+
+
 def _executor(threads: int) -> ThreadPoolExecutor:
     from concurrent.futures import ThreadPoolExecutor  # small inputs never get here
 
@@ -39,8 +45,9 @@ class OrderedPool(Generic[R]):
 
     def submit(self, function: Callable[..., R], *arguments: object) -> Iterator[R]:
         """Start a call, and yield the results that are due. Exhaust it before the next call."""
-        if self._threads == 1 or not self._used:
+        if self._threads == 1 or not self._used or not _can_start_threads():
             self._used = True
+            yield from self.drain()
             yield function(*arguments)
             return
         self._executor = self._executor or _executor(self._threads)
@@ -82,19 +89,23 @@ def ordered_map(
 
 def ahead(items: Iterator[T], depth: int = 4, after: int = 2) -> Generator[T, None, None]:
     """`items`, fetched `depth` ahead on another thread once `after` of them have gone by."""
-    yield from islice(items, after)
-    for item in islice(items, 1):
+    for count, item in enumerate(items):
         yield item
-        break
+        if count >= after and _can_start_threads():
+            break
     else:
         return
     owner = os.getpid()
     executor = _executor(1)
+    pending: deque[Future[list[T]]] = deque()
     try:
-        pending = deque(executor.submit(list, islice(items, 1)) for _ in range(depth))
-        while fetched := pending.popleft().result():
-            pending.append(executor.submit(list, islice(items, 1)))
-            yield fetched[0]
+        while True:
+            while len(pending) < depth and _can_start_threads():
+                pending.append(executor.submit(list, islice(items, 1)))
+            fetched = pending.popleft().result() if pending else list(islice(items, 1))
+            if not fetched:
+                return
+            yield fetched.pop()
             if os.getpid() != owner:  # the thread stayed in the parent, so waiting would hang
                 raise RuntimeError("a reader cannot go on after a fork: open it in the child")
     finally:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import warnings
 from array import array
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,6 +13,14 @@ from pbstream.framing.names import TEXT_FORMATS
 
 E = TypeVar("E", bound=RecordError)
 UNKNOWN = -1
+
+if not hasattr(block_kernel, "SOURCE_DIGEST") and "PBSTREAM_WARNED" not in os.environ:
+    os.environ["PBSTREAM_WARNED"] = "1"  # so that worker processes do not say it again
+    warnings.warn(
+        "pbstream's kernels are not compiled, so it is slow: reinstall it with a C compiler",
+        RuntimeWarning,
+        stacklevel=1,
+    )
 
 
 class Position(NamedTuple):

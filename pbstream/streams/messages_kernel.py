@@ -103,12 +103,11 @@ class Records:
         self._group_stop = row
         self._group = None
         if row - self._group_start > 1:
-            try:  # noqa: SIM105
-                self._group = self._parser.parse_group(self._fields[start : self._fields_at]).items[
-                    :
-                ]
+            try:
+                group = self._parser.parse_group(self._fields[start : self._fields_at])
             except self._parser.failures:
-                pass
+                return 0
+            self._group = group.items[:]
         return 0
 
     def _fail(self, reason: str) -> None:
