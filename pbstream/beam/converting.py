@@ -36,7 +36,7 @@ from pbstream.jobs.resuming import Checkpoints
 from pbstream.jobs.stages import Stages
 from pbstream.schemas.portable import make_picklable
 from pbstream.storage.filesystem import LOCAL, SCRATCH
-from pbstream.storage.names import Name
+from pbstream.storage.names import Name, format_by_name
 from pbstream.storage.sources import Input
 from pbstream.streams.encoding import Encoding
 from pbstream.streams.faults import Faults, OnError
@@ -93,6 +93,8 @@ class Convert(beam.PTransform):  # type: ignore[misc]
             on_error = "skip" if on_error == "raise" else on_error
             if Name.parse(self._letters.path).work_folder == Name.parse(self.target).work_folder:
                 raise Error("dead_letter names the target: name another file")
+            if format_by_name(self._letters.path)[0] == "parquet":
+                raise Error(f"{dead_letter}: dead letters are written as records, or as JSON Lines")
         skips = Faults(on_error, options.get("max_errors")).skips
         job = Job(message_type=message_type, skips=skips, **options)
         Stages(job.for_target(self.target, None))  # a bad option fails before the job is sent
@@ -255,8 +257,7 @@ class _Begin(_Step):
         inputs = find_files(sources)  # only now: the commit just completed may be of these files
         if letters:
             letters.recover()
-            if clash := next(filter(letters.output().replaces, (i.name for i in inputs)), None):
-                raise Error(f"dead_letter would replace {clash}, a source: name another file")
+            letters.spare(inputs)
             letters.open()
         output, total = staging.output(), sum(input.size or 0 for input in inputs)
         size = size or split_size(total, workers=workers, parts_are_shards=True)

@@ -24,7 +24,7 @@ class BeamFileSystem(FileSystem):
             if not (driver.has_dirs() and _below(path, 1)):
                 entry = _entry(driver.metadata(path))
                 if driver.scheme() in ("s3", "gs"):  # as fsspec has it, and so an index's stamp
-                    return entry._replace(version=driver.checksum(path))
+                    return entry._replace(version=driver.checksum(path).strip('"'))
                 return entry
         return Entry(path, None, is_folder=True) if _below(path, 1) else None
 

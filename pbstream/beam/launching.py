@@ -71,7 +71,7 @@ def _pipeline(beam_args: Sequence[str]) -> beam.Pipeline:
         if not options.view_as(StandardOptions).runner:
             raise Error("name a runner, such as --runner=FnApiRunner")
         pipeline = beam.Pipeline(options=options)
-    except ValueError as error:
+    except (ValueError, ImportError) as error:
         raise Error(f"Beam refuses its options: {error}") from error
     # Beam passes over what it does not know, so a misspelt --where would keep every record.
     # Portable runners learn further options from their job server.

@@ -15,6 +15,7 @@ from pbstream import protos
 from pbstream.beam.filesystem import find_files, portable_path, portable_paths
 from pbstream.beam.plumbing import count, shown, worker_count
 from pbstream.beam.splits import File, ReadShare, shares
+from pbstream.beam.staging import Staging
 from pbstream.beam.writing import WriteRecords
 from pbstream.columns.filtering import Filter, make_filter
 from pbstream.errors import RecordError, Report
@@ -162,7 +163,7 @@ class Read(beam.PTransform):  # type: ignore[misc]
         sizing = self._split_size, worker_count(sources.pipeline)
         blocks = (
             sources
-            | "Match" >> beam.FlatMap(_files, unpack.survey, options, *sizing)
+            | "Match" >> beam.FlatMap(_files, unpack.survey, options, self._dead_letter, *sizing)
             | "SpreadFiles" >> beam.Reshuffle()
             | "Plan" >> beam.FlatMap(shares, options)
             | "SpreadSplits" >> beam.Reshuffle()
@@ -182,10 +183,17 @@ class Read(beam.PTransform):  # type: ignore[misc]
 
 
 def _files(
-    source: Any, survey: Callable[..., Any], options: ReadOptions, size: int | None, workers: int
+    source: Any,
+    survey: Callable[..., Any],
+    options: ReadOptions,
+    dead_letter: str | None,
+    size: int | None,
+    workers: int,
 ) -> Iterator[File]:
     source = source.path if isinstance(source, FileMetadata) else source
     inputs = find_files(portable_paths(source))
+    if dead_letter:
+        Staging(dead_letter, "").spare(inputs)
     total = sum(input.size or 0 for input in inputs)
     size = size or planning.split_size(total, workers=workers, parts_are_shards=True)
     context = survey(inputs, options)

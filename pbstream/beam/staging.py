@@ -18,6 +18,7 @@ from pbstream.errors import Error
 from pbstream.storage.filesystem import split
 from pbstream.storage.journal import Journal
 from pbstream.storage.output import Output, output_for
+from pbstream.storage.sources import Input
 from pbstream.threads import ordered_map
 
 LOCK_TRIES = 600
@@ -54,6 +55,11 @@ class Staging:
         output = self._output(overwrite=self.overwrite)
         if not (self.overwrite or self.read("commit") or self._has_journal(output)):
             output.check_absent()
+
+    def spare(self, inputs: Sequence[Input]) -> None:
+        """Refuse to put dead letters in the place of a source."""
+        if clash := next(filter(self.output().replaces, (input.name for input in inputs)), None):
+            raise Error(f"dead_letter would replace {clash}, which is a source: name another file")
 
     def recover(self) -> None:
         """Complete the commit of a run that died, and then `check`."""

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+from functools import cache
 
 import apache_beam as beam
 import boto3
@@ -29,6 +30,8 @@ os.environ.update(
 )
 server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
 server.start()
+# Beam makes a session for every call, which would take most of this test's time.
+boto3.session.Session = cache(boto3.session.Session)
 s3 = boto3.client("s3", endpoint_url=endpoint)
 s3.create_bucket(Bucket="data")
 storage = [f"--s3_endpoint_url={endpoint}"]

@@ -125,6 +125,13 @@ def test_positions_matches_hints_and_lineage(tmp_path):
     assert any("letters" in name for name in Lineage.query(result.metrics(), Lineage.SINK))
 
 
+def test_dead_letters_never_replace_a_source(tmp_path):
+    path = write_examples(tmp_path / "data", 3)
+    with pytest.raises(Exception, match="which is a source"), pipeline() as p:
+        _ = p | ReadRecords(path, dead_letter=path, overwrite=True)
+    assert pbstream.count(path) == 3
+
+
 def test_a_cut_file_fails_the_pipeline(tmp_path):
     (tmp_path / "cut").write_bytes(T(b"one", b"two")[:-1])
     with pytest.raises(Exception, match="cut, record 1, offset 19"), pipeline() as p:

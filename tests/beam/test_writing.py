@@ -1,3 +1,4 @@
+import inspect
 import itertools
 import os
 from pathlib import Path
@@ -7,7 +8,7 @@ import pytest
 from apache_beam.testing.util import assert_that, equal_to
 
 import pbstream
-from pbstream.beam import Convert, WriteRecords, run_convert
+from pbstream.beam import Convert, ReadRecords, WriteRecords, run_convert
 from pbstream.beam.staging import Staging
 from pbstream.protos import Example
 from pbstream.storage.filesystem import LocalFileSystem
@@ -37,7 +38,8 @@ def test_bundles_run_twice(tmp_path):
         )
         counts = summary | beam.Map(lambda s: (s.read, s.written, len(s.paths)))
         assert_that(counts, equal_to([(1000, 1000, 300)]))
-        _ = thousand | "One" >> WriteRecords(out / "one.tfrecord.zst")
+        read = p | ReadRecords(source, Example, split_size=9000)
+        _ = read | "One" >> WriteRecords(out / "one.tfrecord.zst")
         _ = p | Convert(
             source,
             out / "converted@2",
@@ -49,7 +51,7 @@ def test_bundles_run_twice(tmp_path):
         )
     for name in range(300):
         assert sorted(records(out / "many" / f"{name}@*")) == sorted(numbers(1000)[name::300])
-    assert sorted(records(out / "one.tfrecord.zst")) == sorted(numbers(1000))
+    assert sorted(ids(out / "one.tfrecord.zst")) == list(range(1000))
     assert ids(out / "converted*") == [i for i in range(1000) if i % 10 < 5]
     assert records(out / "letters@2") == []
     assert hidden(tmp_path) == []
@@ -119,6 +121,7 @@ def test_a_failed_job_keeps_the_old_output_and_leaves_nothing(tmp_path):
         ({"map": lambda _: None, "max_errors": 3, "dead_letter": "letters"}, "max_errors=3"),
         ({"dead_letter": "source", "overwrite": True}, "would replace"),
         ({"dead_letter": "out"}, "names the target"),
+        ({"dead_letter": "letters.parquet"}, "as records, or as JSON Lines"),
         ({"source": "absent-*"}, "no file matches"),
         ({"source": "nowhere://x/y"}, "no driver"),
         ({"beam_args": [*IN_PROCESS, "--wher=label<5"]}, "--wher is an option of neither"),
@@ -133,6 +136,13 @@ def test_refusals_reach_the_caller(tmp_path, monkeypatch, options, message):
     with pytest.raises(pbstream.Error, match=message):
         run_convert(**{**usual, **options})
     assert os.listdir() == ["source"]
+
+
+def test_convert_takes_every_option_of_the_local_job():
+    parameters = inspect.signature(pbstream.convert).parameters.values()
+    defaults = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+    del defaults["progress"]
+    assert Convert("in", "out", Example, **defaults).target == os.path.abspath("out")
 
 
 def test_resume_does_only_the_rest(tmp_path):
