@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pbstream.beam.reading import Read, Unpack
 from pbstream.beam.writing import Plan, Write, WriteParts
+from pbstream.columns.filtering import ignore_error
 from pbstream.errors import Error, Report
 from pbstream.framing.block import Block
 from pbstream.schemas.portable import make_picklable
@@ -34,8 +35,8 @@ class _UnpackBatches(Unpack):
 
         if not isinstance(self.schema, str) or not has_features(self.message_type):
             return None
-        blocks = read_blocks(inputs, options, _ignore)
-        return infer_from_blocks(blocks, self.message_type, _ignore, self.columns)
+        blocks = read_blocks(inputs, options, ignore_error)
+        return infer_from_blocks(blocks, self.message_type, ignore_error, self.columns)
 
     def new_decoder(self, inferred: Any = None) -> Decoder:
         from pbstream.columns.decoding import Decoder
@@ -56,10 +57,6 @@ class _UnpackBatches(Unpack):
             self._decoder, self._inferred = self.new_decoder(context), context
         batches = Pipeline(self._decoder, report, threads=1).batches([block] if len(block) else [])
         return resized(batches, self.batch_size) if self.batch_size else batches
-
-
-def _ignore(*fault: object) -> None:
-    """Faults are reported when the records themselves are read."""
 
 
 class ReadBatches(Read):

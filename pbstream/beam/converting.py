@@ -34,6 +34,7 @@ from pbstream.jobs.planning import Planner, Task, split_size
 from pbstream.jobs.processing import Outcome, Processor, Workplace
 from pbstream.jobs.resuming import Checkpoints
 from pbstream.jobs.stages import Stages
+from pbstream.jobs.surveying import check_features
 from pbstream.schemas.portable import make_picklable
 from pbstream.storage.filesystem import LOCAL, SCRATCH
 from pbstream.storage.names import Name, format_by_name
@@ -46,7 +47,8 @@ from pbstream.summary import Summary
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
-JOB_OPTIONS = {option.name for option in fields(Job)} - {"skips", "verifies", "parses", "encoding"}
+WORKED_OUT = {"skips", "verifies", "parses", "encoding", "first_types"}
+JOB_OPTIONS = {option.name for option in fields(Job)} - WORKED_OUT
 SPLITS_IN_BATCH = 8
 
 
@@ -163,6 +165,7 @@ class _Learnt(NamedTuple):
 
     encoding: Encoding
     schema: Any
+    first_types: Any
 
 
 class _Batch(NamedTuple):
@@ -212,7 +215,7 @@ class _Step(beam.DoFn):  # type: ignore[misc]
         return job
 
     def _job_with(self, learnt: _Learnt) -> Job:
-        return replace(self._job, encoding=learnt.encoding, schema=learnt.schema)
+        return replace(self._job, **learnt._asdict())
 
     def _outcome(self, learnt: _Learnt, task: Task, limit: int | None) -> Outcome:
         output, job, resume = (
@@ -266,7 +269,7 @@ class _Begin(_Step):
         if staging.resumable:
             Checkpoints(output, job).begin(inputs)
         staging.open()
-        learnt = _Learnt(job.encoding, job.schema)
+        learnt = _Learnt(job.encoding, job.schema, job.first_types)
         for number, batch in enumerate(_batches(inputs, SPLITS_IN_BATCH * size)):
             yield _Batch((number,), learnt, batch, size)
 
@@ -340,8 +343,8 @@ class _Settle(_Step):
                 task, outcome = again, self._outcome(learnt, again, ledger.room)
             ledger.accept(task, outcome)
             parts += [outcome.part] if outcome.part else []
-        if ledger.room != 0:
-            Stages(job).check_seen(ledger.total.findings)
+        inputs = dict.fromkeys(split.input for work in works for split in work.task.splits)
+        check_features(job, list(inputs), ledger.total.findings, ledger.room)
         builder = ShardBuilder(job, parts, ledger.total.findings)
         layout = lay_out(parts, Name.parse(self._staging.path).count)
         yield from shards(self._staging, builder, layout)

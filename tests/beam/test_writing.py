@@ -122,6 +122,7 @@ def test_a_failed_job_keeps_the_old_output_and_leaves_nothing(tmp_path):
         ({"dead_letter": "source", "overwrite": True}, "would replace"),
         ({"dead_letter": "out"}, "names the target"),
         ({"dead_letter": "letters.parquet"}, "as records, or as JSON Lines"),
+        ({"drop": ["lable"], "limit": 2}, "lable"),
         ({"source": "absent-*"}, "no file matches"),
         ({"source": "nowhere://x/y"}, "no driver"),
         ({"beam_args": [*IN_PROCESS, "--wher=label<5"]}, "--wher is an option of neither"),
@@ -143,6 +144,19 @@ def test_convert_takes_every_option_of_the_local_job():
     defaults = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
     del defaults["progress"]
     assert Convert("in", "out", Example, **defaults).target == os.path.abspath("out")
+
+
+def test_a_sparse_column_has_its_type_in_every_split(tmp_path):
+    sparse = [*(pbstream.example({"id": i}) for i in range(200)), pbstream.example({"rare": 1.5})]
+    pbstream.write(tmp_path / "source", sparse)
+
+    def typed(batch):
+        assert str(batch["rare"].type.value_type) == "float"
+        return batch
+
+    options = {"map_batches": typed, "columns": ["rare"], "split_size": 2000}
+    run_convert(tmp_path / "source", tmp_path / "out", Example, IN_PROCESS, **options)
+    assert list(pbstream.read(tmp_path / "out", Example)) == sparse
 
 
 def test_resume_does_only_the_rest(tmp_path):
