@@ -22,6 +22,7 @@ def pipeline() -> Any:
 
 def our_transforms(w: Workload, out: str, source: str = "") -> str:
     import apache_beam as beam
+
     from pbstream.beam import ReadRecords, WriteRecords
 
     with pipeline() as root:

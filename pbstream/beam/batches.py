@@ -12,9 +12,9 @@ from pbstream.errors import Error, Report
 from pbstream.framing.block import Block
 from pbstream.schemas.portable import make_picklable
 from pbstream.storage.sources import Input
+from pbstream.streams.blocks import read_blocks
 from pbstream.streams.messages import check_type
 from pbstream.streams.options import ReadOptions, check_count
-from pbstream.streams.reading import read_blocks
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message

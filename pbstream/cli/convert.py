@@ -38,7 +38,6 @@ from pbstream.cli.targets import (
     split_target,
 )
 from pbstream.cli.terminal import note
-from pbstream.errors import raise_error
 from pbstream.streams.options import DOCUMENT_FORMATS
 from pbstream.summary import Summary
 
@@ -157,8 +156,8 @@ def convert(
     if beam_options and runner is None:
         raise _no_such_option(beam_options[0], context)
     names, target = split_target(paths)
-    if runner is not None and ("-" in paths or jobs is not None or resume):
-        raise UsageError("with --runner there is no --jobs, --resume, or standard input or output")
+    if runner is not None and "-" in paths:
+        raise UsageError("with --runner there is no standard input or output")
     if steps.dead_letter == "-":
         raise UsageError("--dead-letter takes a file")
     if steps.dead_letter and faults.on_error == "raise":
@@ -170,6 +169,8 @@ def convert(
         "allow_partial": types.allow_partial,
         "on_error": losses if steps.dead_letter else faults.handler(losses),
         "max_errors": faults.max_errors,
+        "jobs": jobs,
+        "resume": resume,
     }
     if runner is not None:
         beam_options.insert(0, f"--runner={runner}")
@@ -180,21 +181,19 @@ def convert(
         record_target(target, formats) as output,
         Opened(with_standard_input(names), types, formats) as source,
     ):
-        _settle_type(source, steps, framing_of(target, formats))
+        options["strict_type"] = _settle_type(source, steps, framing_of(target, formats))
         summary = pbstream.convert(
             source.sources,
             output,
             source.message_type,
             **options,
-            jobs=jobs,
-            resume=resume,
             progress=True,
         )
     return report_summary(summary, target, as_json=json)
 
 
-def _settle_type(source: Opened, steps: Steps, framing: str | None) -> None:
-    """A job that only copies needs no guess."""
+def _settle_type(source: Opened, steps: Steps, framing: str | None) -> bool:
+    """Guess the type if the job needs one. True if a wrong guess would lose a record's fields."""
     need = needed_by(
         where=steps.where, select=steps.select, drop=steps.drop, map_batches=steps.map_batches
     )
@@ -203,23 +202,7 @@ def _settle_type(source: Opened, steps: Steps, framing: str | None) -> None:
         source.find_type(need, drops=steps.drop_unknown)
     if steps.map and not source.message_type and not source.types.type_name and source.samples():
         note("the type is unknown, so --map is given bytes (--type sets it)")
-    if source.is_guess and (steps.select or steps.map) and source.samples():
-        _check_guess(source, None if steps.where or steps.map else steps.limit)
-
-
-def _check_guess(source: Opened, limit: int | None) -> None:
-    """`--select` and `--map` would lose fields of a later record that the guess is wrong about."""
-    from pbstream.cli.scanning import Scanner
-    from pbstream.schemas.unknown import UnknownFields
-
-    assert source.message_type is not None
-    if not all(input.rereadable for input in source.inputs):
-        name = source.message_type.DESCRIPTOR.name
-        raise UsageError(f"on a pipe, --select and --map need the type named: add --type {name}")
-    unknown = UnknownFields(source.message_type)
-    # Damage is left for the job to report.
-    for block in Scanner(source, FaultOptions("skip"), lambda error: None, limit=limit):
-        unknown.refuse(block, raise_error)
+    return source.is_guess and bool(steps.select or steps.map)
 
 
 def _on_beam(
@@ -236,7 +219,7 @@ def _on_beam(
     message_type = named_type(types)
     if types.type_name is None:  # only then must this machine be able to read the sources
         with Opened(names, types, formats) as source:
-            _settle_type(source, steps, framing_of(target, formats))
+            options["strict_type"] = _settle_type(source, steps, framing_of(target, formats))
             message_type = source.message_type
     options["on_error"] = "raise" if options["on_error"] == "raise" else "skip"
     given = {

@@ -20,11 +20,13 @@ from pbstream.cli.terminal import (
     styled,
     width_of,
 )
-from pbstream.columns.statistics.page import _distinct as distinct
-from pbstream.columns.statistics.page import _number as number
-from pbstream.columns.statistics.page import _range as span
-from pbstream.columns.statistics.page import _shape as shape
-from pbstream.columns.statistics.page import _share as share
+from pbstream.columns.statistics.wording import (
+    say_distinct,
+    say_number,
+    say_range,
+    say_shape,
+    say_share,
+)
 
 Facts = dict[str, Any]
 
@@ -36,7 +38,7 @@ _BARS, _ASCII_BARS = " ▁▂▃▄▅▆▇█", " ..::||##"
 def print_schema(facts: Facts) -> None:
     _print_heading(facts)
     rows = [
-        [_name(each), _kind(each), Cell(shape(each)), _presence(each, facts["records"])]
+        [_name(each), _kind(each), Cell(say_shape(each)), _presence(each, facts["records"])]
         for each in facts["features"]
     ]
     _print_table(["name", "kind", "length", "present"], rows, right=(2, 3))
@@ -47,7 +49,7 @@ def print_statistics(facts: Facts) -> None:
     _print_heading(facts)
     sizes = facts["sizes"]
     if facts["records"]:
-        line = f"{byte_size(facts['bytes'])} of records, each {span(sizes, byte_size)}"
+        line = f"{byte_size(facts['bytes'])} of records, each {say_range(sizes, byte_size)}"
         if sizes["min"] != sizes["max"]:
             line += f", mean {byte_size(sizes['mean'])}  {styled(_bars(sizes), 'bars')}"
         out(line.rstrip())
@@ -111,18 +113,18 @@ def _kind(feature: Facts) -> Cell:
 
 
 def _presence(feature: Facts, records: int) -> Cell:
-    return Cell(share(feature["present"], records), "warning" * (feature["present"] < records))
+    return Cell(say_share(feature["present"], records), "warning" * (feature["present"] < records))
 
 
 def _print_feature(feature: Facts, records: int) -> None:
     width = screen_width()
     notes = [_kind(feature)]
-    if shape(feature) != "1":
-        notes.append(Cell(f"length {shape(feature)}"))
+    if say_shape(feature) != "1":
+        notes.append(Cell(f"length {say_shape(feature)}"))
     for key in ("missing", "empty"):
         if feature[key]:
             notes.append(
-                Cell(f"{feature[key]:,} {key} ({share(feature[key], records)})", "warning")
+                Cell(f"{feature[key]:,} {key} ({say_share(feature[key], records)})", "warning")
             )
     name = cut_middle(_name(feature).text, width)
     fits = width_of(name) + sum(len(each.text) + GAP for each in notes) <= width
@@ -142,7 +144,7 @@ def _details(feature: Facts) -> list[tuple[str, str, list[str]]]:
     lines = []
     numbers, images = feature.get("numbers"), feature.get("image_formats", {})
     if numbers and numbers["count"]:
-        pieces = [span(numbers)]
+        pieces = [say_range(numbers)]
         if numbers["min"] != numbers["max"]:
             pieces += [f"mean {_short(numbers['mean'])}", f"std {_short(numbers['std'])}"]
         lines.append(("values", _bars(numbers), pieces))
@@ -153,10 +155,10 @@ def _details(feature: Facts) -> list[tuple[str, str, list[str]]]:
         if key in feature and feature[key]["min"] != feature[key]["max"]:
             lengths = feature[key]
             lines.append(
-                (label, _bars(lengths), [span(lengths), f"mean {_short(lengths['mean'])}"])
+                (label, _bars(lengths), [say_range(lengths), f"mean {_short(lengths['mean'])}"])
             )
     if "sizes" in feature:
-        lines.append(("sizes", _bars(feature["sizes"]), [span(feature["sizes"], byte_size)]))
+        lines.append(("sizes", _bars(feature["sizes"]), [say_range(feature["sizes"], byte_size)]))
     if images:
         lines.append(("images", "", [f"{count:,} {key.upper()}" for key, count in images.items()]))
     if "distinct" in feature and sum(images.values()) < feature["values"]:
@@ -165,7 +167,7 @@ def _details(feature: Facts) -> list[tuple[str, str, list[str]]]:
 
 
 def _common(feature: Facts) -> list[tuple[str, str, list[str]]]:
-    kinds = f"{distinct(feature)} distinct"
+    kinds = f"{say_distinct(feature)} distinct"
     repeated = [each for each in feature["most_common"][:COMMON_VALUES] if each["count"] > 1]
     if not repeated:
         examples = [_value(each) for each in feature.get("examples", ())]
@@ -174,7 +176,8 @@ def _common(feature: Facts) -> list[tuple[str, str, list[str]]]:
         return []
     about = "≥" * bool(feature["count_error"])
     pieces = [
-        f"{_value(each)} ({about}{share(each['count'], feature['values'])})" for each in repeated
+        f"{_value(each)} ({about}{say_share(each['count'], feature['values'])})"
+        for each in repeated
     ]
     return [("common", "", [f"{kinds}: {pieces[0]}", *pieces[1:]])]
 
@@ -187,7 +190,7 @@ def _value(item: Facts) -> str:
 
 
 def _short(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) and abs(value) < 1000 else number(value)
+    return f"{value:.4g}" if isinstance(value, float) and abs(value) < 1000 else say_number(value)
 
 
 def _bars(distribution: Facts) -> str:

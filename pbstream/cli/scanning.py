@@ -5,14 +5,12 @@ Unlike a job, this hands on each block when it is ready, and all the good record
 
 from __future__ import annotations
 
-import os
-import signal
+import pickle
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import cache
 from typing import Any, NamedTuple
 
 from pbstream.cli.failures import with_flags
@@ -24,13 +22,14 @@ from pbstream.framing.block import UNKNOWN, Block
 from pbstream.framing.names import TEXT_FORMATS
 from pbstream.jobs.job import Job
 from pbstream.jobs.planning import items_of
+from pbstream.jobs.processes import start_pool
 from pbstream.jobs.stages import Findings, Stages
 from pbstream.records.scan import in_order
-from pbstream.schemas.unknown import UnknownFields
+from pbstream.streams.blocks import read_blocks
 from pbstream.streams.encoding import Encoding
 from pbstream.streams.faults import Faults
 from pbstream.streams.progress import Meter
-from pbstream.streams.reading import Reading, Split, read_blocks
+from pbstream.streams.reading import Reading, Split
 from pbstream.threads import core_count, ordered_map
 
 # Printing holds the GIL, so it moves to processes once it has gone on long enough to repay them.
@@ -76,11 +75,10 @@ class Scanner:
             message_type=source.message_type,
             allow_partial=source.types.allow_partial,
             encoding=Encoding(form or "tfrecord"),
+            strict_type=source.is_guess and steps.get("select") is not None,
             **steps,
         )
-        # With a wrong guess, `select` would leave out fields that nobody knew of.
-        self._is_strict = source.is_guess and self._job.select is not None
-        self._work = _Work(self._job, self._is_strict)
+        self._work = _Work(self._job)
         self._options = replace(self._job.reading, **source.reading.for_reading, follow=follow)
         if block_size:
             self._options = replace(self._options, block_size=block_size)
@@ -99,9 +97,7 @@ class Scanner:
             return
         with ExitStack() as stack:
             if self._holds_gil and self._workers > 1:
-                self._processes = stack.enter_context(
-                    closing(_Processes(self._job, self._is_strict, self._workers))
-                )
+                self._processes = stack.enter_context(closing(_Processes(self._job, self._workers)))
             meter = stack.enter_context(Meter(self._progress, self._source.inputs))
             items = stack.enter_context(closing(self._items(meter)))
             results = stack.enter_context(closing(ordered_map(self._do, items, self._workers)))
@@ -157,10 +153,9 @@ def _up_to(block: Block, output: Block, row: int) -> Block:
 
 
 class _Work:
-    def __init__(self, job: Job, is_strict: bool) -> None:
+    def __init__(self, job: Job) -> None:
         self._dumps = job.message_type is None and job.encoding.framing in TEXT_FORMATS
         self._type = job.message_type
-        self._unknown = UnknownFields(self._type) if self._type and is_strict else None
         self._stages = Stages(replace(job, encoding=Encoding()) if self._dumps else job)
         self._reader = Stages(Job(message_type=self._type, allow_partial=True, plain=True))
 
@@ -173,8 +168,6 @@ class _Work:
 
         records = self._reader.decode(block, report)
         read = len(records) + len(faults)
-        if self._unknown:
-            records = self._unknown.refuse(records, report)
         output = next(self._stages.apply(records, report, findings), Block.of([]))
         findings.types.clear()  # they need not travel
         return Done(_dumped(output) if self._dumps else output, faults, findings, read)
@@ -194,8 +187,8 @@ def _dumped(block: Block) -> Block:
 
 
 class _Processes:
-    def __init__(self, job: Job, is_strict: bool, count: int) -> None:
-        self._job, self._is_strict, self._count = job, is_strict, count
+    def __init__(self, job: Job, count: int) -> None:
+        self._job, self._count = job, count
         self._due = time.monotonic() + SECONDS_ALONE
         self._starting = threading.Lock()
         self._executor: Any = None
@@ -206,51 +199,22 @@ class _Processes:
 
     def do(self, block: Block) -> Done:
         with self._starting:
-            self._executor = self._executor or self._start()
+            self._executor = self._executor or start_pool(self._count, _begin, self._job.pack())[0]
         done: Done = self._executor.submit(_do_in_worker, block).result()
         return done
-
-    def _start(self) -> Any:
-        from multiprocessing import resource_tracker
-
-        from loky import ProcessPoolExecutor
-
-        setting = self._job.pack(), self._is_strict, os.getpid()
-        executor = ProcessPoolExecutor(self._count, initializer=_begin, initargs=setting)
-        if hasattr(signal, "pthread_sigmask"):
-            # Workers inherit the mask, so Ctrl-C cannot catch one that is still starting.
-            resource_tracker.ensure_running()  # it would clear the mask
-            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-            try:
-                executor.submit(os.getpid)
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, before)
-        return executor
 
     def close(self) -> None:
         if self._executor:
             self._executor.shutdown()
 
 
-_setting: tuple[bytes, bool]
+_worker: _Work
 
 
-def _begin(packed_job: bytes, is_strict: bool, parent: int) -> None:
-    global _setting
-    from pbstream.jobs.worker_process import _die_with
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for all
-    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
-    _setting = packed_job, is_strict
-
-
-@cache
-def _worker() -> _Work:
-    import pickle
-
-    packed_job, is_strict = _setting
-    return _Work(pickle.loads(packed_job), is_strict)
+def _begin(packed_job: bytes) -> None:
+    global _worker
+    _worker = _Work(pickle.loads(packed_job))
 
 
 def _do_in_worker(block: Block) -> Done:
-    return _worker()(block)
+    return _worker(block)

@@ -18,9 +18,10 @@ from pbstream.framing.names import TEXT_FORMATS
 from pbstream.storage.matching import MissingShardsError
 from pbstream.storage.names import format_by_name
 from pbstream.storage.sources import Input, resolve
+from pbstream.streams.blocks import read_blocks
 from pbstream.streams.detection import Format
 from pbstream.streams.options import DOCUMENT_FORMATS, ReadOptions
-from pbstream.streams.reading import Reading, Split, read_blocks
+from pbstream.streams.reading import Reading, Split
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message

@@ -16,7 +16,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from pbstream.cli.terminal import UNBOUNDED, byte_size, cut, escaped, width_of
 from pbstream.schemas import shapes
-from pbstream.schemas.dump import MAX_DEPTH, _reading, dump_fields
+from pbstream.schemas.dump import MAX_DEPTH, dump_fields, reading_of
 from pbstream.schemas.plain import to_dict
 from pbstream.schemas.unknown import discard_unknown
 
@@ -159,7 +159,7 @@ def _outline(payload: Any, depth: int) -> dict[str, Any] | None:
         if len(found) >= MOST_ITEMS and is_nested(found[0]):
             found.append({})
         else:
-            found.append(_outline(field.data, depth + 1) or _reading(field, depth))
+            found.append(_outline(field.data, depth + 1) or reading_of(field, depth))
     if "0" in values:
         return None
     return {number: found[0] if len(found) == 1 else found for number, found in values.items()}

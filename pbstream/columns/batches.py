@@ -20,10 +20,10 @@ from pbstream.columns.schema import SchemaLike
 from pbstream.errors import Error, RecordError
 from pbstream.framing.block import Block
 from pbstream.storage.sources import Source, resolve
+from pbstream.streams.blocks import read_blocks
 from pbstream.streams.faults import Faults, OnError
 from pbstream.streams.options import ReadOptions, check_count
 from pbstream.streams.progress import Progress, read_with_progress
-from pbstream.streams.reading import read_blocks
 
 WhereLike: TypeAlias = str | Callable[[Any], object] | None
 

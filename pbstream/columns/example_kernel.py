@@ -49,8 +49,8 @@ from pbstream.columns.values_inline import (
     signed,
     unpack_varints,
 )
-from pbstream.columns.wire_inline import read_span, read_tag, read_varint, skip_field, wrap64
 from pbstream.framing.bytes_inline import load32, load64
+from pbstream.framing.wire_inline import read_span, read_tag, read_varint, skip_field, wrap64
 
 FIELD_1 = cython.declare(cython.const[cython.int], 0x0A)  # the tags of length-delimited fields
 FIELD_2 = cython.declare(cython.const[cython.int], 0x12)

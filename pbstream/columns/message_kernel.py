@@ -73,7 +73,8 @@ from pbstream.columns.values_inline import (
     signed32,
     unpack_varints,
 )
-from pbstream.columns.wire_inline import (
+from pbstream.framing.bytes_inline import load32, load64
+from pbstream.framing.wire_inline import (
     DELIMITED,
     END_GROUP,
     LOW_BITS,
@@ -86,7 +87,6 @@ from pbstream.columns.wire_inline import (
     skip_field,
     wrap64,
 )
-from pbstream.framing.bytes_inline import load32, load64
 
 NANOSECONDS = cython.declare(cython.const[cython.longlong], 1_000_000_000)
 MAX_PROBES = cython.declare(cython.const[cython.int], 32)

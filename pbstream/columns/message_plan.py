@@ -11,12 +11,12 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import Message
 
 from pbstream.columns import nodes_inline as kernel
-from pbstream.columns import wire_inline as wire
 from pbstream.columns.arrays_inline import A_PRESENT, A_ROW
 from pbstream.columns.draft import Draft, too_large
 from pbstream.columns.layout import Layout, Place, never_null, tabulate
 from pbstream.columns.message_kernel import Walk
 from pbstream.columns.schema import fields_of, is_message_set
+from pbstream.framing import wire_inline as wire
 from pbstream.schemas.shapes import AnyDescriptor, AnyField, is_map, is_repeated, is_required
 
 # By a field's type: its wire type, and the action unless its column asks for another.

@@ -11,7 +11,8 @@ from typing import Any
 
 import cython
 
-from pbstream.columns.wire_inline import (
+from pbstream.framing.bytes_inline import copy_bytes, store_varint
+from pbstream.framing.wire_inline import (
     DELIMITED,
     END_GROUP,
     MALFORMED,
@@ -21,7 +22,6 @@ from pbstream.columns.wire_inline import (
     read_tag,
     skip_field,
 )
-from pbstream.framing.bytes_inline import copy_bytes, store_varint
 
 # A rule's action. To `FILTER` is to keep or cut an entry of a map by its string key.
 PASS = cython.declare(cython.const[cython.int], 0)

@@ -3,8 +3,8 @@
 
 import cython
 
-from pbstream.columns.wire_inline import LOW_BITS, MALFORMED, read_varint, wrap64
 from pbstream.framing.bytes_inline import load64
+from pbstream.framing.wire_inline import LOW_BITS, MALFORMED, read_varint, wrap64
 
 LOW_SEVENS = cython.declare(cython.const[cython.ulonglong], 0x7F7F7F7F7F7F7F7F)
 ONES = cython.declare(cython.const[cython.ulonglong], 0x0101010101010101)

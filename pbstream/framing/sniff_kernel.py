@@ -3,7 +3,7 @@
 
 import cython
 
-from pbstream.columns.wire_inline import (
+from pbstream.framing.wire_inline import (
     DELIMITED,
     START_GROUP,
     read_tag,

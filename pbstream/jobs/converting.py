@@ -41,6 +41,7 @@ def convert(
     plain: bool = False,
     drop_unknown: bool = False,
     allow_partial: bool = False,
+    strict_type: bool = False,
     max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
     jobs: int | None = None,
     on_error: OnError = "raise",
@@ -74,6 +75,7 @@ def convert(
         plain: In JSON Lines, Examples are `{"feature": [values]}`.
         drop_unknown: Let a target that has no place for unknown fields leave them out.
         allow_partial: Accept messages that lack a proto2 required field.
+        strict_type: A record with fields that `message_type` lacks is a fault.
         max_record_size: Longer records are a `TooLargeError`.
         jobs: How many workers; by default one a core. With 1, functions run in this process as
             they are.
@@ -106,6 +108,7 @@ def convert(
         plain=plain,
         drop_unknown=drop_unknown,
         allow_partial=allow_partial,
+        strict_type=strict_type,
         max_record_size=max_record_size,
         max_errors=max_errors,
     )

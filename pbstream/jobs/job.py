@@ -48,6 +48,7 @@ class Job:
     plain: bool = False
     drop_unknown: bool = False
     allow_partial: bool = False
+    strict_type: bool = False
     max_record_size: int = DEFAULT_MAX_RECORD_SIZE
     max_errors: int | None = None
     skips: bool = False
@@ -129,6 +130,7 @@ class Job:
         from pbstream.jobs import surveying
 
         job = replace(self, schema=self.given_schema)
+        surveying.refuse_idle_schema(job, inputs)
         if self.map_batches is None or self.message_type is None:
             return job
         if self.schema is not job.schema:

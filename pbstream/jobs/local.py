@@ -23,7 +23,6 @@ from pbstream.storage.sources import Input, Source, resolve
 from pbstream.streams.faults import Faults
 from pbstream.streams.options import check_count
 from pbstream.streams.progress import Meter, Progress
-from pbstream.streams.splitting import probe
 from pbstream.summary import Summary
 from pbstream.threads import core_count
 
@@ -77,7 +76,6 @@ def run_locally(
         planner = Planner(inputs, job, size, feed_above=feed_above, meter=meter.advance)
         input_framing = stack.enter_context(planner).first_framing()
         job = job.for_target(name, input_framing).with_schema(inputs)
-        _refuse_idle_schema(job, inputs)
 
         checkpoints = None
         if how.resume and isinstance(output, Output):
@@ -119,17 +117,6 @@ def _share_files(first: Output | Stream | None, second: Output | Stream) -> bool
         one.replaces(other.path) or one.name.work_folder == other.name.work_folder
         for one, other in ((first, second), (second, first))
     )
-
-
-def _refuse_idle_schema(job: Job, inputs: list[Input]) -> None:
-    if job.schema is None or job.map_batches is not None or job.encoding.framing == "parquet":
-        return
-    formats = (probe(input, job.reading) for input in inputs if input.rereadable)
-    if not any(format and format.framing == "parquet" for format in formats):
-        raise Error(
-            "schema= is for map_batches, or for a Parquet source or target, so here it would do "
-            "nothing; to change a field's type, cast it in map_batches"
-        )
 
 
 @contextmanager

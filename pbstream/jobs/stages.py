@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pbstream.columns.projection import Projection
     from pbstream.jobs.parquet_target import Screen
     from pbstream.schemas.text import TextCodec
+    from pbstream.schemas.unknown import UnknownFields
 
 Typed = tuple[Block, "type[Message] | None"]
 
@@ -91,9 +92,11 @@ class Stages:
 
     def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
         """The output for these records, as the target's parts hold it."""
-        if self._job.parses:
-            block = self._parsed(block, report)
         job = self._job
+        if job.parses:
+            block = self._parsed(block, report)
+        if job.strict_type:
+            block = self._unknown_fields.refuse(block, report)
         self._notice(block, findings, projects=job.where is not None and job.map is None)
         if self._filter and len(block):
             block, unknown, seen = self._filter.apply(block, report)
@@ -204,14 +207,16 @@ class Stages:
     def check_type(self, block: Block, report: Report) -> None:
         """Report a file whose opening records, in `block`, seem to be of another type."""
         message_type = self._job.message_type
-        if message_type is None:
-            return
-        from pbstream.schemas.unknown import UnknownFields
-
-        if UnknownFields(message_type).share(block) > 0.5:
+        if message_type and self._unknown_fields.share(block) > 0.5:
             name = message_type.DESCRIPTOR.full_name
             reason = f"most fields are unknown to {name}: the file seems to be of another type"
             report(DecodeError(reason, block.position(0).path), None)
+
+    @cached_property
+    def _unknown_fields(self) -> UnknownFields:
+        from pbstream.schemas.unknown import UnknownFields
+
+        return UnknownFields(_needed(self._job.message_type, "strict_type"))
 
     def _new_batch_map(self) -> BatchMap:
         from pbstream.columns.batch_map import BatchMap

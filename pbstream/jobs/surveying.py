@@ -14,6 +14,7 @@ from pbstream.jobs.planning import items_of
 from pbstream.jobs.stages import Findings, Stages
 from pbstream.storage.sources import Input
 from pbstream.streams.reading import Reading, Split
+from pbstream.streams.splitting import probe
 
 
 def inferred_schema(job: Job, inputs: Sequence[Input]) -> Any:
@@ -74,3 +75,14 @@ def _records(job: Job, inputs: Sequence[Input], report: Report) -> Generator[Blo
                     yield stages.decode(item, report)
                 else:
                     report(item, None)
+
+
+def refuse_idle_schema(job: Job, inputs: Sequence[Input]) -> None:
+    if job.schema is None or job.map_batches is not None or job.encoding.framing == "parquet":
+        return
+    formats = (probe(input, job.reading) for input in inputs if input.rereadable)
+    if not any(format and format.framing == "parquet" for format in formats):
+        raise Error(
+            "schema= is for map_batches, or for a Parquet source or target, so here it would do "
+            "nothing; to change a field's type, cast it in map_batches"
+        )

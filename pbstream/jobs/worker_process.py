@@ -7,8 +7,6 @@ import os
 import pickle
 import signal
 import tempfile
-import threading
-import time
 import traceback
 from contextlib import suppress
 from functools import cache
@@ -17,6 +15,7 @@ from typing import Any
 from pbstream.errors import Error, FunctionError
 from pbstream.framing.block import UNKNOWN
 from pbstream.jobs.planning import Task
+from pbstream.jobs.processes import start_pool
 from pbstream.jobs.processing import Outcome, Processor, Workplace
 from pbstream.schemas.portable import make_picklable
 
@@ -27,16 +26,13 @@ class WorkerProcess:
     """Has an executor to itself, so that when it dies, it is known what it was doing."""
 
     def __init__(self, packed_job: bytes, workplace: Workplace) -> None:
-        from loky import ProcessPoolExecutor
-
         descriptor, self._marker_path = tempfile.mkstemp(prefix="pbstream-")
         with open(descriptor, "r+b") as file:
             file.write(b"\xff" * MARKER_SIZE)
             file.flush()
             self._marker = memoryview(mmap.mmap(descriptor, MARKER_SIZE)).cast("q")
-        arguments = (packed_job, workplace, self._marker_path, os.getpid())
-        self._executor = ProcessPoolExecutor(1, initializer=_begin, initargs=arguments)
-        self._process_id = self._executor.submit(os.getpid)
+        setting = packed_job, workplace, self._marker_path
+        self._executor, self._process_id = start_pool(1, _begin, *setting)
         self.is_dead = self._is_busy = self._is_stopped = False
 
     def process(self, task: Task, name: str, limit: int | None) -> Outcome:
@@ -84,22 +80,13 @@ class WorkerProcess:
 _setting: tuple[bytes, Workplace, Any]
 
 
-def _begin(packed_job: bytes, workplace: Workplace, marker_path: str, parent: int) -> None:
+def _begin(packed_job: bytes, workplace: Workplace, marker_path: str) -> None:
     global _setting
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for all
-    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     with open(marker_path, "r+b") as file:
         marker = memoryview(mmap.mmap(file.fileno(), MARKER_SIZE)).cast("q")
     with suppress(OSError):
         os.unlink(marker_path)
     _setting = packed_job, workplace, marker
-
-
-def _die_with(parent: int) -> None:
-    """An orphan must not go on writing into a folder that the next run has taken over."""
-    while os.getppid() == parent:
-        time.sleep(0.05)
-    os._exit(1)
 
 
 @cache

@@ -46,11 +46,11 @@ def _as_message(payload: bytes, depth: int) -> dict[str, Any] | None:
 def _by_number(fields: Any, depth: int) -> dict[str, Any]:
     values: dict[str, list[Any]] = {}
     for field in fields:
-        values.setdefault(str(field.field_number), []).append(_reading(field, depth))
+        values.setdefault(str(field.field_number), []).append(reading_of(field, depth))
     return {number: found[0] if len(found) == 1 else found for number, found in values.items()}
 
 
-def _reading(field: Any, depth: int) -> Any:
+def reading_of(field: Any, depth: int) -> Any:
     data = field.data
     if field.wire_type == shapes.VARINT:
         return data - 2**64 if data >> 63 else data

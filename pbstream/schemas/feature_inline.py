@@ -5,7 +5,7 @@ from struct import pack, unpack
 
 import cython
 
-from pbstream.columns.wire_inline import wrap64
+from pbstream.framing.wire_inline import wrap64
 from pbstream.schemas.misfit import MisfitError, shown
 from pbstream.schemas.output_inline import Output
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import cython
 
-from pbstream.columns.wire_inline import END_GROUP, FIXED32, START_GROUP, VARINT, wrap64
 from pbstream.framing.bytes_inline import store32
+from pbstream.framing.wire_inline import END_GROUP, FIXED32, START_GROUP, VARINT, wrap64
 from pbstream.schemas import json_values
 from pbstream.schemas.feature_inline import FLOAT_LIST, FOREIGN, kind_of, put_values, utf8
 from pbstream.schemas.json_plan_inline import (

@@ -11,7 +11,8 @@ from struct import unpack_from
 import cython
 from google.protobuf.internal.type_checkers import ToShortestFloat
 
-from pbstream.columns.wire_inline import (
+from pbstream.framing.bytes_inline import load32, load64, varint_size
+from pbstream.framing.wire_inline import (
     DELIMITED,
     FIXED32,
     FIXED64,
@@ -24,7 +25,6 @@ from pbstream.columns.wire_inline import (
     skip_field,
     wrap64,
 )
-from pbstream.framing.bytes_inline import load32, load64, varint_size
 from pbstream.schemas.feature_inline import BYTES_LIST, FLOAT_LIST
 from pbstream.schemas.json_plan_inline import (
     BOOL,

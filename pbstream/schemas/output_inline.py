@@ -3,8 +3,8 @@
 
 import cython
 
-from pbstream.columns.wire_inline import DELIMITED
 from pbstream.framing.bytes_inline import copy_bytes, store_varint
+from pbstream.framing.wire_inline import DELIMITED
 
 LENGTH_SIZE = cython.declare(cython.const[cython.int], 5)
 

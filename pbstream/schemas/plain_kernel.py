@@ -11,7 +11,7 @@ from typing import Any
 
 import cython
 
-from pbstream.columns.wire_inline import (
+from pbstream.framing.wire_inline import (
     DELIMITED,
     FIXED32,
     VARINT,

@@ -12,7 +12,7 @@ from array import array
 
 import cython
 
-from pbstream.columns.wire_inline import (
+from pbstream.framing.wire_inline import (
     LOW_BITS,
     MAX_DEPTH,
     read_span,

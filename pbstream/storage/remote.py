@@ -21,7 +21,16 @@ DRIVERS = {
     "az": "adlfs",
     "abfs": "adlfs",
 }
-VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+VERSION_KEYS = ("crc32c", "ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+    "crc32c",
+    "ETag",
+    "etag",
+    "generation",
+    "mtime",
+    "LastModified",
+    "last_modified",
+    "created",
+)
 LEAST_AHEAD = 64 << 10
 MOST_AHEAD = 16 << 20
 

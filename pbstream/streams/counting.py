@@ -8,10 +8,10 @@ from dataclasses import replace
 from pbstream.errors import raise_error
 from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
 from pbstream.storage.sources import Input
+from pbstream.streams.blocks import reported
 from pbstream.streams.index import fresh_edges, fresh_stamp
 from pbstream.streams.options import ReadOptions
 from pbstream.streams.progress import Meter, Progress
-from pbstream.streams.reading import reported
 from pbstream.streams.sharding import Piece, read_piece, share_of
 
 

@@ -12,8 +12,8 @@ from typing import Any, Self, TypeAlias
 from pbstream.errors import Report
 from pbstream.framing.block import Block
 from pbstream.storage.sources import Input, Source, resolve
+from pbstream.streams.blocks import read_blocks
 from pbstream.streams.options import ReadOptions
-from pbstream.streams.reading import read_blocks
 
 Progress: TypeAlias = bool | Callable[[int, int | None], object]
 """True for a bar, or a function given the bytes done and, if known, the bytes in all."""
@@ -56,7 +56,8 @@ def read_with_progress(
     if not progress or options.follow:
         return read_blocks(source, options, report)
     inputs = resolve(source)
-    meter = Meter(progress, inputs)
+    # How much a share has to read is not known beforehand.
+    meter = Meter(progress, [Input("")] if options.shard else inputs)
     blocks = read_blocks(inputs, replace(options, meter=meter.advance), report)
 
     def metered() -> Generator[Block]:

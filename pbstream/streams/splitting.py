@@ -14,7 +14,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 from pbstream.errors import Error, RecordError
-from pbstream.framing import recovery, scan_kernel
+from pbstream.framing import recovery
 from pbstream.framing.block import Block
 from pbstream.framing.names import HEADER_SIZE
 from pbstream.framing.window import Window
@@ -119,11 +119,7 @@ def can_guess(whole: Split, options: ReadOptions) -> bool:
         return False
     opening = whole._replace(start=0, stop=OPENING_SIZE)
     with Reading(opening, replace(options, meter=None)) as reading:
-        return not any(
-            scan_kernel.find_header(Block.of(item.payloads()).data, 0) >= 0
-            for item in reading
-            if isinstance(item, Block)
-        )
+        return not any(recovery.holds_headers(item) for item in reading if isinstance(item, Block))
 
 
 def guess_start(input: Input, offset: int) -> int:

@@ -14,8 +14,8 @@ from pbstream.columns.parquet_out import write_parquet
 from pbstream.errors import CorruptError, DecodeError, Error, raise_error
 from pbstream.framing.block import Block
 from pbstream.protos import Example, SequenceExample
+from pbstream.streams.blocks import read_blocks
 from pbstream.streams.options import ReadOptions
-from pbstream.streams.reading import read_blocks
 from tests.columns import generate
 from tests.columns.generate import example_of
 from tests.columns.projection_oracle import canonical

@@ -17,8 +17,8 @@ from pbstream.columns.numpy_view import Ragged
 from pbstream.columns.writing import write_batches
 from pbstream.errors import DecodeError, Error, raise_error
 from pbstream.protos import Example, SequenceExample, XSpace
+from pbstream.streams.blocks import read_blocks
 from pbstream.streams.options import ReadOptions
-from pbstream.streams.reading import read_blocks
 from tests.columns.generate import example_of
 from tests.columns.samples import Visit
 from tests.columns.test_encode_examples import features, values_of

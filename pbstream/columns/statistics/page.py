@@ -1,14 +1,20 @@
 """Statistics as one HTML page that needs no script, no other file and no network."""
 
-import re
 from collections.abc import Iterable, Iterator
 from html import escape
 from importlib.resources import files
-from typing import Any, TypeAlias
 
 from pbstream.columns.statistics.records import Statistics
+from pbstream.columns.statistics.wording import (
+    Facts,
+    say_distinct,
+    say_number,
+    say_range,
+    say_shape,
+    say_share,
+    say_size,
+)
 
-Facts: TypeAlias = dict[str, Any]
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -57,50 +63,17 @@ def render_html(statistics: Statistics, title: str) -> str:
     return f"<!DOCTYPE html>\n{_tag('html', head, _tag('body', body), lang='en')}\n"
 
 
-def _number(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, int):
-        return f"{value:,}"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
-    return re.sub(r"\.\d+Z$", "Z", value)  # a time fits its column only to the second
-
-
-def _size(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
-
-
-def _share(part: int, whole: int) -> str:
-    """Never 0% for some, nor 100% for nearly all."""
-    if part in (0, whole):
-        return "100%" if part else "0%"
-    share = 100 * part / whole
-    return "<0.1%" if share < 0.1 else ">99.9%" if share > 99.9 else f"{share:.1f}%"
-
-
-def _range(distribution: Facts, show: Any = _number) -> str:
-    least, most = distribution["min"], distribution["max"]
-    if least is None:
-        return ""
-    return str(show(least)) if least == most else f"{show(least)} to {show(most)}"
-
-
 def _list(rows: Iterable[tuple[str, str]]) -> _Html:
     return _tag("dl", (tag for name, text in rows for tag in (_tag("dt", name), _tag("dd", text))))
 
 
 def _records(facts: Facts) -> _Html:
-    rows = [("Records", _number(facts["records"])), ("Total size", _size(facts["bytes"]))]
+    rows = [("Records", say_number(facts["records"])), ("Total size", say_size(facts["bytes"]))]
     if facts["records"]:
-        rows.append(("Record size", _range(facts["sizes"], _size)))
-        rows.append(("Mean size", _size(facts["sizes"]["mean"])))
+        rows.append(("Record size", say_range(facts["sizes"], say_size)))
+        rows.append(("Mean size", say_size(facts["sizes"]["mean"])))
     others = {"dropped": "Filtered out", "unknown": "… as unknown", "skipped": "Faults skipped"}
-    rows += [(label, _number(facts[key])) for key, label in others.items() if facts[key]]
+    rows += [(label, say_number(facts[key])) for key, label in others.items() if facts[key]]
     panels = _tag("div", _list(rows), _histogram("Bytes per record", facts["sizes"]), kind="panels")
     return _tag("section", panels, kind="card")
 
@@ -122,33 +95,22 @@ def _overview(features: list[Facts], records: int) -> _Html:
             _tag("td", _kinds(feature)),
             _tag(
                 "td",
-                _share(feature["present"], records),
+                say_share(feature["present"], records),
                 kind="number warning" if feature["missing"] else "number",
             ),
-            _tag("td", _shape(feature), kind="number"),
+            _tag("td", say_shape(feature), kind="number"),
             _tag("td", _gist(feature), kind="number"),
         )
         rows.append(_tag("tr", cells))
     return _tag("section", _tag("table", rows), kind="card scroll")
 
 
-def _shape(feature: Facts) -> str:
-    lengths = _range(feature["lengths"])
-    if not feature["feature_list"]:
-        return lengths
-    return f"{_range(feature['steps'])} steps" + (f" of {lengths}" if lengths else "")
-
-
 def _gist(feature: Facts) -> str:
     if "image_formats" in feature:
         return f"{', '.join(feature['image_formats']).upper()} images"
     if "numbers" in feature:
-        return _range(feature["numbers"])
-    return _distinct(feature) + " distinct" if "distinct" in feature else ""
-
-
-def _distinct(feature: Facts) -> str:
-    return "over 1,000" if feature["distinct"] is None else _number(feature["distinct"])
+        return say_range(feature["numbers"])
+    return say_distinct(feature) + " distinct" if "distinct" in feature else ""
 
 
 def _card(feature: Facts, at: int, records: int) -> _Html:
@@ -170,7 +132,7 @@ def _card(feature: Facts, at: int, records: int) -> _Html:
         _tag(
             "img",
             src=f"data:image/{image['format']};base64,{image['base64']}",
-            alt=f"{image['format'].upper()}, {_size(image['size'])}",
+            alt=f"{image['format'].upper()}, {say_size(image['size'])}",
         )
         for image in feature.get("images", ())
     ]
@@ -188,28 +150,28 @@ def _feature_rows(feature: Facts, records: int) -> Iterator[tuple[str, str]]:
     def counted(counts: Facts, whole: int) -> Iterator[tuple[str, str]]:
         for label, count in counts.items():
             if count:
-                yield label, f"{count:,} ({_share(count, whole)})"
+                yield label, f"{count:,} ({say_share(count, whole)})"
 
     presence = {key.capitalize(): feature[key] for key in ("present", "missing", "empty")}
     yield from counted(presence, records)
     if len(kinds := feature["kinds"]) > 1:
         yield from counted({f"As {kind}": kinds[kind] for kind in kinds}, sum(kinds.values()))
-    yield "Length", _shape(feature)
+    yield "Length", say_shape(feature)
     if numbers := feature.get("numbers"):
         if numbers["count"]:
-            yield "Minimum", _number(numbers["min"])
-            yield "Maximum", _number(numbers["max"])
-            yield "Mean", _number(numbers["mean"])
+            yield "Minimum", say_number(numbers["min"])
+            yield "Maximum", say_number(numbers["max"])
+            yield "Mean", say_number(numbers["mean"])
             unit = "s" if isinstance(numbers["mean"], str) else ""
-            yield "Std. deviation", _number(numbers["std"]) + unit
+            yield "Std. deviation", say_number(numbers["std"]) + unit
         odd = {"Zeros": numbers["zeros"], "NaN": numbers["nans"], "Infinite": numbers["infinities"]}
         yield from counted(odd, feature["values"])
     if "sizes" in feature:
-        yield "Size", _range(feature["sizes"], _size)
+        yield "Size", say_range(feature["sizes"], say_size)
     formats = feature.get("image_formats", {})
     yield from counted({name.upper(): formats[name] for name in formats}, feature["values"])
     if "distinct" in feature:
-        yield "Distinct", _distinct(feature)
+        yield "Distinct", say_distinct(feature)
 
 
 def _histogram(caption: str, distribution: Facts, kind: str = "bars") -> str:
@@ -225,11 +187,11 @@ def _histogram(caption: str, distribution: Facts, kind: str = "bars") -> str:
                 kind="some" if each["count"] else "none",
                 style=f"height:{each['count'] / tallest:.1%}",
             ),
-            title=f"{_range({'min': each['low'], 'max': each['high']})}: {each['count']:,}",
+            title=f"{say_range({'min': each['low'], 'max': each['high']})}: {each['count']:,}",
         )
         for each in bins
     )
-    ends = (_tag("span", _number(distribution[end])) for end in ("min", "max"))
+    ends = (_tag("span", say_number(distribution[end])) for end in ("min", "max"))
     return _tag(
         "figure",
         _tag("figcaption", caption),

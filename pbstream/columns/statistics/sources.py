@@ -12,9 +12,9 @@ from pbstream.columns.statistics.records import Statistics
 from pbstream.errors import RecordError
 from pbstream.framing.block import Block
 from pbstream.storage.sources import Source
+from pbstream.streams.blocks import read_blocks
 from pbstream.streams.faults import Faults, OnError
 from pbstream.streams.options import ReadOptions
-from pbstream.streams.reading import read_blocks
 from pbstream.threads import core_count, ordered_map
 
 # Each feature costs a few dozen NumPy calls a block, however few records that has.

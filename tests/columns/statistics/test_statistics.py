@@ -21,8 +21,8 @@ from pbstream.columns.statistics import (
 from pbstream.columns.statistics.distribution import MAX_BINS, Distribution
 from pbstream.errors import DecodeError, Error, raise_error
 from pbstream.protos import Example, SequenceExample
+from pbstream.streams.blocks import read_blocks
 from pbstream.streams.options import ReadOptions
-from pbstream.streams.reading import read_blocks
 from tests.columns.where.support import example, sequence_example, visit_type
 from tests.wire import T
 

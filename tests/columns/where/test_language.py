@@ -8,8 +8,8 @@ from pbstream.columns.where import Where
 from pbstream.errors import DecodeError, Error, FunctionError, raise_error
 from pbstream.framing.block import Block
 from pbstream.protos import Example, SequenceExample
+from pbstream.streams.blocks import read_blocks
 from pbstream.streams.options import ReadOptions
-from pbstream.streams.reading import read_blocks
 from tests.columns.where.support import block_of, example, outcomes, sequence_example, visit_type
 
 YEAR_ONE = {"seconds": -62135596800}
