@@ -5,8 +5,8 @@ from __future__ import annotations
 from glob import glob
 from typing import Any
 
+from benchmarks.functions import is_low
 from benchmarks.harness import Task, floors, synced
-from benchmarks.jobs import is_low
 from benchmarks.workloads import Workload
 from pbstream import count
 

@@ -19,7 +19,7 @@ Contender = Callable[[Workload, str], Any]
 """Does the task once. It is given the workload, and an empty folder for its output."""
 
 MOST_RUNS = 5
-ENOUGH_SECONDS = 2.5
+ENOUGH_SECONDS = 1.5
 SAMPLE_STEP = 97
 
 

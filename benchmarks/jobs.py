@@ -13,26 +13,13 @@ from google.protobuf import json_format
 
 import pbstream
 from benchmarks import columns, peers, records
+from benchmarks.functions import bump_batch, bump_example, bump_field, is_low
 from benchmarks.harness import Task, consume, floors, messages_in, synced
 from benchmarks.workloads import Workload
 
 
-def bump_example(example: Any) -> Any:
-    example.features.feature["label"].int64_list.value[0] += 1
-    return example
-
-
-def bump_field(message: Any) -> Any:
-    message.label += 1
-    return message
-
-
 def bump(w: Workload) -> Any:
     return bump_example if w.is_tfrecord else bump_field
-
-
-def is_low(example: Any) -> bool:
-    return bool(example.features.feature["label"].int64_list.value[0] < 5)
 
 
 def converted(w: Workload, out: str, source: str = "", name: str = "", **options: Any) -> str:
@@ -70,12 +57,6 @@ def where_tf_data(w: Workload, out: str) -> Any:
     )
     batches = kept.prefetch(tf.data.AUTOTUNE).as_numpy_iterator()
     return peers.tf_write(f"{out}/out", chain.from_iterable(batches))
-
-
-def bump_batch(batch: Any) -> Any:
-    import pyarrow.compute as pc
-
-    return {"label": pc.add(pc.list_flatten(batch["label"]), 1)}
 
 
 def drop_script(w: Workload, out: str) -> str:

@@ -72,9 +72,12 @@ def zstd_alone(w: Workload, out: str) -> None:
 
 
 def read_one_by_one(w: Workload, out: str) -> Any:
-    with open(w.path, "rb") as file:
-        message_type = w.message_type
-        return consume(iter(lambda: pbstream.read_one(file, message_type) or None, None))
+    def messages(read_one: Any, message_type: Any) -> Iterable[Any]:
+        with open(w.path, "rb") as file:
+            while (message := read_one(file, message_type)) is not None:
+                yield message
+
+    return consume(messages(pbstream.read_one, w.message_type))
 
 
 def some_messages(w: Workload) -> Iterable[Any]:
@@ -149,8 +152,7 @@ TASKS = [
         "read, pipe",
         read_pipe,
         floors(also=["tiny", "images"]),
-        {"TensorFlow, from the file": tf_read},
-        {"the pipe + CRC": pipe_alone},
+        limits={"the pipe + CRC": pipe_alone},
     ),
     Task(
         "read_one",

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from pbstream.records.indexing import write_index
     from pbstream.records.reader import Reader, read
     from pbstream.records.scan import count
-    from pbstream.records.single import read_one, write_one
+    from pbstream.records.single_kernel import read_one, write_one
     from pbstream.records.writer import Writer, write
     from pbstream.schemas.loading import message_type
     from pbstream.schemas.plain import example, sequence_example, to_dict, update
@@ -48,7 +48,7 @@ _MODULES = {
     "records.indexing": ("write_index",),
     "records.reader": ("Reader", "read"),
     "records.scan": ("count",),
-    "records.single": ("read_one", "write_one"),
+    "records.single_kernel": ("read_one", "write_one"),
     "records.writer": ("Writer", "write"),
     "schemas.loading": ("message_type",),
     "schemas.plain": ("example", "sequence_example", "to_dict", "update"),

@@ -14,6 +14,10 @@ from pbstream.framing.names import TEXT_FORMATS
 E = TypeVar("E", bound=RecordError)
 UNKNOWN = -1
 
+# glibc hands freed blocks back to the system, and faulting their pages in again triples the time
+# of a read. It stops doing so for sizes below the largest that it has once freed: this one.
+bytes(16 << 20)
+
 if not hasattr(block_kernel, "SOURCE_DIGEST") and "PBSTREAM_WARNED" not in os.environ:
     os.environ["PBSTREAM_WARNED"] = "1"  # so that worker processes do not say it again
     warnings.warn(

@@ -29,7 +29,8 @@ def cut_payloads(
     starts: cython.const[cython.longlong][::1],
     ends: cython.const[cython.longlong][::1],
 ) -> list[bytes]:
-    return [data[starts[row] : ends[row]] for row in range(len(starts))]
+    raw: cython.p_const_uchar = data
+    return [raw[starts[row] : ends[row]] for row in range(len(starts))]
 
 
 def boundaries(payloads: list[bytes]) -> Any:

@@ -200,3 +200,15 @@ class Deframer:
         self._done = self._done or not self._recover
         self._reach = REACH_AFTER_FAULT
         return kind(reason, self._path, self.window.offset, self.index)
+
+
+def whole_tfrecord(data: bytes, path: str, max_record_size: int) -> Block | None:
+    """The records of `data`, if it is one block of TFRecord frames with nothing wrong in it."""
+    code = CODES["tfrecord"]
+    count = scan_kernel.count_frames(data, 0, len(data), code, min(max_record_size, UNLIMITED))
+    if not count:
+        return None
+    starts, ends, *where = scan_kernel.locate_frames(data, 0, count, code, 0, 0)
+    if where[2][-1] < len(data) or scan_kernel.count_intact(data, starts, ends) < count:
+        return None
+    return Block(data, starts, ends, Origin(path, *where), "tfrecord")

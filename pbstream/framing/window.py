@@ -1,6 +1,6 @@
 """A sliding view of a stream that arrives in chunks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from pbstream.errors import RecordError
@@ -10,7 +10,13 @@ Chunks: TypeAlias = Iterator[bytes | RecordError]
 
 
 class Window:
-    """`data[at:]` is what has arrived and is not used yet; `base` is the offset of `data`."""
+    """`data[at:]` is what has arrived and is not used yet; `base` is the offset of `data`.
+
+    `fetch`, where the stream allows one, takes the place of the chunks. It gives at least so many
+    bytes from an offset, if there are. Reading a cut record again is cheaper than joining buffers.
+    """
+
+    fetch: Callable[[int, int], bytes] | None = None
 
     def __init__(self, chunks: Chunks, offset: int = 0) -> None:
         self._chunks = chunks
@@ -32,6 +38,10 @@ class Window:
         held = len(self)
         if held >= size:
             return True
+        if self.fetch and not self.ended:
+            self.base, self.at, self.data = self.offset, 0, self.fetch(self.offset, size)
+            self.ended = len(self.data) < size
+            return not self.ended
         pieces: list[bytes | memoryview] = [memoryview(self.data)[self.at :]] if held else []
         arrived = held
         while arrived < size and not self.ended:

@@ -18,6 +18,7 @@ from pbstream.jobs.stages import Stages
 from pbstream.jobs.surveying import check_features
 from pbstream.jobs.workers import Workers, run
 from pbstream.storage.filesystem import LOCAL, SCRATCH
+from pbstream.storage.held import HeldFileSystem
 from pbstream.storage.output import Output, Stream, Target, output_for
 from pbstream.storage.sources import Input, Source, resolve
 from pbstream.streams.faults import Faults
@@ -85,6 +86,9 @@ def run_locally(
             checkpoints.begin(inputs)
         workplace = stack.enter_context(_workplace(output, how.resume))
         processes = job.needs_processes(input_framing)
+        is_sharded = isinstance(output, Output) and output.name.sharded
+        if not (processes or how.resume or is_sharded or job.encoding.framing == "parquet"):
+            workplace = workplace._replace(filesystem=HeldFileSystem())  # each part is soon gone
         worth = WORTH_PROCESSES if processes and how.jobs is None else SMALLEST_SPLIT
         eager = (total > worth or not (processes or total)) and job.limit is None
         ledger = Ledger(job, faults.report, letters)

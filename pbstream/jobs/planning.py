@@ -17,7 +17,7 @@ from pbstream.streams.reading import Reading, Split
 from pbstream.streams.splitting import cut, is_splittable, probe
 
 SMALLEST_SPLIT = 128 << 10
-LARGEST_SPLIT = 16 << 20
+LARGEST_SPLIT = 8 << 20
 LARGEST_SHARD_SPLIT = 128 << 20
 FED_SIZE = 4 << 20
 MOST_FED_FAULTS = 10_000

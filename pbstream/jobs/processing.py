@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pbstream.errors import Error, FunctionError, RecordError, raise_error
 from pbstream.framing.block import UNKNOWN, Block
 from pbstream.framing.frames import UNLIMITED
-from pbstream.framing.names import LARGEST_RECORD
+from pbstream.framing.names import LARGEST_RECORD, TEXT_FORMATS
 from pbstream.jobs import dead_letters
 from pbstream.jobs.job import Job
 from pbstream.jobs.planning import Task, items_of
@@ -18,9 +18,10 @@ from pbstream.jobs.stages import Findings, Stages
 from pbstream.storage.filesystem import FileSystem, join
 from pbstream.streams.encoding import Encoding
 from pbstream.streams.parts import Part, PartWriter
-from pbstream.streams.reading import Reading
+from pbstream.streams.reading import SMALL_FILE, Reading, read_small
 
 FAULT_ENCODING = Encoding(max_record_size=LARGEST_RECORD)
+BUNDLE_SIZE = 1 << 20
 MOST_BATCH_BYTES = 256 << 20
 
 
@@ -103,11 +104,15 @@ class _Attempt:
             if not self._job.verifies:
                 self._writer = self._new_part(self._name, self._job.part_encoding)
                 self.outcome.part = self._writer.part
-            for item in _in_batches(items, self._job.batch_size) if self._limit else ():
+            is_pure = not (self._job.functions or self._job.parses) and self._limit == UNLIMITED
+            work = _bundled(items) if is_pure else _in_batches(items, self._job.batch_size)
+            for item in work if self._limit else ():
                 if self._processor.stopped:
                     raise Error("the job was stopped")
                 if isinstance(item, Block):
                     self._take(item)
+                elif isinstance(item, list):
+                    self._take_bundle(item)
                 else:
                     self.outcome.read += 1
                     self._settle([(item, None)])
@@ -122,16 +127,30 @@ class _Attempt:
         )
 
     def _items(self, task: Task) -> Generator[Block | RecordError]:
-        marker = self._stages.marker
+        marker, options = self._stages.marker, self._job.reading
         for number, split in enumerate(task.splits):
             marker[0], marker[1], marker[2] = UNKNOWN, UNKNOWN, number
             if task.fed is not None:
                 yield from task.fed
                 return
             split = split._replace(index=0) if split.guessed else split
-            with Reading(split, self._job.reading, recover=self._job.skips) as reading:
+            if block := read_small(split, options):
+                yield block
+                continue
+            with Reading(split, options, recover=self._job.skips) as reading:
                 yield from items_of(reading, split, self._job)
                 self.outcome.end_offset, self.outcome.end_index = reading.offset, reading.index
+
+    def _take_bundle(self, blocks: list[Block]) -> None:
+        """As one block, unless there is a fault: only its own block knows a record's file."""
+        findings, records = Findings(), Block.joined(blocks)
+        try:
+            outputs = list(self._stages.apply(records, raise_error, findings))
+        except RecordError:
+            for block in blocks:
+                self._take(block)
+        else:
+            self._keep(outputs, len(records), findings)
 
     def _take(self, block: Block) -> None:
         if self._job.verifies and block.position(0).offset == 0:
@@ -168,10 +187,13 @@ class _Attempt:
                 read = sum(at <= places[-1] for at in (*_places(records), *map(_place, unreadable)))
                 findings.extra = len(places) - len(set(places))
         self._settle(sorted(faults, key=lambda fault: _place(fault[0])))
-        outcome.read += read
-        outcome.findings.add(findings)
+        self._keep(outputs, read, findings)
+
+    def _keep(self, outputs: list[Block], read: int, findings: Findings) -> None:
+        self.outcome.read += read
+        self.outcome.findings.add(findings)
         for output in outputs:
-            outcome.written += len(output)
+            self.outcome.written += len(output)
             if self._writer:
                 self._writer.write_block(output)
 
@@ -206,6 +228,28 @@ def _places(block: Block) -> Any:
     assert block.origin is not None
     has_offsets = not len(block) or block.origin.offsets[0] != UNKNOWN
     return block.origin.offsets if has_offsets else block.origin.indices
+
+
+def _bundled(items: Iterable[Block | RecordError]) -> Iterator[Block | list[Block] | RecordError]:
+    """The blocks of small files in lists, as each block costs the stages a fixed time."""
+    bundle: list[Block] = []
+    size = 0
+    for item in items:
+        if isinstance(item, Block) and _is_small(item):
+            bundle.append(item)
+            size += len(item.data)
+            if size < BUNDLE_SIZE:
+                continue
+            yield bundle
+        else:
+            yield from [bundle, item] if bundle else [item]
+        bundle, size = [], 0
+    if bundle:
+        yield bundle
+
+
+def _is_small(block: Block) -> bool:
+    return len(block.data) <= SMALL_FILE and block.framing not in TEXT_FORMATS
 
 
 def _in_batches(

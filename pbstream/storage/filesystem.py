@@ -17,7 +17,7 @@ from pbstream.errors import Error
 
 URL = re.compile(r"[A-Za-z][\w+.-]+(://|::)")
 OPEN_DESCRIPTOR = re.compile(r"/dev/(stdin|stdout|stderr)|/(?:dev|proc/self)/fd/(\d+)")
-WRITE_BEHIND = 8 << 20
+WRITE_BEHIND = 4 << 20
 
 
 class Entry(NamedTuple):
@@ -126,7 +126,7 @@ class LocalFileSystem(FileSystem):
         except (FileNotFoundError, NotADirectoryError):
             return None
         is_file = stat.S_ISREG(status.st_mode) and not OPEN_DESCRIPTOR.fullmatch(path)
-        version = f"{status.st_mtime_ns}:{status.st_ino}"
+        version = _version(status)
         return Entry(
             path, status.st_size if is_file else None, version, stat.S_ISDIR(status.st_mode)
         )
@@ -141,6 +141,15 @@ class LocalFileSystem(FileSystem):
 
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb", buffering=0)
+
+    def read_unchanged(self, path: str, size: int, version: str) -> bytes:
+        """The whole file if it is still as it was found, and otherwise nothing."""
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            data = os.read(descriptor, size + 1)
+            return data if len(data) == size and _version(os.fstat(descriptor)) == version else b""
+        finally:
+            os.close(descriptor)
 
     def recheck(self, file: BinaryIO, entry: Entry) -> tuple[int | None, bool]:
         # A new inode number alone proves nothing: some network file systems renumber files.
@@ -203,6 +212,10 @@ class LocalFileSystem(FileSystem):
             os.close(descriptor)
 
         return release
+
+
+def _version(status: os.stat_result) -> str:
+    return f"{status.st_mtime_ns}:{status.st_ino}"
 
 
 def lock(descriptor: int, path: str) -> None:

@@ -21,7 +21,7 @@ DRIVERS = {
     "az": "adlfs",
     "abfs": "adlfs",
 }
-VERSION_KEYS = ("crc32c", "ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+VERSION_KEYS = (
     "crc32c",
     "ETag",
     "etag",

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from crc32c import crc32c
 
 from pbstream.storage.chunks import read_chunks
-from pbstream.storage.filesystem import URL, FileSystem, LocalFileSystem, split
+from pbstream.storage.filesystem import LOCAL, URL, FileSystem, LocalFileSystem, split
 from pbstream.storage.sources import Input
 from pbstream.streams import index_kernel
 
@@ -71,6 +71,11 @@ def identity(input: Input) -> str | None:
 
 def is_local(filesystem: FileSystem | None) -> bool:
     return isinstance(filesystem, LocalFileSystem)
+
+
+def may_have_indexes(input: Input) -> bool:
+    """False if no file in this one's folder has an index of ours. Only a local disk is asked."""
+    return input.filesystem is not LOCAL or LOCAL.exists(split(own_path(input.name))[0])
 
 
 def read_stamp(input: Input) -> Stamp | None:

@@ -66,14 +66,15 @@ def check_type(message_type: Any) -> type[Message]:
     return message_type
 
 
-def can_be_partial(record_type: Any) -> bool:
-    """Whether such a message can lack a required field. Refuses what is no message."""
+def traits_of(record_type: Any) -> tuple[bool, bool]:
+    """Whether such a message can lack a required field, and is upb's. Refuses other things."""
     from pbstream.schemas.shapes import may_lack_required
 
     if not hasattr(record_type, "SerializePartialToString"):
         advice = "; pbstream.example makes an Example of it" if record_type is dict else ""
         raise Error(f"a record is a message or bytes, not {record_type.__name__}{advice}")
-    return may_lack_required(record_type.DESCRIPTOR)
+    owner = getattr(record_type.SerializePartialToString, "__objclass__", object)
+    return may_lack_required(record_type.DESCRIPTOR), owner.__module__.startswith("google._upb")
 
 
 def missing_required(message: Message) -> str:

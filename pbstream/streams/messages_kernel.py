@@ -11,7 +11,7 @@ from pbstream.errors import DecodeError, Error, FunctionError, Report
 from pbstream.framing.block import Block
 from pbstream.framing.bytes_inline import varint_size
 from pbstream.framing.frames import frame
-from pbstream.streams.messages import can_be_partial, missing_required
+from pbstream.streams.messages import missing_required, traits_of
 
 # Small records are parsed several to a call. They then share an arena, which any one of them keeps
 # alive, so groups stay small.
@@ -21,7 +21,7 @@ FEWEST_TO_GROUP = 200
 LARGEST_TO_GROUP = 400
 
 MOST_TYPES = 256
-_MAY_LACK_REQUIRED = cython.declare(dict, {})
+_TRAITS = cython.declare(dict, {})
 
 
 @cython.cclass
@@ -34,6 +34,7 @@ class Records:
     row = cython.declare(cython.Py_ssize_t, visibility="readonly")
     block = cython.declare(object, visibility="readonly")
     _count: cython.Py_ssize_t
+    _raw: cython.p_const_uchar  # slices of a pointer are made faster than those of `bytes`
     _data: bytes
     _starts: cython.const[cython.longlong][::1]
     _ends: cython.const[cython.longlong][::1]
@@ -52,6 +53,7 @@ class Records:
         self.row = -1
         self._count = len(block)
         self._data, self._starts, self._ends = block.data, block.starts, block.ends
+        self._raw = self._data
         self._parser, self._report = parser, report
         self._parse = parser and parser.parse
         self._checks_required = parser is not None and parser.checks_required
@@ -69,14 +71,14 @@ class Records:
         while self.row + 1 < self._count:
             row = self.row = self.row + 1
             if self._parse is None:
-                return self._data[self._starts[row] : self._ends[row]]
+                return self._raw[self._starts[row] : self._ends[row]]
             if self._fields is not None and row >= self._group_stop:
                 self._parse_group(row)
             if self._group is not None:
                 message = self._group[row - self._group_start]
             else:
                 try:
-                    message = self._parse(self._data[self._starts[row] : self._ends[row]])
+                    message = self._parse(self._raw[self._starts[row] : self._ends[row]])
                 except self._parser.failures as failure:
                     self._fail(self._parser.explain(failure))
                     continue
@@ -149,17 +151,20 @@ def serialize(record: Any, allow_partial: cython.bint) -> bytes:
     """A message's bytes, the same from run to run. Bytes stay as they are."""
     if type(record) is bytes:
         return record
-    may_lack = _MAY_LACK_REQUIRED.get(type(record))
-    if may_lack is None:
+    traits: tuple = _TRAITS.get(type(record))  # type: ignore[type-arg]
+    if traits is None:
         if isinstance(record, bytes | bytearray | memoryview):
             return bytes(record)
-        if len(_MAY_LACK_REQUIRED) >= MOST_TYPES:
-            _MAY_LACK_REQUIRED.clear()
-        may_lack = _MAY_LACK_REQUIRED[type(record)] = can_be_partial(type(record))
+        if len(_TRAITS) >= MOST_TYPES:
+            _TRAITS.clear()
+        traits = _TRAITS[type(record)] = traits_of(type(record))
+    may_lack, is_upb = traits
     # Not `SerializeToString`: upb can crash as it looks for the missing fields to name.
     if may_lack and not allow_partial and not record.IsInitialized():
         raise Error(missing_required(record))
     try:
+        if is_upb:  # which also takes `deterministic` by position, and is then a quarter faster
+            return record.SerializePartialToString(True)
         return record.SerializePartialToString(deterministic=True)
     except Exception as failure:
         raise Error(f"the message cannot be serialized: {failure}") from failure

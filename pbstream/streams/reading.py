@@ -13,11 +13,11 @@ from pbstream.errors import (
     TruncatedError,
 )
 from pbstream.framing.block import Block
-from pbstream.framing.deframer import Deframer
+from pbstream.framing.deframer import Deframer, whole_tfrecord
 from pbstream.framing.window import Chunks, Window
 from pbstream.storage.chunks import follow_chunks, read_chunks
 from pbstream.storage.decompression import Decompression
-from pbstream.storage.filesystem import Entry
+from pbstream.storage.filesystem import LOCAL, Entry
 from pbstream.storage.names import Name
 from pbstream.storage.sources import Input
 from pbstream.streams import packed
@@ -25,7 +25,8 @@ from pbstream.streams.detection import Format, detect_compression, detect_framin
 from pbstream.streams.options import ReadOptions
 from pbstream.threads import ahead
 
-INFLATED_CHUNK = 1 << 20
+LARGE_CHUNK = 1 << 20
+SMALL_FILE = 1 << 16
 
 
 class Split(NamedTuple):
@@ -74,6 +75,10 @@ class Reading:
             self._file = self._resources.enter_context(self._split.input.open())
             self._recheck(self._file)
             self._window = self._open(self._file)
+            is_plain = self.format and self.format.compression == "none"
+            if is_plain and self._size and self._split.input.filesystem is LOCAL:
+                self._fetched_to = self._window.base + len(self._window.data)
+                self._window.fetch = self._fetch
         except RecordError as refusal:
             self._refusal = refusal
         except BaseException:
@@ -83,6 +88,7 @@ class Reading:
 
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
+        vars(self).pop("_window", None)  # it refers back here, and holds a buffer
 
     def __iter__(self) -> Iterator[Block | RecordError]:
         if self._refusal:
@@ -181,6 +187,18 @@ class Reading:
                 options.meter(len(chunk))
             yield chunk
 
+    def _fetch(self, offset: int, size: int) -> bytes:
+        assert self._size is not None
+        # With large records, longer steps leave less to be read again.
+        step = max(self._options.block_size, min(8 * size, LARGE_CHUNK))
+        size = min(size + step, self._size - offset)
+        self._file.seek(offset)
+        data = b"".join(read_chunks(self._file, self._split.input.name, size, size))
+        if self._options.meter and offset + size > self._fetched_to:
+            self._options.meter(offset + size - self._fetched_to)
+            self._fetched_to = offset + size
+        return data
+
     def _decompressed(self, file: BinaryIO, raw: Window, compression: str) -> Chunks:
         input, block_size = self._split.input, self._options.block_size
 
@@ -197,7 +215,7 @@ class Reading:
             return iter(
                 Decompression(stored, compression, block_size, reread if input.rereadable else None)
             )
-        chunks = Decompression(stored, compression, max(block_size, INFLATED_CHUNK), reread)
+        chunks = Decompression(stored, compression, max(block_size, LARGE_CHUNK), reread)
         return self._resources.enter_context(closing(ahead(iter(chunks))))
 
     def _past_the_end(self) -> RecordError:
@@ -206,9 +224,32 @@ class Reading:
         return TruncatedError(reason, split.input.name, split.start, split.index)
 
 
+def read_small(split: Split, options: ReadOptions) -> Block | None:
+    """A small local file of good TFRecord, for which a `Reading` would cost more than the records.
+
+    None leaves anything else to a `Reading`.
+    """
+    input = split.input
+    if input.filesystem is not LOCAL or not 0 < (input.size or 0) <= min(
+        SMALL_FILE, options.block_size
+    ):
+        return None
+    is_plain = options.framing in (None, "tfrecord") and options.compression in (None, "none")
+    if split.start or split.stop is not None or options.follow or not is_plain:
+        return None
+    data = LOCAL.read_unchanged(input.name, input.size or 0, input.version)
+    block = whole_tfrecord(data, input.name, options.max_record_size)
+    if block and options.meter:
+        options.meter(len(data))
+    return block
+
+
 def read_splits(
     splits: Iterable[Split], options: ReadOptions, recover: bool
 ) -> Generator[Block | RecordError]:
     for split in splits:
+        if block := read_small(split, options):
+            yield block
+            continue
         with Reading(split, options, recover=recover) as reading:
             yield from reading

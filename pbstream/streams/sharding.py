@@ -41,7 +41,7 @@ class Piece(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        return self.high - self.low == 1
+        return not self.low and self.high == 1
 
     def bounds(self, size: int) -> tuple[int, int]:
         return ceil(self.low * size), ceil(self.high * size)
@@ -65,6 +65,8 @@ def read_share(
 
 def share_of(inputs: list[Input], options: ReadOptions) -> list[Piece]:
     """The pieces of a share, in the order of their files."""
+    if not (options.shard or options.resume) and options.subshard == (0, 1):
+        return [Piece(input) for input in inputs]
     ends = list(accumulate((input.size or 0 for input in inputs), initial=0))
 
     def edge(low: Fraction, high: Fraction, index: int, count: int) -> Fraction:

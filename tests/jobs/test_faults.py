@@ -86,3 +86,15 @@ def test_a_bad_line_gives_its_number_in_any_split(source, tmp_path):
     (tmp_path / "rows.jsonl").write_bytes(b"\r\n".join(lines))
     with pytest.raises(pbstream.DecodeError, match="line 5501"):
         convert(tmp_path / "rows.jsonl", tmp_path / "out", Example)
+
+
+def test_a_fault_among_many_small_files_names_its_own(rows, tmp_path):
+    for number in range(20):
+        (tmp_path / f"in-{number:02}").write_bytes(
+            T(rows[0], b"\x0a\x7f" if number == 7 else rows[1])
+        )
+    errors = []
+    options = {"where": "id == 1", "on_error": errors.append}
+    summary = convert(tmp_path / "in-*", tmp_path / "out", Example, **options)
+    assert (summary.read, summary.written, summary.dropped, summary.failed) == (40, 19, 20, 1)
+    assert [(error.path, error.index) for error in errors] == [(str(tmp_path / "in-07"), 1)]

@@ -11,7 +11,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 import pbstream
 from pbstream import DecodeError, TruncatedError, Writer
 from pbstream.storage import chunks
-from pbstream.streams import reading
+from pbstream.streams import blocks
 from tests.streams.support import (
     COMPRESS,
     COMPRESSIONS,
@@ -134,7 +134,7 @@ def follow(monkeypatch):
                 raise NothingMore
             step()
 
-        for module in chunks, reading:
+        for module in chunks, blocks:
             monkeypatch.setattr(module, "time", SimpleNamespace(sleep=sleep))
         found = []
         with pytest.raises(NothingMore):

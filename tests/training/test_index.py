@@ -1,8 +1,12 @@
 import glob
 import io
 import os
+import pickle
 import shutil
+import subprocess
+import sys
 from array import array
+from importlib.util import find_spec
 from itertools import accumulate
 from pathlib import Path
 
@@ -52,18 +56,29 @@ def test_ours_equals_the_published_index(corpus, tmp_path):
     assert list(pbstream.Dataset(data, index=published)) == list(pbstream.read(data))
 
 
-def test_the_tfrecord_package_writes_the_same_and_reads_ours(tmp_path):
-    tool = pytest.importorskip("tfrecord.tools.tfrecord2idx")
-    from tfrecord.reader import tfrecord_iterator
+WITH_TFRECORD = """
+import pickle, sys
+from tfrecord.reader import tfrecord_iterator
+from tfrecord.tools.tfrecord2idx import create_index
+path, ours, theirs = sys.argv[1:]
+create_index(path, theirs)
+halves = (tfrecord_iterator(path, ours, shard=(half, 2)) for half in (0, 1))
+pickle.dump([bytes(record) for half in halves for record in half], sys.stdout.buffer)
+"""
 
+
+def test_the_tfrecord_package_writes_the_same_and_reads_ours(tmp_path):
+    if not find_spec("tfrecord"):
+        pytest.skip("tfrecord is not installed")
     records = payloads(9000) + payloads(30, longest=400_000) + payloads(5000) + [b""]
     path = put(tmp_path / "a.tfrecord", records)
-    tool.create_index(path, str(tmp_path / "theirs"))
     summary = pbstream.write_index(path)
+    # In a process of its own, as its descriptors clash with TensorFlow's.
+    command = [sys.executable, "-c", WITH_TFRECORD, path, summary.paths[0], tmp_path / "theirs"]
+    halves = pickle.loads(subprocess.check_output(command))
     assert summary.written == len(records)
     assert Path(summary.paths[0]).read_bytes() == (tmp_path / "theirs").read_bytes()
-    halves = (tfrecord_iterator(path, summary.paths[0], shard=(half, 2)) for half in (0, 1))
-    assert [bytes(record) for half in halves for record in half] == records
+    assert halves == records
 
 
 @pytest.mark.kernel

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """One record at a time on the caller's own stream, as Java's generated classes do it."""
 
 from __future__ import annotations
