@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pbstream
-from benchmarks.harness import Task, floors
+from benchmarks.harness import Task, floors, synced
 from benchmarks.workloads import Workload
 
 BATCH_SIZE = 256
@@ -20,7 +20,7 @@ def tfrecord2idx(w: Workload, out: str) -> str:
     from tfrecord.tools.tfrecord2idx import create_index
 
     create_index(w.path, f"{out}/index")
-    return f"{out}/index"
+    return synced(f"{out}/index")
 
 
 def tally(batches: Iterable[Any]) -> tuple[int, int]:
@@ -83,7 +83,7 @@ TASKS = [
     Task(
         "write_index",
         lambda w, out: pbstream.write_index(w.path, index=f"{out}/index").paths[0],
-        floors(10, also=["wide", "images"]),
+        floors(10, 10, also=["images"]),
         {"tfrecord2idx": tfrecord2idx},
         essence=lambda w, path: Path(path).read_bytes(),
     ),
@@ -97,14 +97,14 @@ TASKS = [
     Task(
         "Dataset[i]",
         lambda w, out: one_by_one(our_dataset(w)),
-        floors(2, 2, 2, 2),
+        floors(2, 2, also=["tokens", "images"]),
         {"ArrayRecord": lambda w, out: one_by_one(array_record(w))},
         opens=True,
     ),
     Task(
         "Dataset.__getitems__",
         lambda w, out: in_batches(our_dataset(w)),
-        floors(2, 2, 2, 2),
+        floors(2, 2, also=["tokens", "images"]),
         {"ArrayRecord": lambda w, out: in_batches(array_record(w))},
         opens=True,
     ),

@@ -90,17 +90,18 @@ def ordered_map(
 def ahead(items: Iterator[T], depth: int = 4, after: int = 2) -> Generator[T, None, None]:
     """`items`, fetched `depth` ahead on another thread once `after` of them have gone by."""
     for count, item in enumerate(items):
-        yield item
         if count >= after and _can_start_threads():
             break
+        yield item
     else:
         return
     owner = os.getpid()
     executor = _executor(1)
-    pending: deque[Future[list[T]]] = deque()
+    pending: deque[Future[list[T]]] = deque([executor.submit(list, [item])])
+    del item
     try:
         while True:
-            while len(pending) < depth and _can_start_threads():
+            while len(pending) <= depth and _can_start_threads():
                 pending.append(executor.submit(list, islice(items, 1)))
             fetched = pending.popleft().result() if pending else list(islice(items, 1))
             if not fetched:

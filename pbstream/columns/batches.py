@@ -24,6 +24,7 @@ from pbstream.streams.blocks import read_blocks
 from pbstream.streams.faults import Faults, OnError
 from pbstream.streams.options import ReadOptions, check_count
 from pbstream.streams.progress import Progress, read_with_progress
+from pbstream.threads import core_count
 
 WhereLike: TypeAlias = str | Callable[[Any], object] | None
 
@@ -75,7 +76,9 @@ class _Job:
         self._policy = on_error, max_errors
         self.faults = Faults(*self._policy)
         self._batch_size, self._threads, self._progress = batch_size, threads, progress
-        self._options = ReadOptions(**{"block_size": BLOCK_SIZE, **reading})
+        # Larger blocks pass the GIL round less often, but many threads would hold too much.
+        block_size = BLOCK_SIZE * (2 if (threads or core_count()) <= 4 else 1)
+        self._options = ReadOptions(**{"block_size": block_size, **reading})
         is_example = has_features(message_type)
         self._keep = None
         if where is not None:
@@ -230,7 +233,7 @@ def read_batches(
         schema: The columns' types, as a `pyarrow.Schema` or a dict; without `columns`, only those
             are read. A record that does not fit is a `DecodeError`. `"infer"` runs `infer_schema`.
         where: Keeps a record if true: an expression such as `"label < 5"`, or a predicate.
-        batch_size: The rows in each batch but the last. By default, those of about a megabyte.
+        batch_size: The rows in each batch but the last. By default, those of a megabyte or two.
         threads: How many decode at once; by default one for each core, up to eight.
         options: `framing`, `compression`, `on_error`, `max_errors`, `shard`, `shuffle`,
             `shuffle_buffer`, `follow`, `allow_partial`, `max_record_size` and `progress`, as in

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -26,8 +26,9 @@ from pbstream.columns.schema import (
 )
 from pbstream.errors import Error, Report, raise_error
 from pbstream.framing.block import Block
+from pbstream.threads import ahead
 
-ROW_GROUP_BYTES = 2**26
+ROW_GROUP_BYTES = 2**25
 ROW_GROUP_ROWS = 2**20
 _CODECS = ("none", "gzip", "zstd")
 _LISTS = {name: pa.list_(kind) for name, kind in KINDS.items()}
@@ -66,8 +67,7 @@ def write_parquet(
     stored = decoder.schema.with_metadata(
         {**(decoder.schema.metadata or {}), MESSAGE_TYPE_KEY: name}
     )
-    group: list[pa.RecordBatch] = []
-    written = rows = size = 0
+    written = 0
     with (
         pq.ParquetWriter(
             binary_file,
@@ -77,21 +77,31 @@ def write_parquet(
             write_page_checksum=True,
         ) as writer,
         closing(Pipeline(decoder, report, threads=threads).batches(blocks)) as batches,
+        # pyarrow writes on one thread, so the next group is decoded meanwhile.
+        closing(ahead(_row_groups(batches, name), depth=1, after=0)) as groups,
     ):
-        for batch in batches:
-            if not batch.num_columns:
-                raise Error(
-                    f"these {name} records have no columns, and Parquet cannot count rows without "
-                    "one; write another format"
-                )
-            group.append(batch)
-            rows, size = rows + len(batch), size + batch.get_total_buffer_size()
-            if rows >= ROW_GROUP_ROWS or size >= ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(group), row_group_size=rows)
-                group, written, rows, size = [], written + rows, 0, 0
-        if group:
-            writer.write_table(pa.Table.from_batches(group), row_group_size=rows)
-    return written + rows
+        for group in groups:
+            writer.write_table(group, row_group_size=len(group))
+            written += len(group)
+    return written
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch], type_name: str) -> Iterator[pa.Table]:
+    group: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        if not batch.num_columns:
+            raise Error(
+                f"these {type_name} records have no columns, and Parquet cannot count rows "
+                "without one; write another format"
+            )
+        group.append(batch)
+        rows, size = rows + len(batch), size + batch.get_total_buffer_size()
+        if rows >= ROW_GROUP_ROWS or size >= ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(group)
+            group, rows, size = [], 0, 0
+    if group:
+        yield pa.Table.from_batches(group)
 
 
 class _KindKeeper(Decoder):

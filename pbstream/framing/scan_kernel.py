@@ -5,13 +5,14 @@ One pass counts the whole frames and checks their prefixes, a second notes their
 payloads of a TFRecord block are then checked together, by one call into the crc32c package.
 """
 
+import threading
 from typing import Any
 
 import cython
 from crc32c import crc32c
 
 from pbstream.framing.block_kernel import zeros
-from pbstream.framing.bytes_inline import load32, load64, store32
+from pbstream.framing.bytes_inline import copy_bytes, load32, load64, store32
 from pbstream.framing.tfrecord_inline import (
     DELIMITED,
     FIXED32BE,
@@ -34,6 +35,8 @@ MAX_BLOCK_RECORDS = cython.declare(cython.Py_ssize_t, 1 << 16)
 # From this mean size on, a call for each record is cheaper than a copy of the block.
 LARGE_RECORD = cython.declare(cython.Py_ssize_t, 1 << 13)
 READ_STEP = cython.declare(cython.Py_ssize_t, 1 << 20)
+LARGEST_SCRATCH = 4 << 20
+_scratch = threading.local()
 CASTAGNOLI = 0x82F63B78
 
 
@@ -225,20 +228,27 @@ def all_payloads_hold(
     first: cython.Py_ssize_t = starts[0] - HEADER
     count: cython.Py_ssize_t = len(ends)
     last: cython.Py_ssize_t = ends[count - 1] + TRAILER
-    copy = bytearray(memoryview(data)[first:last])
+    raw: cython.p_const_uchar = data
+    copy = getattr(_scratch, "copy", b"")
+    if len(copy) < last - first:
+        copy = bytearray(last - first)
+        if last - first <= LARGEST_SCRATCH:
+            _scratch.copy = copy
     out: cython.p_uchar = copy
     row: cython.Py_ssize_t
     start: cython.Py_ssize_t
     end: cython.Py_ssize_t
-    for row in range(count):
-        start = starts[row] - first
-        end = ends[row] - first
-        store32(out, end, unmasked(load32(out, end)) ^ ONES)
-        store32(out, start - 12, 0)
-        store32(out, start - 8, 0)
-        store32(out, start - 4, 0)
-        store32(out, start, load32(out, start) ^ ONES)
-    return crc32c(copy, ONES) == ONES
+    with cython.nogil:
+        for row in range(count):
+            start = starts[row] - first
+            end = ends[row] - first
+            copy_bytes(out, start, raw, first + start, end - start + TRAILER)
+            store32(out, end, unmasked(load32(out, end)) ^ ONES)
+            store32(out, start - 12, 0)
+            store32(out, start - 8, 0)
+            store32(out, start - 4, 0)
+            store32(out, start, load32(out, start) ^ ONES)
+    return crc32c(memoryview(copy)[: last - first], ONES) == ONES
 
 
 def count_intact(data: bytes, starts: Any, ends: Any) -> int:

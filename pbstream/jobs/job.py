@@ -80,7 +80,7 @@ class Job:
             framing=self.input_framing,
             compression=self.input_compression,
             max_record_size=self.max_record_size,
-            block_size=1 << 18 if self.calls_per_record else 1 << 20,
+            block_size=1 << 18 if self.calls_per_record else 1 << 21,
             documents=not self.verifies,
         )
 

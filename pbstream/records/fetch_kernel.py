@@ -114,6 +114,6 @@ def _payload(frame: bytes, framing: cython.int) -> Any:
         return None
     if masked(short_crc(raw, 0, 8)) != load32(raw, 8):
         return None
-    payload: bytes = frame[HEADER:end]
+    payload: bytes = raw[HEADER:end]
     crc: cython.uint = short_crc(raw, HEADER, end) if end < SHORT_PAYLOAD else crc32c(payload)
     return payload if masked(crc) == load32(raw, end) else None

@@ -191,6 +191,8 @@ class Reading:
         assert self._size is not None
         # With large records, longer steps leave less to be read again.
         step = max(self._options.block_size, min(8 * size, LARGE_CHUNK))
+        if self._split.stop is not None:
+            step = min(step, max(self._split.stop - offset - size, 0))
         size = min(size + step, self._size - offset)
         self._file.seek(offset)
         data = b"".join(read_chunks(self._file, self._split.input.name, size, size))
@@ -229,10 +231,8 @@ def read_small(split: Split, options: ReadOptions) -> Block | None:
 
     None leaves anything else to a `Reading`.
     """
-    input = split.input
-    if input.filesystem is not LOCAL or not 0 < (input.size or 0) <= min(
-        SMALL_FILE, options.block_size
-    ):
+    input, largest = split.input, min(SMALL_FILE, options.block_size)
+    if input.filesystem is not LOCAL or not 0 < (input.size or 0) <= largest:
         return None
     is_plain = options.framing in (None, "tfrecord") and options.compression in (None, "none")
     if split.start or split.stop is not None or options.follow or not is_plain:
