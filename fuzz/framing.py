@@ -14,7 +14,7 @@ import atheris
 
 with atheris.instrument_imports(include=["pbstream"]):
     import pbstream.records.reader
-    import pbstream.records.single
+    import pbstream.records.single_kernel
     from pbstream.storage.compression import Codec
     from tests.streams.support import COMPRESS, COMPRESSIONS, FRAMINGS, Trickle, wrapped
     from tests.wire import T, framed
