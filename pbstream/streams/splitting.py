@@ -3,7 +3,8 @@
 Inside a TFRecord file a start is guessed: the first valid header past an offset. A payload that
 holds TFRecord bytes makes that guess false, so whoever reads the split before must check that it
 ends exactly there. Where the opening records hold such bytes, and under the other framings, the
-boundaries come from walking the lengths. An index that is known to be fresh spares both.
+boundaries come from walking the lengths. An index that is known to be fresh spares both, and so do
+records so large that one can hop from prefix to prefix.
 """
 
 from __future__ import annotations
@@ -12,11 +13,12 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from typing import TypeAlias
 
 from pbstream.errors import Error, RecordError
-from pbstream.framing import recovery
+from pbstream.framing import recovery, scan_kernel
 from pbstream.framing.block import Block
-from pbstream.framing.names import HEADER_SIZE
+from pbstream.framing.names import CODES, HEADER_SIZE, TEXT_FORMATS, TRAILER_SIZE
 from pbstream.framing.window import Window
 from pbstream.storage.chunks import read_chunks
 from pbstream.storage.sources import Input
@@ -27,6 +29,11 @@ from pbstream.streams.reading import Reading, Split
 
 OPENING_SIZE = 1 << 18
 GUESS_CHUNK = 1 << 16
+# From this mean size on, a read for each prefix is cheaper than a search, on an object store too.
+HOPPED_RECORD = 1 << 20
+
+Boundary: TypeAlias = tuple[int, int | None, bool]
+"""A record's offset, its index if known, and whether it is only guessed."""
 
 
 def probe(input: Input, options: ReadOptions) -> Format | None:
@@ -51,7 +58,7 @@ def cut(whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
     if edges := _edges(whole):
         boundaries = _indexed(edges, whole.start, size)
     else:
-        boundaries = (_guessed if can_guess(whole, options) else walked)(whole, options, size)
+        boundaries = _unindexed(whole, options, size)
     split = whole
     for offset, index, guessed in boundaries:
         yield split._replace(stop=offset)
@@ -134,7 +141,7 @@ def guess_start(input: Input, offset: int) -> int:
         return window.offset
 
 
-def walked(whole: Split, options: ReadOptions, size: int) -> Iterator[tuple[int, int | None, bool]]:
+def _walked(whole: Split, options: ReadOptions, size: int) -> Iterator[Boundary]:
     """True boundaries, `size` or a little more apart. Faults are left for the splits' readers."""
     assert whole.format is not None
     still_packed = whole._replace(format=whole.format._replace(packed=False))
@@ -157,7 +164,38 @@ def true_start(split: Split, known: Split, options: ReadOptions) -> Split:
         return split._replace(start=reading.offset, index=reading.index, guessed=False)
 
 
-def _guessed(whole: Split, _: ReadOptions, size: int) -> Iterator[tuple[int, int | None, bool]]:
+def _unindexed(whole: Split, options: ReadOptions, size: int) -> Iterator[Boundary]:
+    rest = yield from _hopped(whole, options, size)
+    if rest:
+        yield from (_guessed if can_guess(whole, options) else _walked)(rest, options, size)
+
+
+def _hopped(
+    whole: Split, options: ReadOptions, size: int
+) -> Generator[Boundary, None, Split | None]:
+    """True boundaries, while records are large and prefixes sound. Returns what is left to cut."""
+    assert whole.format and whole.format.framing and whole.input.size is not None
+    framing, rest, offset, passed = whole.format.framing, whole, whole.start, 0
+    if framing in TEXT_FORMATS:
+        return whole
+    with whole.input.open() as file:
+        while offset - whole.start >= HOPPED_RECORD * passed:
+            if offset == whole.input.size:
+                return None
+            file.seek(offset)
+            start, length = scan_kernel.read_prefix(file.read(HEADER_SIZE), 0, CODES[framing])
+            end = offset + start + length + TRAILER_SIZE * (framing == "tfrecord")
+            if start < 0 or length > options.max_record_size or end > whole.input.size:
+                break
+            if offset >= rest.start + size:
+                index = None if whole.index is None else whole.index + passed
+                rest = whole._replace(start=offset, index=index)
+                yield offset, index, False
+            offset, passed = end, passed + 1
+    return rest
+
+
+def _guessed(whole: Split, _: ReadOptions, size: int) -> Iterator[Boundary]:
     offset = whole.start
     while (offset := guess_start(whole.input, offset + size)) != whole.input.size:
         yield offset, None, True
@@ -167,7 +205,7 @@ def _edges(whole: Split) -> array[int] | None:
     return fresh_edges(whole.input, whole.format.framing) if whole.format else None
 
 
-def _indexed(edges: array[int], offset: int, size: int) -> Iterator[tuple[int, int | None, bool]]:
+def _indexed(edges: array[int], offset: int, size: int) -> Iterator[Boundary]:
     while (index := bisect_left(edges, offset + size)) < len(edges) - 1:
         offset = edges[index]
         yield offset, index, False

@@ -2,14 +2,20 @@ import pytest
 
 import pbstream
 from pbstream import convert
+from pbstream.storage.sources import resolve
+from pbstream.streams.detection import Format
+from pbstream.streams.options import ReadOptions
+from pbstream.streams.reading import Split
+from pbstream.streams.splitting import cut
 from tests.wire import T, framed
 
 NESTED = [b"first", T(b"in", b"ner"), b"", T(T(b"deep"), b"x"), b"last"]
 
 
-@pytest.fixture
-def split_size(monkeypatch):
+@pytest.fixture(params=[1 << 20, 21, 0], ids=["small", "first ones large", "large"])
+def split_size(monkeypatch, request):
     """Sets the size of splits. The planner overlooks nested records, as it would late ones."""
+    monkeypatch.setattr("pbstream.streams.splitting.HOPPED_RECORD", request.param)
     monkeypatch.setattr("pbstream.streams.splitting.OPENING_SIZE", 1)
     return lambda size: monkeypatch.setattr("pbstream.jobs.local.split_size", lambda *_, **__: size)
 
@@ -23,6 +29,19 @@ def test_split_at_every_byte(tmp_path, split_size, framing):
         summary = convert(tmp_path / "in", tmp_path / "out", input_framing=framing, overwrite=True)
         assert (tmp_path / "out").read_bytes() == data, size
         assert summary.read == len(NESTED)
+
+
+@pytest.mark.parametrize("framing", ["tfrecord", "delimited", "fixed32le"])
+def test_large_records_are_cut_at_their_true_starts(tmp_path, framing):
+    records = [T(b"nested") + bytes(1 << 20)] * 5
+    (tmp_path / "in").write_bytes(framed(records, framing))
+    [input], size = resolve(tmp_path / "in"), len(framed(records[:1], framing))
+    splits = cut(Split(input, Format(framing, "none")), ReadOptions(), size + 1)
+    assert [split[2:] for split in splits] == [
+        (0, 2 * size, 0, False),
+        (2 * size, 4 * size, 2, False),
+        (4 * size, None, 4, False),
+    ]
 
 
 def test_a_function_failing_on_a_false_record_is_no_failure(tmp_path, split_size):
