@@ -36,7 +36,6 @@ from pbstream.jobs.resuming import Checkpoints
 from pbstream.jobs.stages import Stages
 from pbstream.jobs.surveying import check_features
 from pbstream.schemas.portable import make_picklable
-from pbstream.storage.filesystem import LOCAL, SCRATCH
 from pbstream.storage.names import Name, format_by_name
 from pbstream.storage.sources import Input
 from pbstream.streams.encoding import Encoding
@@ -227,8 +226,8 @@ class _Step(beam.DoFn):  # type: ignore[misc]
         if checkpoints and (outcome := checkpoints.load(task, limit)):
             return outcome
         if not self._processor or self._processor[0] != learnt:
-            is_copied = output.filesystem is LOCAL and output.name.count and not resume
-            files = SCRATCH if is_copied else output.filesystem
+            is_copied = output.name.count and not resume
+            files = output.filesystem.for_scratch() if is_copied else output.filesystem
             workplace = Workplace(files, output.name.work_folder, durable=resume)
             self._processor = learnt, Processor(job, workplace)
         with self._staging.attempt() as name:

@@ -23,7 +23,6 @@ from pbstream.jobs.gathering import ShardBuilder, lay_out
 from pbstream.jobs.job import Job
 from pbstream.jobs.stages import Findings
 from pbstream.records.writer import BLOCK_SIZE
-from pbstream.storage.filesystem import LOCAL, SCRATCH
 from pbstream.storage.names import Name
 from pbstream.streams.encoding import Encoding
 from pbstream.streams.messages_kernel import Collector
@@ -102,7 +101,7 @@ class Buffer(Collector):
         if len(self._open_files) == MOST_OPEN_FILES:
             self._open_files[0]._end_part()
         output = self._staging.output()
-        files = SCRATCH if output.filesystem is LOCAL and output.name.count else output.filesystem
+        files = output.filesystem.for_scratch() if output.name.count else output.filesystem
         path = output.staged(f"part-{self._attempt}-{len(self._parts)}")
         self._writer = PartWriter(files, path, self._encoding, threads=1, durable=False)
         self._open_files.append(self)

@@ -6,6 +6,7 @@ of the damaged record is worked out where that is possible, and scanning is the 
 
 from pbstream.framing import scan_kernel
 from pbstream.framing.block import Block
+from pbstream.framing.frames import UNLIMITED
 from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE
 from pbstream.framing.window import Window
 
@@ -76,7 +77,8 @@ def advance_to_record(window: Window, payload_end: int) -> bool:
     """`advance_to_header`, but past runs of frames that show themselves to lie in a payload.
 
     Such a run breaks off before `payload_end`, up to which a payload with TFRecord bytes may
-    reach, or else just where a trailer would be.
+    reach, or else just where a trailer would be. The payload that has one such run may have grown,
+    and so have more past its stated end.
     """
     while advance_to_header(window):
         run = _broken_run(window)
@@ -85,6 +87,7 @@ def advance_to_record(window: Window, payload_end: int) -> bool:
         if window.offset + run >= payload_end and _prefix(window, run + TRAILER_SIZE)[0] < 0:
             return True
         window.at += run
+        payload_end = UNLIMITED
     return False
 
 

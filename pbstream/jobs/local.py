@@ -17,7 +17,7 @@ from pbstream.jobs.processing import Workplace
 from pbstream.jobs.stages import Stages
 from pbstream.jobs.surveying import check_features
 from pbstream.jobs.workers import Workers, run
-from pbstream.storage.filesystem import LOCAL, SCRATCH
+from pbstream.storage.filesystem import LOCAL
 from pbstream.storage.held import HeldFileSystem
 from pbstream.storage.output import Output, Stream, Target, output_for
 from pbstream.storage.sources import Input, Source, resolve
@@ -88,7 +88,8 @@ def run_locally(
         processes = job.needs_processes(input_framing)
         is_sharded = isinstance(output, Output) and output.name.sharded
         if not (processes or how.resume or is_sharded or job.encoding.framing == "parquet"):
-            workplace = workplace._replace(filesystem=HeldFileSystem())  # each part is soon gone
+            folder = workplace.filesystem.absolute(workplace.folder)
+            workplace = Workplace(HeldFileSystem(), folder)  # each part is soon gone
         worth = WORTH_PROCESSES if processes and how.jobs is None else SMALLEST_SPLIT
         eager = (total > worth or not (processes or total)) and job.limit is None
         ledger = Ledger(job, faults.report, letters)
@@ -110,15 +111,19 @@ def run_locally(
 
 def refuse_as_target(target: Target, inputs: list[Input], option: str) -> None:
     output = output_for(target, overwrite=True)
-    if isinstance(output, Output) and (clash := [i for i in inputs if output.replaces(i.name)]):
-        raise Error(f"{option} would replace {clash[0].name}, which is a source: name another file")
+    for input in inputs:
+        if isinstance(output, Output) and output.replaces(input.absolute_name):
+            raise Error(
+                f"{option} would replace {input.name}, which is a source: name another file"
+            )
 
 
 def _share_files(first: Output | Stream | None, second: Output | Stream) -> bool:
     if not (isinstance(first, Output) and isinstance(second, Output)):
         return False
     return any(
-        one.replaces(other.path) or one.name.work_folder == other.name.work_folder
+        one.replaces(other.filesystem.absolute(other.path))
+        or one.name.work_folder == other.name.work_folder
         for one, other in ((first, second), (second, first))
     )
 
@@ -139,9 +144,11 @@ def _workplace(output: Output | Stream | None, resume: bool) -> Iterator[Workpla
     """Beside the output, unless parts are short-lived and would have to travel to get there."""
     if isinstance(output, Output):
         filesystem, folder = output.filesystem, output.name.work_folder
-        if filesystem is LOCAL:
+        if filesystem.is_local:
             kept = resume or output.name.count is None
-            yield Workplace(LOCAL if kept else SCRATCH, folder, durable=resume)
+            yield Workplace(
+                filesystem if kept else filesystem.for_scratch(), folder, durable=resume
+            )
             return
         if filesystem.shared and (resume or output.name.sharded):
             yield Workplace(filesystem, folder)
@@ -149,4 +156,4 @@ def _workplace(output: Output | Stream | None, resume: bool) -> Iterator[Workpla
         if resume:
             raise Error(f"{output.path}: resume needs a target that outlives this process")
     with tempfile.TemporaryDirectory(prefix="pbstream-") as folder:
-        yield Workplace(SCRATCH, folder)
+        yield Workplace(LOCAL.for_scratch(), folder)

@@ -21,7 +21,9 @@ from pbstream.streams.parts import Part, PartWriter
 from pbstream.streams.reading import SMALL_FILE, Reading, read_small
 
 FAULT_ENCODING = Encoding(max_record_size=LARGEST_RECORD)
-BUNDLE_SIZE = 1 << 20
+BUNDLE_SIZE = 2 << 20
+RECORD_OVERHEAD = 100  # bytes of memory, while a bundle is joined
+MOST_BUNDLED_RECORDS = 1000  # a block with more repays its own fixed time
 MOST_BATCH_BYTES = 256 << 20
 
 
@@ -237,7 +239,7 @@ def _bundled(items: Iterable[Block | RecordError]) -> Iterator[Block | list[Bloc
     for item in items:
         if isinstance(item, Block) and _is_small(item):
             bundle.append(item)
-            size += len(item.data)
+            size += len(item.data) + RECORD_OVERHEAD * len(item)
             if size < BUNDLE_SIZE:
                 continue
             yield bundle
@@ -249,7 +251,8 @@ def _bundled(items: Iterable[Block | RecordError]) -> Iterator[Block | list[Bloc
 
 
 def _is_small(block: Block) -> bool:
-    return len(block.data) <= SMALL_FILE and block.framing not in TEXT_FORMATS
+    is_short = len(block.data) <= SMALL_FILE and len(block) <= MOST_BUNDLED_RECORDS
+    return is_short and block.framing not in TEXT_FORMATS
 
 
 def _in_batches(

@@ -12,7 +12,6 @@ from functools import partial
 from typing import BinaryIO
 
 from pbstream.storage.sources import Input
-from pbstream.streams.index import is_local
 
 
 class Handle:
@@ -28,7 +27,7 @@ class Handle:
         file = resources.enter_context(in_this_process(input).open())
         cache = getattr(getattr(file, "file", file), "cache", None)  # that of the driver's own file
         self.read: Callable[[int, int], bytes]
-        if is_local(input.filesystem) and hasattr(os, "pread"):
+        if input.is_local and hasattr(os, "pread"):
             self.read = partial(os.pread, file.fileno())
         elif fetch := getattr(cache, "fetcher", None):
             # Past fsspec's cache, which reads far ahead and serves one thread at a time.
@@ -39,9 +38,7 @@ class Handle:
 
 def in_this_process(input: Input) -> Input:
     """With a driver of its own, since connections do not survive a fork."""
-    return (
-        input if is_local(input.filesystem) else input._replace(filesystem=copy(input.filesystem))
-    )
+    return input if input.is_local else input._replace(filesystem=copy(input.filesystem))
 
 
 def _seek_and_read(file: BinaryIO, lock: threading.Lock, size: int, offset: int) -> bytes:

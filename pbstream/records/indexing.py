@@ -114,8 +114,8 @@ def _write_one(input: Input, format: Format, name: str | None, options: ReadOpti
 def _settled_identity(input: Input) -> str | None:
     """The file's identity, once a further change could no longer fall in the same clock tick."""
     identity = indexes.identity(input)
-    if indexes.is_local(input.filesystem):
-        last_change = os.stat(input.name).st_ctime_ns
+    if input.is_local:
+        last_change = os.stat(input.absolute_name).st_ctime_ns
         tick = FINE_TICK if last_change % 10**9 else COARSE_TICK
         time.sleep(min(max(tick - (time.time_ns() - last_change) / 1e9, 0), tick))
     return identity
@@ -142,7 +142,7 @@ def find_edges(input: Input, format: Format, name: str | None, options: ReadOpti
         return fresh
     found = _named(name) if name else _usual(input)
     stated = indexes.read_edges(*found)[0] if found else None
-    if found and stated and _passes_for_fresh(input, format, stated, found[1]):
+    if found and stated and _passes_for_fresh(input, format, stated, found[0].absolute(found[1])):
         return stated
     edges = array("q", [0])
     for ends in record_ends(input, format, options):
@@ -177,8 +177,8 @@ def _passes_for_fresh(input: Input, format: Format, edges: array[int], path: str
     """Whether an index that no stamp vouches for may spare the walk over a large file."""
     if format.framing != "tfrecord" or edges[-1] != input.size or edges[-1] <= ALWAYS_WALKED:
         return False
-    if indexes.is_local(input.filesystem):
-        if not os.path.exists(path) or _last_change(input.name) >= _last_change(path):
+    if input.is_local:
+        if not os.path.exists(path) or _last_change(input.absolute_name) >= _last_change(path):
             return False
     elif (stamp := indexes.read_stamp(input)) and stamp.identity != indexes.identity(input):
         return False

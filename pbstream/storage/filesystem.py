@@ -35,6 +35,9 @@ class FileSystem(ABC):
     shared = True
     """Whether other processes see the same files."""
 
+    is_local = False
+    """Whether `os` can work on the files, by their `absolute` paths."""
+
     @abstractmethod
     def entry(self, path: str) -> Entry | None:
         """What is at `path`, if anything."""
@@ -58,6 +61,13 @@ class FileSystem(ABC):
     @abstractmethod
     def remove(self, path: str) -> None:
         """Delete a file, or a folder with all in it, if it is there."""
+
+    def absolute(self, path: str) -> str:
+        return path
+
+    def for_scratch(self) -> FileSystem:
+        """The same, for files that are deleted before they need to reach the disk."""
+        return self
 
     def recheck(self, file: BinaryIO, entry: Entry) -> tuple[int | None, bool]:
         """The size of `file`, just opened, and whether it is another than `entry` described."""
@@ -115,14 +125,23 @@ class _WriteBehindFile(io.FileIO):
 
 
 class LocalFileSystem(FileSystem):
-    """The local disk. With `scratch`, for files that are deleted before they need to reach it."""
+    """The local disk. Relative paths start at `base`, which a later `os.chdir` does not move."""
 
-    def __init__(self, *, scratch: bool = False) -> None:
+    is_local = True
+
+    def __init__(self, base: str = "", *, scratch: bool = False) -> None:
+        self._base = base
         self._file_type = io.FileIO if scratch else _WriteBehindFile
+
+    def absolute(self, path: str) -> str:
+        return os.path.join(self._base, path) if self._base else path or "."
+
+    def for_scratch(self) -> FileSystem:
+        return LocalFileSystem(self._base, scratch=True)
 
     def entry(self, path: str) -> Entry | None:
         try:
-            status = os.stat(path or ".")
+            status = os.stat(self.absolute(path))
         except (FileNotFoundError, NotADirectoryError):
             return None
         is_file = stat.S_ISREG(status.st_mode) and not OPEN_DESCRIPTOR.fullmatch(path)
@@ -133,18 +152,18 @@ class LocalFileSystem(FileSystem):
 
     def list(self, folder: str) -> dict[str, Entry]:
         try:
-            paths = {name: join(folder, name) for name in os.listdir(folder or ".")}
+            paths = {name: join(folder, name) for name in os.listdir(self.absolute(folder))}
         except (FileNotFoundError, NotADirectoryError):
             return {}
         # A dangling link stays in the list, so that it fails when read and is not passed over.
         return {name: self.entry(path) or Entry(path, None) for name, path in paths.items()}
 
     def open(self, path: str) -> BinaryIO:
-        return open(path, "rb", buffering=0)
+        return open(self.absolute(path), "rb", buffering=0)
 
     def read_unchanged(self, path: str, size: int, version: str) -> bytes:
         """The whole file if it is still as it was found, and otherwise nothing."""
-        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        descriptor = os.open(self.absolute(path), os.O_RDONLY | getattr(os, "O_BINARY", 0))
         try:
             data = os.read(descriptor, size + 1)
             return data if len(data) == size and _version(os.fstat(descriptor)) == version else b""
@@ -158,13 +177,18 @@ class LocalFileSystem(FileSystem):
         return status.st_size, number not in ("", str(status.st_ino)) and not looks_alike
 
     def create(self, path: str) -> BinaryIO:
-        os.makedirs(split(path)[0] or ".", exist_ok=True)
-        return cast(BinaryIO, io.BufferedWriter(self._file_type(path, "w")))
+        try:
+            file = self._file_type(self.absolute(path), "w")
+        except FileNotFoundError:
+            os.makedirs(self.absolute(split(path)[0]), exist_ok=True)
+            file = self._file_type(self.absolute(path), "w")
+        return cast(BinaryIO, io.BufferedWriter(file))
 
     def rename(self, path: str, new_path: str) -> None:
-        os.replace(path, new_path)
+        os.replace(self.absolute(path), self.absolute(new_path))
 
     def remove(self, path: str) -> None:
+        path = self.absolute(path)
         with suppress(FileNotFoundError):
             if stat.S_ISDIR(os.lstat(path).st_mode):
                 for name in os.listdir(path):
@@ -180,9 +204,10 @@ class LocalFileSystem(FileSystem):
                 os.fsync(file.fileno())
 
     def sync(self, path: str) -> None:
-        if sys.platform == "win32" and os.path.isdir(path or "."):
+        path = self.absolute(path)
+        if sys.platform == "win32" and os.path.isdir(path):
             return
-        descriptor = os.open(path or ".", os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
         try:
             os.fsync(descriptor)
         except OSError as error:
@@ -192,6 +217,7 @@ class LocalFileSystem(FileSystem):
             os.close(descriptor)
 
     def claim(self, folder: str) -> Callable[[], None]:
+        folder = self.absolute(folder)
         os.makedirs(folder, exist_ok=True)
         if sys.platform == "win32":
             return lambda: None
@@ -241,7 +267,6 @@ def unlock(descriptor: int) -> None:
 
 
 LOCAL = LocalFileSystem()
-SCRATCH = LocalFileSystem(scratch=True)
 
 Locator: TypeAlias = Callable[[str], tuple[FileSystem, str]]
 
@@ -253,7 +278,8 @@ def locate(path: str) -> tuple[FileSystem, str]:
         from pbstream.storage.remote import RemoteFileSystem
 
         return RemoteFileSystem(path), path
-    return LOCAL, os.path.expanduser(path).replace(os.sep, "/")
+    path = os.path.expanduser(path).replace(os.sep, "/")
+    return LOCAL if os.path.isabs(path) else LocalFileSystem(os.getcwd()), path
 
 
 def split(path: str) -> tuple[str, str]:

@@ -11,10 +11,8 @@ from typing import Any, BinaryIO, Protocol, TypeAlias
 
 from pbstream.errors import Error, OutputExistsError
 from pbstream.storage.filesystem import (
-    LOCAL,
     OPEN_DESCRIPTOR,
     FileSystem,
-    LocalFileSystem,
     Locator,
     join,
     locate,
@@ -50,8 +48,8 @@ class Output:
             entry = filesystem.entry(path)
             if not self.name.prefix or (entry and entry.is_folder):
                 raise Error(f"{path} is a folder: name a file in it, such as {join(path, 'out@*')}")
-            if isinstance(filesystem, LocalFileSystem) and os.path.islink(path):
-                self.name = Name(*split(os.path.realpath(path)))
+            if filesystem.is_local and os.path.islink(link := filesystem.absolute(path)):
+                self.name = Name(*split(os.path.realpath(link)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_release": None}
@@ -91,8 +89,9 @@ class Output:
     def replaces(self, path: str) -> bool:
         """Whether a commit would replace or delete the file at `path`."""
         folder, name = self.name.folder, path
-        if isinstance(self.filesystem, LocalFileSystem):
-            folder, name = join(os.path.realpath(folder), ""), os.path.realpath(path)
+        if self.filesystem.is_local:
+            folder = join(os.path.realpath(self.filesystem.absolute(folder)), "")
+            name = os.path.realpath(path)
         own_folder, file_name = split(name)
         is_ours = self.name.shards_among([file_name]) if self.name.sharded else None
         return own_folder == folder and (bool(is_ours) or file_name == self.name.prefix)
@@ -102,11 +101,11 @@ class Output:
         self.check_absent()
         name, names = self.name, self.name.file_names(len(staged))
         old = self._existing()
-        if old and isinstance(self.filesystem, LocalFileSystem):
+        if old and self.filesystem.is_local:
             with suppress(FileNotFoundError, PermissionError):  # private data stays private
-                mode = stat.S_IMODE(os.stat(name.folder + old[0]).st_mode)
+                mode = stat.S_IMODE(os.stat(self.filesystem.absolute(name.folder + old[0])).st_mode)
                 for path in staged:
-                    os.chmod(path, mode)
+                    os.chmod(self.filesystem.absolute(path), mode)
         if name.sharded:
             new = {final: split(path)[1] for final, path in zip(names, staged, strict=True)}
             journal = Journal(new, old)
@@ -176,7 +175,7 @@ def output_for(
     filesystem, path = locator(os.fsdecode(target))
     if not path:
         raise Error("the target is an empty name")
-    entry = filesystem.entry(path) if filesystem is LOCAL else None
+    entry = filesystem.entry(path) if filesystem.is_local else None
     if entry and entry.size is None and not entry.is_folder:
         return Stream(path)
     return Output(

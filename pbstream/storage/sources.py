@@ -39,6 +39,14 @@ class Input(NamedTuple):
         return cls(entry.path, entry.size, entry.version, filesystem)
 
     @property
+    def is_local(self) -> bool:
+        return self.filesystem is not None and self.filesystem.is_local
+
+    @property
+    def absolute_name(self) -> str:
+        return self.filesystem.absolute(self.name) if self.filesystem else self.name
+
+    @property
     def rereadable(self) -> bool:
         return self.size is not None or self.stream_start is not None
 

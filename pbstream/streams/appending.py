@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from pbstream.errors import Error, RecordError
 from pbstream.framing.names import LARGEST_RECORD
-from pbstream.storage.filesystem import LOCAL, lock, split, unlock
+from pbstream.storage.filesystem import FileSystem, lock, split, unlock
 from pbstream.storage.sources import Input
 from pbstream.streams.detection import Format
 from pbstream.streams.encoding import Encoding, FileEncoder
@@ -22,15 +22,15 @@ TAIL_SIZE = 4 << 20
 class Appender:
     """Keeps the file's framing and compression. Each flush leaves the file whole."""
 
-    def __init__(self, path: str, options: WriteOptions) -> None:
-        os.makedirs(split(path)[0] or ".", exist_ok=True)
-        self._path = path
-        self._file = open(path, "ab", buffering=0)  # noqa: SIM115
+    def __init__(self, filesystem: FileSystem, path: str, options: WriteOptions) -> None:
+        os.makedirs(filesystem.absolute(split(path)[0]), exist_ok=True)
+        self._filesystem, self._path = filesystem, path
+        self._file = open(filesystem.absolute(path), "ab", buffering=0)  # noqa: SIM115
         try:
             lock(self._file.fileno(), path)
             self._whole_size = os.fstat(self._file.fileno()).st_size
             if self._whole_size:
-                options = _as_the_file(Input(path, self._whole_size, "", LOCAL), options)
+                options = _as_the_file(Input(path, self._whole_size, "", filesystem), options)
             self.encoding = Encoding.choose(path, options)
             if self.encoding.framing == "single":
                 raise Error(f'{path}: framing "single" cannot be appended to')
@@ -49,8 +49,8 @@ class Appender:
         self.flush()
         self.encoder.close()
         unlock(self._file.fileno())
-        LOCAL.finish(self._file)
-        LOCAL.sync(split(self._path)[0])
+        self._filesystem.finish(self._file)
+        self._filesystem.sync(split(self._path)[0])
         return [self._path]
 
     def abort(self) -> None:

@@ -16,7 +16,7 @@ from pbstream.errors import (
 )
 from pbstream.framing.block import Block
 from pbstream.storage.chunks import POLL_SECONDS
-from pbstream.storage.filesystem import LocalFileSystem, locate
+from pbstream.storage.filesystem import Locator, locate
 from pbstream.storage.sources import Input, Source, resolve
 from pbstream.streams.options import ReadOptions
 from pbstream.streams.reading import Reading, Split, read_splits
@@ -49,21 +49,21 @@ def _follow(source: Source, options: ReadOptions, recover: bool) -> Generator[Bl
     if input.size is None:  # a pipe is followed by nature
         yield from read_splits([Split.of(input)], replace(options, follow=False), recover)
         return
-    if not isinstance(input.filesystem, LocalFileSystem):
+    if not (filesystem := input.filesystem) or not filesystem.is_local:
         raise Error(f"{input.name}: only local files can be followed")
     while True:
         with Reading(Split.of(input), options, recover=recover) as reading:
             yield from reading
             reading.wait_until_replaced()
-        input = _wait_for(input.name)
+        input = _wait_for(input.name, lambda path: (filesystem, path))
 
 
-def _wait_for(source: Source) -> Input:
+def _wait_for(source: Source, locator: Locator = locate) -> Input:
     while True:
         try:
-            inputs = resolve(source)
+            inputs = resolve(source, locator)
         except NoMatchError:
-            if isinstance(source, str) and not isinstance(locate(source)[0], LocalFileSystem):
+            if isinstance(source, str) and not locator(source)[0].is_local:
                 raise
             time.sleep(POLL_SECONDS)
             continue

@@ -101,6 +101,9 @@ def detect_framing(
             break
         window.fill(len(window) + 1)  # a followed file that has not said enough yet
     if len(fits) < 2 and _is_cut_header(window.data):
+        if not window.fault and any(fit.end == len(window) for fit in possible):
+            reason = "the input ends inside a TFRecord header, or else needs framing= named"
+            raise TruncatedError(reason, path, 0, 0)
         return "tfrecord", False
     raise _refusal(window, path, fits, possible)
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from crc32c import crc32c
 
 from pbstream.storage.chunks import read_chunks
-from pbstream.storage.filesystem import LOCAL, URL, FileSystem, LocalFileSystem, split
+from pbstream.storage.filesystem import LOCAL, URL, FileSystem, split
 from pbstream.storage.sources import Input
 from pbstream.streams import index_kernel
 
@@ -65,17 +65,13 @@ def identity(input: Input) -> str | None:
     if not entry or not entry.version or entry.size is None or entry.size != input.size:
         return None
     # Programs can set a modification time back, but not this one.
-    changed = os.stat(input.name).st_ctime_ns if is_local(input.filesystem) else ""
+    changed = os.stat(input.absolute_name).st_ctime_ns if input.is_local else ""
     return f"{entry.size}:{entry.version}:{changed}"
-
-
-def is_local(filesystem: FileSystem | None) -> bool:
-    return isinstance(filesystem, LocalFileSystem)
 
 
 def may_have_indexes(input: Input) -> bool:
     """False if no file in this one's folder has an index of ours. Only a local disk is asked."""
-    return input.filesystem is not LOCAL or LOCAL.exists(split(own_path(input.name))[0])
+    return not input.is_local or LOCAL.exists(split(own_path(input.absolute_name))[0])
 
 
 def read_stamp(input: Input) -> Stamp | None:

@@ -76,7 +76,7 @@ class Reading:
             self._recheck(self._file)
             self._window = self._open(self._file)
             is_plain = self.format and self.format.compression == "none"
-            if is_plain and self._size and self._split.input.filesystem is LOCAL:
+            if is_plain and self._size and self._split.input.is_local:
                 self._fetched_to = self._window.base + len(self._window.data)
                 self._window.fetch = self._fetch
         except RecordError as refusal:
@@ -175,7 +175,7 @@ class Reading:
     def _raw(self, file: BinaryIO, offset: int) -> Iterator[bytes]:
         options, name = self._options, self._split.input.name
         if options.follow:
-            chunks = follow_chunks(file, name, options.block_size)
+            chunks = follow_chunks(file, self._split.input.absolute_name, options.block_size)
         else:
             # A file is read up to the size that it had when it was opened, so appending what one
             # reads comes to an end. Files under /proc have content, but a size of zero.
@@ -191,7 +191,7 @@ class Reading:
         assert self._size is not None
         # With large records, longer steps leave less to be read again.
         step = max(self._options.block_size, min(8 * size, LARGE_CHUNK))
-        if self._split.stop is not None:
+        if self._split.stop is not None and offset < self._split.stop:  # damage can reach past it
             step = min(step, max(self._split.stop - offset - size, 0))
         size = min(size + step, self._size - offset)
         self._file.seek(offset)
@@ -232,12 +232,12 @@ def read_small(split: Split, options: ReadOptions) -> Block | None:
     None leaves anything else to a `Reading`.
     """
     input, largest = split.input, min(SMALL_FILE, options.block_size)
-    if input.filesystem is not LOCAL or not 0 < (input.size or 0) <= largest:
+    if not input.is_local or not 0 < (input.size or 0) <= largest:
         return None
     is_plain = options.framing in (None, "tfrecord") and options.compression in (None, "none")
     if split.start or split.stop is not None or options.follow or not is_plain:
         return None
-    data = LOCAL.read_unchanged(input.name, input.size or 0, input.version)
+    data = LOCAL.read_unchanged(input.absolute_name, input.size or 0, input.version)
     block = whole_tfrecord(data, input.name, options.max_record_size)
     if block and options.meter:
         options.meter(len(data))

@@ -11,7 +11,7 @@ from typing import Protocol, Self
 from pbstream.errors import Error
 from pbstream.framing.block import Block
 from pbstream.framing.frames import Quota
-from pbstream.storage.filesystem import LOCAL, Locator, locate
+from pbstream.storage.filesystem import Locator, locate
 from pbstream.storage.output import Output, Stream, Target, output_for
 from pbstream.streams.encoding import Encoding, FileEncoder
 from pbstream.streams.options import WriteOptions
@@ -98,11 +98,11 @@ def _destination(target: Target, options: WriteOptions, locator: Locator) -> Des
         return _Streamed(output, Encoding.choose(output.name, options))
     if not options.append:
         return _Staged(output, options)
-    if output.name.sharded or output.filesystem is not LOCAL:
+    if output.name.sharded or not output.filesystem.is_local:
         raise Error(f"{output.name}: only a single local file can be appended to")
     from pbstream.streams.appending import Appender
 
-    return Appender(output.path, options)
+    return Appender(output.filesystem, output.path, options)
 
 
 class _Staged:

@@ -155,6 +155,25 @@ def test_recovery_is_linear(damage, monkeypatch):
     assert 0 < costs[1] < 6 * costs[0]
 
 
+@pytest.mark.parametrize("added", [1, 30, 2000])
+def test_bytes_added_to_a_payload_of_frames_free_none_of_them(added):
+    before, after = numbered(100, 1000), numbered(5)
+    data = T(*before, wrapped(T(*[b"inner"] * 20)) + bytes(500), *after)
+    at = len(T(*before)) + 100
+    records, errors = skipping(make("file", data[:at] + b"\xee" * added + data[at:]))
+    assert (records, len(errors)) == (before + after, 1)
+
+
+def test_damage_past_the_end_of_a_share_is_passed_in_long_steps():
+    data = T(T(b"nested"), *numbered(3000, 1000))
+    make("file", data[:1_000_000] + bytes(1_000_000) + data[2_000_000:])
+    for share in (0, 2), (1, 2):
+        steps = []
+        progress = lambda done, total: steps.append(done)  # noqa: B023, E731
+        list(pbstream.read("file", shard=share, on_error="skip", progress=progress))
+        assert len(steps) < 100
+
+
 class TestVerify:
     def test_whole_files(self):
         paths = pbstream.write("set@3.gz", numbered(10)).paths

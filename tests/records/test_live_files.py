@@ -79,6 +79,17 @@ class TestAppend:
             Writer(log, append=True)
         assert log.read_bytes() == data()
 
+    @pytest.mark.parametrize("framing", ["delimited", "fixed32le", "fixed32be"])
+    @pytest.mark.parametrize("compression", ["none", "gzip"])
+    def test_a_log_of_a_few_empty_records(self, log, framing, compression):
+        options = {"framing": framing, "compression": compression, "append": True}
+        pbstream.write(log, [b""], **options)
+        with pytest.raises(TruncatedError, match="framing="):
+            pbstream.write(log, [b""], append=True)
+        for record in b"", RECORDS[0]:
+            pbstream.write(log, [record], **options)
+        assert read_all(log, framing=framing) == [b"", b"", RECORDS[0]]
+
     def test_only_the_tail_of_a_long_file_is_checked(self, log):
         log.write_bytes(flipped(T(*numbered(6000, 1000)), 500_000))
         pbstream.write(log, [b"new"], append=True)
