@@ -1,7 +1,6 @@
 """Chunks in; blocks and faults out. The one place that tells a clean end from a cut."""
 
 from array import array
-from bisect import bisect_left
 from collections.abc import Iterator
 
 from pbstream.errors import CorruptError, RecordError, TooLargeError, TruncatedError
@@ -14,8 +13,6 @@ from pbstream.framing.window import Window
 # Right after damage, a whole block would be scanned again for each further fault in it.
 REACH_AFTER_FAULT = 1 << 10
 IMPOSSIBLE_LENGTH = 1 << 40
-# The records that start this early show whether payloads hold TFRecord bytes.
-OPENING_SIZE = 1 << 16
 
 
 class Deframer:
@@ -50,8 +47,7 @@ class Deframer:
         self._recover = recover and framing == "tfrecord"
         self._reach = UNLIMITED
         self._searched_to = 0
-        self._opening_end = window.offset + OPENING_SIZE
-        self._is_nested = False
+        self._neighbours = recovery.Neighbours()
         self._guesser = recovery.Guesser(window)
         self._done = False
 
@@ -79,8 +75,8 @@ class Deframer:
             self._pass(where[2][intact - 1] - window.offset, intact)
             self._reach = min(2 * self._reach, UNLIMITED)
             block = block if intact == count else block.take(slice(intact))
-            if self._recover and (opening := bisect_left(where[1], self._opening_end)):
-                self._is_nested |= recovery.holds_headers(block.take(slice(opening)))
+            if self._recover:
+                self._neighbours.add(block)
             yield block
         if intact < count:
             yield self._bad_payload(ends[intact] - starts[intact])
@@ -186,8 +182,8 @@ class Deframer:
     def _search(self, error: RecordError) -> None:
         """Go to the next header, and note in `error` how far that was."""
         self.index = None
-        payload_end = UNLIMITED if self._is_nested else self._searched_to
-        found = recovery.advance_to_record(self.window, payload_end)
+        nested_size = self._neighbours.nested_size(error.offset or 0)
+        found = recovery.advance_to_record(self.window, self._searched_to, nested_size)
         self._done = not found and self.window.fault is None
         error.end = None if self._done else self.window.offset
 

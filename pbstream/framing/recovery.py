@@ -4,9 +4,12 @@ A scan for a valid header can land inside a payload that itself holds TFRecord b
 of the damaged record is worked out where that is possible, and scanning is the last resort.
 """
 
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Sequence
+
 from pbstream.framing import scan_kernel
 from pbstream.framing.block import Block
-from pbstream.framing.frames import UNLIMITED
 from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE
 from pbstream.framing.window import Window
 
@@ -16,6 +19,9 @@ LONGEST_GUESS = 32 << 20
 GUESSING_RATE = 8
 SHORT_GUESS = 1 << 10
 LONGEST_SEARCH = 4 << 20
+# The frames in a payload are taken to be at most this many times as long as others nearby.
+NESTED_SPREAD = 16
+NEARBY = 1 << 16
 
 
 class Guesser:
@@ -61,6 +67,32 @@ class Guesser:
         return size <= max(SHORT_GUESS, min(credit, LONGEST_GUESS))
 
 
+class Neighbours:
+    """The last intact records. No others count, so readers that began in different places agree."""
+
+    def __init__(self) -> None:
+        self._unexamined: deque[tuple[Block, Sequence[int]]] = deque()
+        self._nested = 0, 0  # the end and the size of the last that holds a header
+
+    def add(self, block: Block) -> None:
+        assert block.origin is not None
+        ends = block.origin.next_offsets
+        self._unexamined.append((block, ends))
+        while self._unexamined[0][1][-1] < ends[-1] - NEARBY:
+            self._unexamined.popleft()
+
+    def nested_size(self, offset: int) -> int:
+        """The size of the last payload near `offset` that has TFRecord bytes in it, or else 0."""
+        while self._unexamined:
+            block, ends = self._unexamined.popleft()
+            for row in range(bisect_left(ends, offset - NEARBY), len(block)):
+                start, end = block.starts[row], block.ends[row]
+                if scan_kernel.find_header(block.data, start, end) >= 0:
+                    self._nested = ends[row], end - start
+        end, size = self._nested
+        return size if end >= offset - NEARBY else 0
+
+
 def boundary_at(window: Window, distance: int) -> bool:
     """Whether a header, or the stream's end, lies `distance` bytes ahead."""
     if not window.fill(distance + HEADER_SIZE, wait=False):
@@ -73,36 +105,45 @@ def holds_headers(block: Block) -> bool:
     return scan_kernel.find_header(b"".join(block.payloads()), 0) >= 0
 
 
-def advance_to_record(window: Window, payload_end: int) -> bool:
+def advance_to_record(window: Window, payload_end: int, nested_size: int) -> bool:
     """`advance_to_header`, but past runs of frames that show themselves to lie in a payload.
 
-    Such a run breaks off before `payload_end`, up to which a payload with TFRecord bytes may
-    reach, or else just where a trailer would be. The payload that has one such run may have grown,
-    and so have more past its stated end.
+    Such a run soon breaks off, and does so before `payload_end`, the stated end of a damaged
+    payload; or where a trailer would be; or it is short, and other frames nearby lie in a payload:
+    those just passed, or in an intact record of `nested_size`.
     """
+    short = NESTED_SPREAD * nested_size
+    stated_size = payload_end - window.offset
     while advance_to_header(window):
-        run = _broken_run(window)
-        if run is None:
+        last, run = _broken_run(window)
+        if not run:
             return True
-        if window.offset + run >= payload_end and _prefix(window, run + TRAILER_SIZE)[0] < 0:
+        if run > short and window.offset + run >= payload_end and not _is_closed(window, last, run):
             return True
         window.at += run
-        payload_end = UNLIMITED
+        short = max(short, stated_size, NESTED_SPREAD * run)
     return False
 
 
-def _broken_run(window: Window) -> int | None:
-    """The size of the frames in view, if they soon lead to something other than a header."""
-    size = 0
+def _broken_run(window: Window) -> tuple[int, int]:
+    """Where the last of the frames in view starts and ends, if they soon lead to no header."""
+    last = size = 0
     while size < LONGEST_SEARCH:
         if len(window) < size + TRAILER_SIZE + HEADER_SIZE:
             window.fill(2 * (size + HEADER_SIZE), wait=False)
         start, length = _prefix(window, size)
         if start < 0:
             only_trailer = window.ended and len(window) == size + TRAILER_SIZE
-            return size if start == scan_kernel.MALFORMED or only_trailer else None
-        size += HEADER_SIZE + length + TRAILER_SIZE
-    return None
+            return (last, size) if start == scan_kernel.MALFORMED or only_trailer else (0, 0)
+        last, size = size, size + HEADER_SIZE + length + TRAILER_SIZE
+    return 0, 0
+
+
+def _is_closed(window: Window, last: int, end: int) -> bool:
+    """Whether a trailer and a header follow a frame, and not because that frame is damaged."""
+    payload = window.at + last + HEADER_SIZE, window.at + end - TRAILER_SIZE
+    follows = _prefix(window, end + TRAILER_SIZE)[0] >= 0
+    return follows and scan_kernel.payload_holds(window.data, *payload)
 
 
 def _prefix(window: Window, distance: int) -> tuple[int, int]:

@@ -164,6 +164,31 @@ def test_bytes_added_to_a_payload_of_frames_free_none_of_them(added):
     assert (records, len(errors)) == (before + after, 1)
 
 
+@pytest.mark.parametrize("nested", [slice(1), slice(None)], ids=["first", "all"])
+def test_the_records_between_two_faults_are_kept_by_every_route(nested):
+    records = numbered(3000, 1000)
+    records[nested] = [wrapped(T(record)) for record in records[nested]]
+    data, lost = bytearray(T(*records)), [500, 501, 1500, 1501, 2500, 2501]
+    for row in lost[::2]:
+        start, stop = len(T(*records[:row])), len(T(*records[: row + 2]))
+        data[start:stop] = bytes(stop - start)
+    kept = [record for row, record in enumerate(records) if row not in lost]
+    assert skipping(make("file", data))[0] == kept
+    for jobs in 1, 3:
+        pbstream.repair("file", "mended@*", jobs=jobs, overwrite=True)
+        assert read_all("mended@*") == kept
+
+
+@pytest.mark.parametrize("added", range(1, 9))
+def test_a_record_that_grew_costs_none_before_it(added):
+    records = numbered(100, 100)
+    edges = [len(T(*records[:row])) for row in (10, 12, 80)]
+    data = bytearray(T(*records))
+    data[edges[2] + 50 : edges[2] + 50] = b"\xee" * added
+    data[edges[0] : edges[1]] = bytes(edges[1] - edges[0])
+    assert skipping(make("file", data))[0] == records[:10] + records[12:80] + records[81:]
+
+
 def test_damage_past_the_end_of_a_share_is_passed_in_long_steps():
     data = T(T(b"nested"), *numbered(3000, 1000))
     make("file", data[:1_000_000] + bytes(1_000_000) + data[2_000_000:])
