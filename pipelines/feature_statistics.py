@@ -12,7 +12,7 @@ from typing import Any
 import apache_beam as beam
 
 import pbstream
-from pbstream.beam import ReadRecords
+from pbstream.beam import ReadRecords, WriteRecords
 
 BATCH_BYTES = 2 << 20
 
@@ -31,6 +31,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("target")
     parser.add_argument("--type", default="Example", help="the message type's name")
     parser.add_argument("--proto", help="the .proto file or descriptor set that defines it")
+    parser.add_argument("--overwrite", action="store_true")
     parser.add_argument("--runner", required=True)
     args, beam_args = parser.parse_known_args(argv)
 
@@ -42,8 +43,8 @@ def main(argv: list[str] | None = None) -> None:
             | beam.BatchElements(BATCH_BYTES, BATCH_BYTES, element_size_fn=lambda r: len(r) + 32)
             | beam.Map(summarise, message_type)
             | beam.CombineGlobally(merge, message_type)
-            | beam.Map(lambda statistics: json.dumps(statistics.to_dict(), indent=2))
-            | beam.io.WriteToText(args.target, shard_name_template="")
+            | beam.Map(lambda statistics: json.dumps(statistics.to_dict(), indent=2).encode())
+            | WriteRecords(args.target, framing="single", overwrite=args.overwrite)
         )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -116,6 +117,12 @@ class Convert(beam.PTransform):  # type: ignore[misc]
 
     def display_data(self) -> dict[str, Any]:
         return self._shown
+
+    def clear_up(self) -> None:
+        """Remove the temporary files of a job that is known to have stopped part of the way."""
+        for staging in filter(None, (self._staging, self._letters)):
+            with suppress(Error, OSError):
+                staging.close(failed=True)
 
     def expand(self, begin: Any) -> beam.PCollection:
         return self.result(begin) | "Report" >> beam.Map(report)

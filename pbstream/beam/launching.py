@@ -44,20 +44,22 @@ def run_convert(
     pipeline = _pipeline(beam_args)
     files, receipt = locate(f"{Name.parse(convert.target).work_folder}-{unique_name()}")
     # A service should show the job as failed. The local runner would only print tracebacks.
-    fails_aloud = not isinstance(pipeline.runner, FnApiRunner)
-    _ = pipeline | "Convert" >> _WithReceipt(convert, receipt, fails_aloud)
+    is_local = isinstance(pipeline.runner, FnApiRunner)
+    _ = pipeline | "Convert" >> _WithReceipt(convert, receipt, not is_local)
+    files.write_bytes(receipt, b"")  # a folder that cannot be written to fails here, and plainly
     try:
         try:
             pipeline.run().wait_until_finish()
-        except Exception:
-            if not files.exists(receipt):
+        except BaseException as failure:
+            if is_local:  # elsewhere the job may go on
+                convert.clear_up()
+            if not isinstance(failure, Exception) or not files.read_bytes(receipt):
                 raise
-        if not files.exists(receipt):
+        if not (result := files.read_bytes(receipt)):
             raise Error(
                 f"{convert.target}: the job left no result. It was cancelled or only staged, "
                 "or its workers do not share this storage."
             )
-        result = files.read_bytes(receipt)
     finally:
         files.remove(receipt)
     if isinstance(counts := json.loads(result), dict):

@@ -16,11 +16,11 @@ from pbstream.beam.filesystem import find_files, portable_path, portable_paths
 from pbstream.beam.plumbing import count, shown, worker_count
 from pbstream.beam.splits import File, ReadShare, shares
 from pbstream.beam.staging import Staging
-from pbstream.beam.writing import WriteRecords
+from pbstream.beam.writing import WriteLetters
 from pbstream.columns.filtering import Filter, make_filter
 from pbstream.errors import RecordError, Report
 from pbstream.framing.block import Block, Position
-from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE, LARGEST_RECORD
+from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
 from pbstream.jobs import planning
 from pbstream.jobs.dead_letters import to_example
 from pbstream.schemas.portable import make_picklable
@@ -131,9 +131,7 @@ class Read(beam.PTransform):  # type: ignore[misc]
         self._dead_letter = None if dead_letter is None else portable_path(dead_letter)
         self._letter_sink = None
         if dead_letter is not None:
-            self._letter_sink = WriteRecords(
-                dead_letter, overwrite=overwrite, max_record_size=LARGEST_RECORD
-            )
+            self._letter_sink = WriteLetters(dead_letter, overwrite=overwrite)
         self._returns_letters = False
 
     def with_dead_letters(self) -> Self:

@@ -18,7 +18,7 @@ from pbstream.beam.staging import Staging, unique_name
 from pbstream.errors import Error, TooLargeError
 from pbstream.framing.block import Block
 from pbstream.framing.frames import UNLIMITED, Quota
-from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
+from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE, LARGEST_RECORD
 from pbstream.jobs.gathering import ShardBuilder, lay_out
 from pbstream.jobs.job import Job
 from pbstream.jobs.stages import Findings
@@ -56,6 +56,10 @@ class Plan:
             overwrite=self.staging.overwrite,
         )
 
+    def encoding_of(self, staging: Staging) -> Encoding:
+        """A destination's name may bring a suffix."""
+        return Encoding.choose(staging.path, self.options)
+
     def staging_of(self, destination: object) -> Staging:
         if not isinstance(destination, str | int) or not DESTINATION.fullmatch(str(destination)):
             raise Error(
@@ -70,14 +74,16 @@ class Buffer(Collector):
 
     def __init__(self, plan: Plan, staging: Staging, open_files: list[Buffer]) -> None:
         super().__init__(BLOCK_SIZE, plan.encoding.max_record_size, plan.allow_partial)
-        self._encoding, self._staging, self._open_files = plan.encoding, staging, open_files
-        self._quota = Quota(plan.encoding.framing, plan.options.max_records, plan.options.max_bytes)
+        self._encoding, options = plan.encoding_of(staging), plan.options
+        self._staging, self._open_files = staging, open_files
+        self._quota = Quota(self._encoding.framing, options.max_records, options.max_bytes)
         self._attempt = unique_name()
         self._writer: PartWriter | None = None
         self._parts: list[Part] = []
 
     def write_block(self, block: Block) -> None:
-        count(written=len(block))
+        if not self._staging.is_account:
+            count(written=len(block))
         for piece in self._quota.cut(block):
             if piece is None:
                 self._end_part()
@@ -282,7 +288,7 @@ def _lay_out(group: Any, plan: Plan) -> Iterator[Any]:
             layout = _fill(parts, options.max_records or UNLIMITED, options.max_bytes or UNLIMITED)
         else:
             layout = lay_out(parts, Name.parse(staging.path).count)
-        builder = ShardBuilder(Job(encoding=plan.encoding), parts, Findings())
+        builder = ShardBuilder(Job(encoding=plan.encoding_of(staging)), parts, Findings())
         total = sum(part.records for part in parts)
         yield from (staging, Summary(total, total), *shards(staging, builder, layout))
 
@@ -301,6 +307,14 @@ def _fill(parts: Sequence[Part], max_records: int, max_bytes: int) -> list[list[
             layout[-1].append(Span(part, first, stop))
             records, size, first = records + stop - first, size + part.size, stop
     return layout
+
+
+class WriteLetters(Write):
+    """The sink of a reader's dead letters, which count as failed and not as written."""
+
+    def __init__(self, target: Any, *, overwrite: bool) -> None:
+        super().__init__(target, overwrite=overwrite, max_record_size=LARGEST_RECORD)
+        self._plan = replace(self._plan, staging=replace(self._plan.staging, is_account=True))
 
 
 class WriteRecords(Write):

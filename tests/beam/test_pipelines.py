@@ -67,6 +67,12 @@ def test_statistics():
     assert json.loads(Path("statistics.json").read_text()) == json.loads(json.dumps(expected))
 
 
+def test_statistics_replace_nothing_unasked():
+    with pytest.raises(pbstream.OutputExistsError):
+        run("feature_statistics", "in.tfrecord", "in.tfrecord")
+    assert len(ids("in.tfrecord")) == 1000
+
+
 def test_yaml():
     pytest.importorskip("jinja2")
     from apache_beam.yaml import main

@@ -1,3 +1,4 @@
+import gzip
 import inspect
 import itertools
 import os
@@ -15,6 +16,7 @@ from pbstream.storage.filesystem import LocalFileSystem
 from tests.beam.support import (
     IN_PROCESS,
     TWICE,
+    counters,
     hidden,
     ids,
     pipeline,
@@ -233,3 +235,22 @@ def test_an_attempt_that_outlives_its_job_clears_up_and_changes_nothing(tmp_path
         staging.commit(staged)
     assert os.listdir(tmp_path) == ["out"]
     assert records(tmp_path / "out") == [b"accepted"]
+
+
+def test_a_destination_is_written_by_its_name(tmp_path):
+    with pipeline() as p:
+        sink = WriteRecords(tmp_path / "{destination}", destination=bytes.decode)
+        _ = p | beam.Create([b"a.pb.gz", b"b"]) | sink
+    assert gzip.decompress((tmp_path / "a.pb.gz").read_bytes()) == b"\7a.pb.gz"
+    assert (tmp_path / "b").read_bytes() == T(b"b")
+
+
+def test_dead_letters_do_not_count_as_written(tmp_path):
+    (tmp_path / "in").write_bytes(T(b"a", b"b", b"c")[:-1])
+    p = pipeline()
+    _ = (
+        p
+        | ReadRecords(tmp_path / "in", dead_letter=tmp_path / "lost")
+        | WriteRecords(tmp_path / "o")
+    )
+    assert counters(p.run()) == {"read": 3, "failed": 1, "written": 2}
