@@ -6,11 +6,22 @@ from typing import NoReturn
 
 INTERRUPTED = 128 + signal.SIGINT
 
+stop_signals: list[int] = []
+
+
+def _stop(number: int, frame: object) -> NoReturn:
+    """By an exception, so that a job that is told to stop clears its temporary files away."""
+    stop_signals.append(number)
+    if logging := sys.modules.get("logging"):  # Beam would log it as a failure
+        logging.disable()
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
 
 def main() -> NoReturn:
     """Run the command on this process's arguments, and exit with its status."""
-    # As an exception, so that a job that is told to stop clears its temporary files away.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for number in signal.SIGINT, signal.SIGTERM:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _stop)
     try:
         from pbstream.cli.app import run
 

@@ -77,7 +77,7 @@ def _command(function: Callable[..., int]) -> Callable[..., int]:
                 given[name] = own[name].annotation(**options)
             status = function(**given)
             sys.stdout.flush()
-        except Exception as error:  # before typer, which has its own way with a closed pipe
+        except (Exception, SystemExit) as error:  # typer has its own way with a closed pipe
             return failures.explain(error, function.__name__)
         return status
 

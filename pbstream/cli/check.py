@@ -21,9 +21,8 @@ from pbstream.cli.options import (
 from pbstream.cli.sources import Opened, with_standard_input
 from pbstream.cli.targets import framing_of, record_target, report_summary, split_target
 from pbstream.cli.terminal import counted, escaped, note, out, out_json, styled
-from pbstream.errors import RecordError
 from pbstream.framing.names import UNCHECKSUMMED
-from pbstream.jobs.verifying import Verification
+from pbstream.jobs.verifying import Verification, survey
 from pbstream.streams.faults import describe_loss
 from pbstream.streams.options import DOCUMENT_FORMATS
 
@@ -72,7 +71,7 @@ def verify(
 def _verify_document(source: Opened, max_errors: int | None, jobs: int | None) -> Verification:
     from pbstream.cli.scanning import Scanner
 
-    errors: list[RecordError] = []
+    errors = survey(source.sources)[1]
     source.find_type()
     scanner = Scanner(source, FaultOptions("skip", max_errors), errors.append, jobs=jobs)
     return Verification(sum(map(len, scanner)), errors, [input.name for input in source.inputs])

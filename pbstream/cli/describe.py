@@ -1,10 +1,10 @@
 """`schema` and `stats`."""
 
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pbstream.cli.failures import Losses
+from pbstream.cli.failures import Losses, mentioning_unseen
 from pbstream.cli.options import (
     FaultOptions,
     InputOptions,
@@ -143,8 +143,10 @@ def _gather(
                 named.notice(block)
             total.merge(part)
             strangers += with_unknown
-    if named and total.records and steps["limit"] is None and steps["where"] is None:
-        named.check_seen()
+    if named and total.records:
+        saw_all = steps["limit"] is None and steps["where"] is None
+        with nullcontext() if saw_all else mentioning_unseen():
+            named.check_seen()
     total.dropped, total.unknown = scanner.dropped, scanner.findings.unknown
     total.skipped = scanner.faults.skipped
     if message_type is None and total.records and source.types.type_name is None:

@@ -3,9 +3,11 @@
 import os
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from pbstream.cli import stop_signals
 from pbstream.cli.terminal import counted, escaped, note
 from pbstream.errors import CorruptError, Error, FunctionError, RecordError, TruncatedError
 from pbstream.streams.faults import MOST_LOGGED, describe_loss
@@ -58,8 +60,21 @@ class Losses:
         return DAMAGE if self.count else CLEAN
 
 
-def explain(error: Exception, verb: str | None) -> int:
+@contextmanager
+def mentioning_unseen() -> Iterator[None]:
+    """Short of all the records, a feature that has not turned up may yet be spelt right."""
+    try:
+        yield
+    except Error as error:
+        note(f"so far, {with_flags(str(error).splitlines()[0])}")
+
+
+def explain(error: Exception | SystemExit, verb: str | None) -> int:
     """Say what went wrong, and return the exit status."""
+    if stop_signals:  # also where a library has dressed the signal's exception as another
+        return 128 + stop_signals[0]
+    if isinstance(error, SystemExit):
+        error = Error(f"your code called sys.exit({error.code!r}), so the work was not finished")
     try:
         sys.stdout.flush()
     except OSError:

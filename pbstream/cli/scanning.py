@@ -13,11 +13,10 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pbstream.cli.failures import with_flags
+from pbstream.cli.failures import mentioning_unseen
 from pbstream.cli.options import FaultOptions
 from pbstream.cli.sources import Opened
-from pbstream.cli.terminal import note
-from pbstream.errors import Error, RecordError
+from pbstream.errors import RecordError
 from pbstream.framing.block import UNKNOWN, Block
 from pbstream.framing.names import TEXT_FORMATS
 from pbstream.jobs.job import Job
@@ -104,18 +103,12 @@ class Scanner:
             for item, done in results:
                 if room is not None and isinstance(item, Block) and len(done.output) >= room:
                     yield from self._settle(self._work(_up_to(item, done.output, room - 1)))
-                    self._mention_unseen()
+                    with mentioning_unseen():
+                        self._work.check_seen(self.findings)
                     return
                 yield from self._settle(done)
                 room = None if room is None else room - len(done.output)
         self._work.check_seen(self.findings)
-
-    def _mention_unseen(self) -> None:
-        """Short of the end, a feature that has not turned up may yet be spelt right."""
-        try:
-            self._work.check_seen(self.findings)
-        except Error as error:
-            note(f"so far, {with_flags(str(error).splitlines()[0])}")
 
     def _items(self, meter: Meter) -> Generator[Block | RecordError]:
         options, inputs = replace(self._options, meter=meter.advance), self._source.inputs

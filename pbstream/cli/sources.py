@@ -129,7 +129,11 @@ class Opened:
             # Whoever feeds a later pipe may be waiting for an earlier one to be read.
             if at == 0 or self.inputs[at].rereadable:
                 found.append(self._sample(at))
-        return [each for each in found if len(each.block) or each.framing == "parquet"]
+        return [
+            each
+            for each in found
+            if len(each.block) or (each.framing == "parquet" and not each.refusal)
+        ]
 
     def find_type(self, needed_by: str | None = None, *, drops: bool = False) -> None:
         """Take the type that is stored or seems right, or else check the one that was named.
@@ -167,12 +171,21 @@ class Opened:
         raise Error(f"{needed_by} needs the message type, and that of {name} is unknown: {advice}")
 
     def _stored_type(self) -> type[Message] | None:
-        if self.first.format != Format("parquet", "none"):
-            return None
+        """That of the first of the Parquet files at the head of the list that can be read."""
+        for at, input in enumerate(self.inputs):
+            is_waiting = at > 0 and not input.rereadable
+            if is_waiting or self._sample(at).format != Format("parquet", "none"):
+                break
+            try:
+                return self._type_in(self._sample(at).input)
+            except RecordError as fault:  # reading meets it again, under the fault policy
+                self._samples[at] = self._sample(at)._replace(refusal=fault)
+        return None
+
+    def _type_in(self, input: Input) -> type[Message] | None:
         from pbstream.columns.parquet_in import stored_type_name
         from pbstream.schemas.loading import message_type
 
-        input = self.first.input
         with input.open() as file:
             name = stored_type_name(file, input.name)
         if name is None:

@@ -59,7 +59,7 @@ def verify(
 
     A shard set, glob or folder must also have every shard that its files' names promise.
     """
-    inputs, errors = _survey(source)
+    inputs, errors = survey(source)
     job = Job(
         message_type=message_type,
         input_framing=framing,
@@ -97,7 +97,7 @@ def repair(
     losses, missing shards among them; each is logged, or given to `on_error`. The other options
     are those of `convert`.
     """
-    inputs, missing = _survey(source)
+    inputs, missing = survey(source)
     refuse_as_target(target, inputs, "repair")
     job = Job(
         message_type=message_type,
@@ -116,7 +116,7 @@ def repair(
     return replace(summary, read=summary.read + len(missing), failed=summary.failed + len(missing))
 
 
-def _survey(source: Source) -> tuple[list[Input], list[RecordError]]:
+def survey(source: Source) -> tuple[list[Input], list[RecordError]]:
     """The inputs, and an error for each missing shard. A file named by itself promises none."""
     inputs: list[Input] = []
     missing: list[str] = []

@@ -154,3 +154,16 @@ def test_runner_hands_the_job_to_beam(cli, data):
     result = cli("convert", data, "out@2.tfrecord", "--where", "id < 3", *more)
     assert result.status == 0, result.err
     assert (result.json["written"], ids("out@2.tfrecord")) == (3, [100, 101, 102])
+
+
+def test_runner_refuses_a_bad_target_in_one_line(cli, data):
+    result = cli("convert", data, f"{data}/out", "-t", "Example", "--runner=FnApiRunner")
+    assert (result.status, result.err.count("\n")) == (1, 1)
+
+
+@pytest.mark.parametrize("code", ["def f(x): exit()", "exit()"])
+def test_code_that_exits_is_a_failure(data, code):
+    Path("leaving.py").write_text(f"from sys import exit\n{code}")
+    result = process("convert", data, "out", "--map", "leaving:f")
+    assert (result.status, Path("out").exists()) == (1, False)
+    assert "sys.exit" in result.err

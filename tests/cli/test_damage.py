@@ -1,9 +1,10 @@
+from itertools import permutations
 from pathlib import Path
 
 import pytest
 
 import pbstream
-from pbstream.protos import Event
+from pbstream.protos import Event, Example
 from tests.cli.support import examples, flip, ids, process
 from tests.wire import T
 
@@ -69,6 +70,24 @@ def test_a_missing_shard(cli):
         assert result.status == 3 and "set-00001-of-00003: this shard is missing" in result.out
     assert cli("count", "set@3").status == 1
     assert (cli("repair", "set@3", "rest").status, len(ids("rest"))) == (3, 6)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_a_missing_shard_of_documents(cli, data, suffix):
+    Path(pbstream.convert(data, f"set@3.{suffix}", Example).paths[1]).unlink()
+    result = cli("verify", f"set@3.{suffix}")
+    assert result.status == 3 and f"00001-of-00003.{suffix}: this shard is missing" in result.out
+
+
+def test_a_cut_parquet_file_is_a_fault_in_any_place(cli, data):
+    pbstream.convert(data, "good.parquet", Example)
+    Path("cut.parquet").write_bytes(Path("good.parquet").read_bytes()[:-20])
+    assert cli("verify", "cut.parquet").status == 3
+    for names in permutations(["cut.parquet", "good.parquet"]):
+        result = cli("verify", *names, "--json")
+        assert (result.status, result.json["records"], len(result.json["errors"])) == (3, 20, 1)
+        assert cli("repair", *names, "saved", "--overwrite").status == 3
+        assert ids("saved") == list(range(20))
 
 
 def test_repair(cli, data):

@@ -158,9 +158,10 @@ def test_a_live_pipe_is_printed_as_it_comes():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_stopped_job_leaves_nothing(data, number):
+@pytest.mark.parametrize("runner", [[], ["--runner=FnApiRunner"]])
+def test_a_stopped_job_leaves_nothing(data, number, runner):
     Path("slow.py").write_text("import time\ndef f(x): print('in', flush=True); time.sleep(60)")
-    with spawn("convert", data, "out/a", "-t", "Example", "--map", "slow:f") as child:
+    with spawn("convert", data, "out/a", "-t", "Example", "--map", "slow:f", *runner) as child:
         assert child.stdout.readline() == b"in\n"
         child.send_signal(number)
         assert (child.stderr.read(), child.wait()) == (b"", 128 + number)

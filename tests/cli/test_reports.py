@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 import pbstream
 from tests.cli.support import flip
 from tests.wire import T
@@ -68,3 +70,9 @@ def test_index(cli):
     assert cli("count", "ab").out == "2\n"
     pbstream.write("ab.gz", [b"a"])
     assert "pbstream convert" in cli("index", "ab.gz").err
+
+
+@pytest.mark.parametrize("part", [["--where", "id >= 0"], ["--limit", "5"]])
+def test_a_feature_that_some_of_the_records_lack_is_mentioned(cli, data, part):
+    result = cli("stats", data, "--columns", "nmae", *part)
+    assert result.status == 0 and "so far" in result.err and "'name'" in result.err
