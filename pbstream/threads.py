@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import islice
@@ -23,15 +22,39 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
-def _can_start_threads() -> bool:
-    """Executors refuse work once the main thread has ended, as it has in exit handlers."""
-    return threading.main_thread().is_alive()
+class Threads:
+    """A pool of threads, started when first needed.
 
+    Python refuses pools any work once the main thread has ended, as it has in exit handlers. Calls
+    then run in the caller's thread, after those before them.
+    """
 
-def _executor(threads: int) -> ThreadPoolExecutor:
-    from concurrent.futures import ThreadPoolExecutor  # small inputs never get here
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._executor: ThreadPoolExecutor | None = None
 
-    return ThreadPoolExecutor(threads, thread_name_prefix="pbstream")
+    def submit(self, function: Callable[..., R], *arguments: object) -> Future[R]:
+        from concurrent import futures  # small inputs never get here
+
+        try:
+            self._executor = self._executor or futures.ThreadPoolExecutor(self._count, "pbstream")
+            return self._executor.submit(function, *arguments)
+        except RuntimeError as refusal:
+            if "shutdown" not in str(refusal):
+                raise
+        if self._executor:
+            self._executor.shutdown()
+        future: Future[R] = futures.Future()
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def close(self, *, wait: bool = True) -> None:
+        """Drop the calls that have not begun."""
+        if self._executor:
+            self._executor.shutdown(wait, cancel_futures=True)
 
 
 class OrderedPool(Generic[R]):
@@ -39,18 +62,17 @@ class OrderedPool(Generic[R]):
 
     def __init__(self, threads: int | None = None) -> None:
         self._threads = threads or core_count()
-        self._executor: ThreadPoolExecutor | None = None
+        self._executor = Threads(self._threads)
         self._pending: deque[Future[R]] = deque()
         self._used = False
 
     def submit(self, function: Callable[..., R], *arguments: object) -> Iterator[R]:
         """Start a call, and yield the results that are due. Exhaust it before the next call."""
-        if self._threads == 1 or not self._used or not _can_start_threads():
+        if self._threads == 1 or not self._used:
             self._used = True
             yield from self.drain()
             yield function(*arguments)
             return
-        self._executor = self._executor or _executor(self._threads)
         self._pending.append(self._executor.submit(function, *arguments))
         while self._pending and (len(self._pending) > 2 * self._threads or self._pending[0].done()):
             yield self._pending.popleft().result()
@@ -62,8 +84,7 @@ class OrderedPool(Generic[R]):
 
     def close(self) -> None:
         self._pending.clear()
-        if self._executor:
-            self._executor.shutdown(cancel_futures=True)
+        self._executor.close()
 
 
 def ordered_map(
@@ -90,24 +111,24 @@ def ordered_map(
 def ahead(items: Iterator[T], depth: int = 4, after: int = 2) -> Generator[T, None, None]:
     """`items`, fetched `depth` ahead on another thread once `after` of them have gone by."""
     for count, item in enumerate(items):
-        if count >= after and _can_start_threads():
+        if count >= after:
             break
         yield item
     else:
         return
     owner = os.getpid()
-    executor = _executor(1)
+    executor = Threads(1)
     pending: deque[Future[list[T]]] = deque([executor.submit(list, [item])])
     del item
     try:
         while True:
-            while len(pending) <= depth and _can_start_threads():
+            while len(pending) <= depth:
                 pending.append(executor.submit(list, islice(items, 1)))
-            fetched = pending.popleft().result() if pending else list(islice(items, 1))
+            fetched = pending.popleft().result()
             if not fetched:
                 return
             yield fetched.pop()
             if os.getpid() != owner:  # the thread stayed in the parent, so waiting would hang
                 raise RuntimeError("a reader cannot go on after a fork: open it in the child")
     finally:
-        executor.shutdown(wait=os.getpid() == owner, cancel_futures=True)
+        executor.close(wait=os.getpid() == owner)

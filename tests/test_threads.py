@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -20,11 +21,21 @@ def test_items_before_a_fault_come_first(relay):
     assert taken == list(range(50))
 
 
-def test_large_compressed_files_in_an_exit_handler(tmp_path):
-    script = (
-        "import atexit, pbstream\n"
-        "pbstream.write('a.gz', [b'x' * 1000] * 9000)\n"
-        "atexit.register(lambda: pbstream.write('b.gz', pbstream.read('a.gz')))"
-    )
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    assert pbstream.count(tmp_path / "b.gz") == 9000
+@pytest.mark.parametrize(
+    "later", ["atexit.register(work)", "threading.Thread(target=work).start()"]
+)
+@pytest.mark.parametrize(
+    "work",
+    [
+        "write('b.gz', read('a.gz'))",
+        "convert('a.gz', 'b.gz')",
+        "convert('a.gz', 'b.gz', map=bytes, jobs=2)",
+    ],
+)
+def test_work_after_the_main_thread_has_ended(tmp_path, later, work):
+    pbstream.write(tmp_path / "a.gz", (os.urandom(100) * 10 for _ in range(9000)))
+    script = "import atexit, threading\nfrom pbstream import convert, read, write\n"
+    script += f"work = lambda: {work}\n{later}"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert list(pbstream.read(tmp_path / "b.gz")) == list(pbstream.read(tmp_path / "a.gz"))

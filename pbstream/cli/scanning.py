@@ -5,12 +5,13 @@ Unlike a job, this hands on each block when it is ready, and all the good record
 
 from __future__ import annotations
 
+import math
 import pickle
-import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from pbstream.cli.failures import mentioning_unseen
@@ -21,7 +22,7 @@ from pbstream.framing.block import UNKNOWN, Block
 from pbstream.framing.names import TEXT_FORMATS
 from pbstream.jobs.job import Job
 from pbstream.jobs.planning import items_of
-from pbstream.jobs.processes import start_pool
+from pbstream.jobs.processes import Process, Processes
 from pbstream.jobs.stages import Findings, Stages
 from pbstream.records.scan import in_order
 from pbstream.streams.blocks import read_blocks
@@ -86,7 +87,8 @@ class Scanner:
         is_live = follow or not all(input.rereadable for input in source.inputs)
         self._workers = 1 if is_live or self._job.limit is not None else jobs or core_count()
         self._holds_gil = form is not None or source.first.framing in TEXT_FORMATS
-        self._processes: _Processes | None = None
+        self._processes = Processes(partial(_WorkProcess, self._job))
+        self._processes_due = math.inf
         self.findings = Findings()
         self.dropped = 0
 
@@ -96,7 +98,8 @@ class Scanner:
             return
         with ExitStack() as stack:
             if self._holds_gil and self._workers > 1:
-                self._processes = stack.enter_context(closing(_Processes(self._job, self._workers)))
+                self._processes_due = time.monotonic() + SECONDS_ALONE
+                stack.callback(self._processes.close)
             meter = stack.enter_context(Meter(self._progress, self._source.inputs))
             items = stack.enter_context(closing(self._items(meter)))
             results = stack.enter_context(closing(ordered_map(self._do, items, self._workers)))
@@ -123,8 +126,8 @@ class Scanner:
     def _do(self, item: Block | RecordError) -> tuple[Block | RecordError, Done]:
         if isinstance(item, RecordError):
             return item, Done(Block.of([]), [(item, None)], Findings())
-        if self._processes and self._processes.are_due:
-            return item, self._processes.do(item)
+        if time.monotonic() >= self._processes_due:
+            return item, self._processes.own().do(item)
         return item, self._work(item)
 
     def _settle(self, done: Done) -> Iterator[Block]:
@@ -179,35 +182,20 @@ def _dumped(block: Block) -> Block:
     return Block.of([encode(dump_fields(each)).encode() for each in block.payloads()], block.origin)
 
 
-class _Processes:
-    def __init__(self, job: Job, count: int) -> None:
-        self._job, self._count = job, count
-        self._due = time.monotonic() + SECONDS_ALONE
-        self._starting = threading.Lock()
-        self._executor: Any = None
-
-    @property
-    def are_due(self) -> bool:
-        return time.monotonic() >= self._due
+class _WorkProcess(Process):
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._packed = job.pack()
 
     def do(self, block: Block) -> Done:
-        with self._starting:
-            self._executor = self._executor or start_pool(self._count, _begin, self._job.pack())[0]
-        done: Done = self._executor.submit(_do_in_worker, block).result()
+        done: Done = self.call(_do_in_worker, self._packed, block)
         return done
 
-    def close(self) -> None:
-        if self._executor:
-            self._executor.shutdown()
+
+def _do_in_worker(packed_job: bytes, block: Block) -> Done:
+    return _work_for(packed_job)(block)
 
 
-_worker: _Work
-
-
-def _begin(packed_job: bytes) -> None:
-    global _worker
-    _worker = _Work(pickle.loads(packed_job))
-
-
-def _do_in_worker(block: Block) -> Done:
-    return _worker(block)
+@cache
+def _work_for(packed_job: bytes) -> _Work:
+    return _Work(pickle.loads(packed_job))

@@ -94,11 +94,12 @@ def run_locally(
         eager = (total > worth or not (processes or total)) and job.limit is None
         ledger = Ledger(job, faults.report, letters)
         gatherer = output and stack.enter_context(Gatherer(output, job, keep_parts=how.resume))
-        with Workers(job, workplace, count, processes=processes, eager=eager) as workers:
-            for task, outcome in run(planner, workers, ledger, checkpoints):
-                if gatherer and outcome.part:
-                    gatherer.add(outcome.part)
-                meter.advance(task.size)
+        workers = Workers(job, workplace, count, processes=processes, eager=eager)
+        for task, outcome in run(planner, stack.enter_context(workers), ledger, checkpoints):
+            if gatherer and outcome.part:
+                gatherer.add(outcome.part)
+            meter.advance(task.size)
+        workers.stop()
 
         check_features(job, inputs, ledger.total.findings, ledger.room)
         staged = gatherer.stage(ledger.total.findings, count) if gatherer else []

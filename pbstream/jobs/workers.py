@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import pickle
-import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from pbstream.errors import Error
 from pbstream.jobs.job import Job
 from pbstream.jobs.ledger import Ledger
 from pbstream.jobs.planning import Task
+from pbstream.jobs.processes import Processes, can_start_processes
 from pbstream.jobs.processing import Outcome, Processor, Workplace
+from pbstream.threads import Threads
 
 if TYPE_CHECKING:
     from pbstream.jobs.resuming import Checkpoints
@@ -40,18 +39,17 @@ class Workers:
     ) -> None:
         self._job = job
         self._workplace = workplace
-        self._count = 1 if processes and _is_daemon() else count
+        self._count = count
         self._packed = job.pack() if processes and count > 1 else None
         self._due = time.monotonic() + (0 if eager else SECONDS_ALONE)
-        self._threads = ThreadPoolExecutor(count, thread_name_prefix="pbstream")
-        self._processes: dict[int, WorkerProcess] = {}
-        self._starting = threading.Lock()
-        self._stopped = False
+        self._threads = Threads(count)
+        self._processes = Processes(self._new_process)
 
     @property
     def depth(self) -> int:
         """How many tasks to have under way."""
-        return 2 * self._count + 1 if self._count > 1 and time.monotonic() >= self._due else 1
+        is_due = self._count > 1 and time.monotonic() >= self._due
+        return 2 * self._count + 1 if is_due and (not self._packed or can_start_processes()) else 1
 
     def submit(
         self, task: Task, limit: int | None, checkpoints: Checkpoints | None
@@ -70,16 +68,16 @@ class Workers:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with self._starting:
-            self._stopped = True
+        self.stop()
+        self._processes.close()
+
+    def stop(self) -> None:
+        """End the work under way. The processes take a moment to exit, which can be put to use."""
         if "_here" in vars(self):
             self._here.stopped = True
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        for process in self._processes.values():
-            process.stop()
-        self._threads.shutdown()
-        for process in self._processes.values():
-            process.close()
+        self._threads.close(wait=False)
+        self._processes.stop()
+        self._threads.close()
 
     @cached_property
     def _here(self) -> Processor:
@@ -90,31 +88,16 @@ class Workers:
         self, here: Processor | None, task: Task, limit: int | None, checkpoints: Checkpoints | None
     ) -> Outcome:
         name = checkpoints.forget(task, limit) if checkpoints else f"part-{task.number}"
-        outcome = (here or self._own_process()).process(task, name, limit)
+        outcome = (here or self._processes.own()).process(task, name, limit)
         if checkpoints and not outcome.failure:
             checkpoints.save(name, outcome)
         return outcome
 
-    def _own_process(self) -> WorkerProcess:
+    def _new_process(self) -> WorkerProcess:
         from pbstream.jobs.worker_process import WorkerProcess
 
         assert self._packed is not None
-        with self._starting:
-            if self._stopped:
-                raise Error("the job was stopped")
-            process = self._processes.get(threading.get_ident())
-            if not process or process.is_dead:
-                if process:
-                    process.close()
-                process = WorkerProcess(self._packed, self._workplace)
-                self._processes[threading.get_ident()] = process
-            return process
-
-
-def _is_daemon() -> bool:
-    """A worker of `multiprocessing.Pool` or of a data loader may not start processes."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    return bool(multiprocessing and multiprocessing.current_process().daemon)
+        return WorkerProcess(self._packed, self._workplace)
 
 
 def run(

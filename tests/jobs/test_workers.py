@@ -105,3 +105,15 @@ def test_a_function_that_cannot_travel(source, tmp_path):
     assert (
         convert(source, tmp_path / "out", where=lambda r: not lock.locked(), jobs=1).written == ROWS
     )
+
+
+def test_a_worker_that_loads_a_large_model_is_kept(source, tmp_path):
+    class Heavy(Stamp):
+        def setup(self):
+            super().setup()
+            self.model = b"w" * 400_000_000
+            time.sleep(1.1)  # process pools look for leaks once a second
+
+    convert(source, tmp_path / "out", Example, map=Heavy(), jobs=2)
+    processes, setups = stamps(tmp_path / "out")
+    assert (len(processes), setups) == (2, {1})
