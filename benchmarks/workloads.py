@@ -126,7 +126,7 @@ RECIPES: dict[str, tuple[Callable[[random.Random, int], Any], int, int]] = {
     "shuffled": (shuffled, 5000, 200_000),
     "sparse": (labelled(sparse(500, 20)), 20_000, 200_000),
     "2000 features": (labelled(sparse(2000, 100)), 5000, 40_000),
-    "20 MB records": (labelled(images(20_000_000, 20_000_000)), 2, 10),
+    "20 MB records": (labelled(images(20_000_000, 20_000_000)), 10, 10),
     "sequences": (sequences, 5000, 100_000),
     "deep": (deep, 20_000, 500_000),
     "10 records": (labelled(wide), 10, 10),

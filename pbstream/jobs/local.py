@@ -29,6 +29,8 @@ from pbstream.threads import core_count
 
 # From this much input on, processes repay their start.
 WORTH_PROCESSES = 12 << 20
+# Opening a file takes as long as this many of its bytes do, and holds the GIL for most of it.
+FILE_COST = 4 << 10
 # Batches end where tasks do, so `map_batches` gets one plan, however many workers there are.
 WORKERS_FOR_BATCHES = 8
 
@@ -90,7 +92,10 @@ def run_locally(
         if not (processes or how.resume or is_sharded or job.encoding.framing == "parquet"):
             folder = workplace.filesystem.absolute(workplace.folder)
             workplace = Workplace(HeldFileSystem(), folder)  # each part is soon gone
-        worth = WORTH_PROCESSES if processes and how.jobs is None else SMALLEST_SPLIT
+        opening = FILE_COST * sum(input.is_local for input in inputs)
+        if not processes and how.jobs is None and 0 < total < 4 * opening:
+            count = 1  # threads would only pass the GIL round
+        worth = WORTH_PROCESSES - opening if processes and how.jobs is None else SMALLEST_SPLIT
         eager = (total > worth or not (processes or total)) and job.limit is None
         ledger = Ledger(job, faults.report, letters)
         gatherer = output and stack.enter_context(Gatherer(output, job, keep_parts=how.resume))

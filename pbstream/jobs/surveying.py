@@ -49,6 +49,8 @@ def check_features(job: Job, inputs: Sequence[Input], findings: Findings, room: 
 
     If the limit left no `room`, the records past it are searched for those not yet seen.
     """
+    if not findings.seen and room != 0:
+        return
     stages = Stages(job)
     if room == 0:
         if not all(input.rereadable for input in inputs):

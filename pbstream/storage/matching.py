@@ -47,9 +47,13 @@ def match(filesystem: FileSystem, path: str) -> list[Entry]:
 def missing_shards(paths: Iterable[str]) -> list[str]:
     """The shards that these files' names promise, and that are not among them."""
     present = set(paths)
-    sets = {name for path in present if (name := Name.of_shard(path))}
-    promised = (name.folder + shard for name in sets for shard in name.file_names(name.count or 0))
-    return sorted(path for path in promised if path not in present)
+    sets: set[Name] = set()
+    promised: set[str] = set()
+    for path in present:
+        if path not in promised and (name := Name.of_shard(path)) and name not in sets:
+            sets.add(name)
+            promised.update(name.folder + shard for shard in name.file_names(name.count or 0))
+    return sorted(promised - present)
 
 
 def _literal_folder(filesystem: FileSystem, path: str, folder: str) -> str | None:

@@ -17,6 +17,8 @@ from pbstream.streams.options import DOCUMENT_FORMATS, WriteOptions
 from pbstream.threads import OrderedPool
 
 SEGMENT_SIZE = 1 << 20
+# Uncompressed blocks are joined only up to this size, since joining copies them.
+LEAST_WRITE = 1 << 16
 
 
 class Encoding(NamedTuple):
@@ -56,7 +58,7 @@ class FileEncoder:
         )
         self._quota = Quota(encoding.framing, max_bytes=SEGMENT_SIZE)
         self._framed: list[bytearray] = []
-        self._framed_records = 0
+        self._framed_records = self._framed_size = 0
         self._members = 0
 
     def write_block(self, block: Block) -> None:
@@ -66,7 +68,9 @@ class FileEncoder:
             if piece is not None:
                 self._framed.append(frame(piece, self.encoding.framing))
                 self._framed_records += len(piece)
-            if self._framed and (piece is None or not self._compressed):
+                self._framed_size += len(self._framed[-1])
+            is_due = not self._compressed and self._framed_size >= LEAST_WRITE
+            if self._framed and (piece is None or is_due):
                 self._store(self._pool.submit(self.encoding.codec.compress, *self._take_framed()))
 
     def write_segment(self, stored: bytes, segment: Segment) -> None:
@@ -112,7 +116,7 @@ class FileEncoder:
 
     def _take_framed(self) -> tuple[bytes | bytearray, int]:
         framed, self._framed = self._framed, []
-        records, self._framed_records = self._framed_records, 0
+        records, self._framed_records, self._framed_size = self._framed_records, 0, 0
         return framed[0] if len(framed) == 1 else b"".join(framed), records
 
     def _store(self, results: Iterable[tuple[bytes | bytearray, Segment]]) -> None:
