@@ -165,7 +165,7 @@ TASKS = [
     ),
     Task(
         "statistics",
-        lambda w, out: pbstream.statistics(w.path, w.message_type).records,
+        lambda w, out: pbstream.statistics(w.path, w.message_type).to_dict()["records"],
         floors(also=["tiny", "wide", "tokens", "clicks", "sparse"]),
         limits={"read_batches": ours_read},
     ),

@@ -149,9 +149,10 @@ class Stages:
                 self.marker,
                 report,
             )
-            block = block.take(rows)
+            extra = 0 if job.map is None else len(rows) - len(set(rows))
+            block = block.take(rows) if extra or len(rows) < len(block) else block
             if job.map is not None:
-                findings.extra += len(rows) - len(set(rows))
+                findings.extra += extra
                 yield from self._by_type(Block.of(payloads, block.origin), classes)
                 return
         if not self._batch_map:

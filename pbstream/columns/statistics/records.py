@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from google.protobuf.message import Message
 
 from pbstream.columns.decoding import Decoder, column_names, has_features
 from pbstream.columns.features import MAX_FEATURES, too_many_features
 from pbstream.columns.statistics.distribution import Distribution
 from pbstream.columns.statistics.feature import FeatureStatistics
-from pbstream.columns.statistics.walking import batches, summarise
+from pbstream.columns.statistics.walking import Cells, batches, summarise
 from pbstream.errors import Error, Report, raise_error
 from pbstream.framing.block import Block
 from pbstream.schemas.portable import TypeRef
 
 MAX_IMAGE_BYTES = 2**24  # the samples of all features together
+MAX_WAITING_BYTES = 2**25
+ARRAY_OVERHEAD = 2**10
 
 
 class Statistics:
@@ -52,6 +56,8 @@ class Statistics:
         self._values = values
         self._sizes = Distribution()
         self._features: dict[tuple[bool, str], FeatureStatistics] = {}
+        self._waiting: dict[str, list[Cells]] = {}
+        self._waiting_bytes = 0
         self.records = self.payload_bytes = self.dropped = self.unknown = self.skipped = 0
 
     def add_block(self, block: Block, report: Report = raise_error) -> Self:
@@ -63,7 +69,7 @@ class Statistics:
         for batch, decoded in batches(block, message_type, self._columns, report):
             self._add_sizes(decoded)
             if len(decoded):
-                self._add_features(summarise(batch, message_type, values=self._values), own=True)
+                self._take(summarise(batch, message_type, values=self._values), own=True)
         return self
 
     def add(self, records: Iterable[Message | bytes]) -> Self:
@@ -87,8 +93,13 @@ class Statistics:
         self.unknown += other.unknown
         self.skipped += other.skipped
         self._sizes.merge(other._sizes)
-        self._add_features(other._features.values(), own=False)
+        waiting = [cells for each in other._waiting.values() for cells in each]
+        self._take([*other._features.values(), *waiting], own=False)
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._settle()
+        return vars(self)
 
     @property
     def _options(self) -> tuple[Any, ...]:
@@ -100,8 +111,31 @@ class Statistics:
         self.payload_bytes += int(sizes.sum())
         self._sizes.merge(Distribution.of(sizes))
 
-    def _add_features(self, features: Iterable[FeatureStatistics], *, own: bool) -> None:
+    def _take(self, items: Iterable[FeatureStatistics | Cells], *, own: bool) -> None:
         """`own` says that nobody else holds these, so that they can be kept as they are."""
+        features: list[FeatureStatistics] = []
+        for item in items:
+            if isinstance(item, Cells):
+                self._waiting.setdefault(item.name, []).append(item)
+                self._waiting_bytes += item.array.get_total_buffer_size() + ARRAY_OVERHEAD
+            else:
+                features += [*self._summaries(item.name), item]  # in order, for the examples
+        self._add_features(features, own=own)
+        if self._waiting_bytes > MAX_WAITING_BYTES:
+            self._settle()
+
+    def _summaries(self, name: str) -> list[FeatureStatistics]:
+        """Of the cells that wait under this name."""
+        runs = groupby((cells.array for cells in self._waiting.pop(name, ())), lambda a: a.type)
+        joined = (Cells(name, pa.concat_arrays(list(arrays))) for _, arrays in runs)
+        return [cells.summarised(values=self._values) for cells in joined]
+
+    def _settle(self) -> None:
+        summaries = (each for name in list(self._waiting) for each in self._summaries(name))
+        self._add_features(summaries, own=True)
+        self._waiting_bytes = 0
+
+    def _add_features(self, features: Iterable[FeatureStatistics], *, own: bool) -> None:
         has_samples = False
         for feature in features:
             key = feature.is_feature_list, feature.name
@@ -150,6 +184,7 @@ class Statistics:
         A byte string is a `value` and its `size`, with `shortened` set if the value is only its
         start, and `binary` if it is not UTF-8 and so written with backslash escapes.
         """
+        self._settle()
         keys = sorted(self._features) if self._has_features else self._features
         return {
             "message_type": self._type_name,

@@ -17,7 +17,7 @@ from pbstream.streams.faults import Faults, OnError
 from pbstream.streams.options import ReadOptions
 from pbstream.threads import core_count, ordered_map
 
-# Each feature costs a few dozen NumPy calls a block, however few records that has.
+# Each feature has a fixed cost in each block.
 BLOCK_SIZE = 2**21
 MAX_THREADS = 4  # each holds a decoded block, and more would wait for the GIL
 

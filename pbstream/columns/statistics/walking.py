@@ -22,6 +22,8 @@ from pbstream.schemas.shapes import AnyDescriptor, AnyField, is_sequence_example
 
 # Every array of a batch takes memory for every row, so sparse features need short batches.
 MAX_CELLS = 2**23
+# A summary takes about a hundred NumPy calls, which less than this does not repay.
+FEW_BYTES = 2**17
 
 _TIME_FIELDS = pa.struct([("seconds", pa.int64()), ("nanos", pa.int32())])
 
@@ -64,9 +66,23 @@ def _lenient(kind: pa.DataType) -> pa.DataType:
     return pa.binary() if pa.types.is_string(kind) else kind
 
 
+class Cells(NamedTuple):
+    """A context feature, as a struct of kinds for each record that has its key."""
+
+    name: str
+    array: pa.Array
+
+    def summarised(self, *, values: bool) -> FeatureStatistics:
+        feature = FeatureStatistics(self.name)
+        _add_cells(feature, self.array, values)
+        feature.present = feature.lengths.count
+        return feature
+
+
 def summarise(
     batch: pa.RecordBatch, message_type: type[Message], *, values: bool
-) -> Iterator[FeatureStatistics]:
+) -> Iterator[FeatureStatistics | Cells]:
+    """A feature with few values comes as a copy of its cells, to be summarised with others."""
     columns = zip(batch.schema.names, batch.columns, strict=True)
     if not has_features(message_type):
         everywhere = np.ones(len(batch), np.bool_)
@@ -78,10 +94,11 @@ def summarise(
             for number, field in enumerate(column.type):
                 yield _feature_list(field.name, column.field(number), values)
         elif column.null_count < len(column):
-            feature = FeatureStatistics(name)
-            _add_cells(feature, column, values)
-            feature.present = feature.lengths.count
-            yield feature
+            cells = Cells(name, column.drop_null() if column.null_count else column)
+            if cells.array.nbytes < FEW_BYTES:
+                yield Cells(name, pa.concat_arrays([cells.array]))
+            else:
+                yield cells.summarised(values=values)
 
 
 def _valid(array: pa.Array) -> Mask:

@@ -295,3 +295,24 @@ def test_more_numbers_than_are_taken_at_once():
     x = features_of(Statistics(Example).add([example(x=[1] * 100_000 + [5])]))["x"]
     assert (x["numbers"]["count"], x["numbers"]["max"]) == (100_001, 5)
     assert common(x) == [(1, 100_000), (5, 1)]
+
+
+@pytest.mark.parametrize("most_waiting", [0, 20_000, 2**25])
+def test_putting_summaries_off_changes_nothing(monkeypatch, most_waiting):
+    rng = random.Random(2)
+    choices = [1, [2, 3], 0.5, b"a", b"b", b"c", b"d", PNG, [], None]
+    groups = [
+        [example(**{f"f{rng.randrange(3)}": rng.choice(choices)}) for _ in range(size)]
+        for size in (1, 2, 300, 5, 1, 200, 3)
+    ]
+
+    def described(few_bytes):
+        monkeypatch.setattr(walking, "FEW_BYTES", few_bytes)
+        total = Statistics(Example)
+        for group in groups:
+            total.merge(Statistics(Example).add(group))
+        text = json.dumps(total.to_dict(images=True))
+        return json.loads(text, parse_float=lambda number: round(float(number), 9))
+
+    monkeypatch.setattr("pbstream.columns.statistics.records.MAX_WAITING_BYTES", most_waiting)
+    assert described(500) == described(0)
