@@ -15,6 +15,7 @@ import pbstream
 from benchmarks import peers
 from benchmarks.harness import Task, consume, floors, messages_in, records_in, synced
 from benchmarks.workloads import Workload
+from pbstream.storage.syncing import SyncingFile
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -108,7 +109,7 @@ def tf_write(compression: str) -> Any:
 
 def disk_alone(w: Workload, out: str) -> None:
     chunk = os.urandom(CHUNK)
-    with open(f"{out}/out", "wb", buffering=0) as file:
+    with SyncingFile(f"{out}/out", "w") as file:
         for _ in range(os.path.getsize(w.path) // CHUNK):
             file.write(chunk)
     synced(file.name)

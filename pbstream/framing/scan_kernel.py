@@ -196,15 +196,16 @@ def locate_frames(
     offsets: cython.longlong[::1] = columns[3]
     next_offsets: cython.longlong[::1] = columns[4]
     row: cython.Py_ssize_t
-    for row in range(count):
-        offsets[row] = base + at
-        indices[row] = index + row if index >= 0 else -1
-        at = payload_start(raw, at, end, framing, length, True)
-        starts[row] = at
-        at += cython.cast(cython.Py_ssize_t, length[0])
-        ends[row] = at
-        at += trailer
-        next_offsets[row] = base + at
+    with cython.nogil:
+        for row in range(count):
+            offsets[row] = base + at
+            indices[row] = index + row if index >= 0 else -1
+            at = payload_start(raw, at, end, framing, length, True)
+            starts[row] = at
+            at += cython.cast(cython.Py_ssize_t, length[0])
+            ends[row] = at
+            at += trailer
+            next_offsets[row] = base + at
     return columns
 
 

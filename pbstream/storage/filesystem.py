@@ -11,13 +11,13 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, BinaryIO, NamedTuple, TypeAlias, cast
+from typing import BinaryIO, NamedTuple, TypeAlias, cast
 
 from pbstream.errors import Error
+from pbstream.storage.syncing import SyncingFile
 
 URL = re.compile(r"[A-Za-z][\w+.-]+(://|::)")
 OPEN_DESCRIPTOR = re.compile(r"/dev/(stdin|stdout|stderr)|/(?:dev|proc/self)/fd/(\d+)")
-WRITE_BEHIND = 4 << 20
 
 
 class Entry(NamedTuple):
@@ -108,22 +108,6 @@ class FileSystem(ABC):
         self.rename(f"{path}.new", path)
 
 
-class _WriteBehindFile(io.FileIO):
-    """Has the disk start on what is written, so that the final sync has little to wait for."""
-
-    _started = 0
-
-    def write(self, data: Any, /) -> int:
-        written = super().write(data)
-        self.write_behind()
-        return written
-
-    def write_behind(self) -> None:
-        if hasattr(os, "posix_fadvise") and (end := self.tell()) - self._started >= WRITE_BEHIND:
-            os.posix_fadvise(self.fileno(), self._started, 0, os.POSIX_FADV_DONTNEED)
-            self._started = end
-
-
 class LocalFileSystem(FileSystem):
     """The local disk. Relative paths start at `base`, which a later `os.chdir` does not move."""
 
@@ -131,7 +115,7 @@ class LocalFileSystem(FileSystem):
 
     def __init__(self, base: str = "", *, scratch: bool = False) -> None:
         self._base = base
-        self._file_type = io.FileIO if scratch else _WriteBehindFile
+        self._file_type = io.FileIO if scratch else SyncingFile
 
     def absolute(self, path: str) -> str:
         return os.path.join(self._base, path) if self._base else path or "."

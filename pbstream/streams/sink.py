@@ -148,8 +148,9 @@ class _Staged:
         self._output.end()
 
     def _new_part(self) -> PartWriter:
-        path = self._output.staged(f"part-{len(self._parts)}")
-        return PartWriter(self._output.filesystem, path, self.encoding, durable=not self._is_dealt)
+        files, path = self._output.filesystem, self._output.staged(f"part-{len(self._parts)}")
+        files = files.for_scratch() if self._is_dealt else files
+        return PartWriter(files, path, self.encoding, durable=not self._is_dealt)
 
 
 class _Streamed:

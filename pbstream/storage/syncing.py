@@ -1,0 +1,48 @@
+"""A file that goes to the disk as it is written, so that its last sync has little to wait for."""
+
+from __future__ import annotations
+
+import io
+import os
+from typing import TYPE_CHECKING, Any
+
+from pbstream.threads import Threads
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+SYNC_STEP = 4 << 20
+
+
+class SyncingFile(io.FileIO):
+    """Only a real sync will do: a hint to write back leaves the data in the device's own cache."""
+
+    _unsynced = 0
+    _syncing: Future[None] | None = None
+
+    def __init__(self, path: str, mode: str) -> None:
+        self._threads, self._owner = Threads(1), os.getpid()
+        super().__init__(path, mode)
+
+    def write(self, data: Any, /) -> int:
+        written = super().write(data)
+        self._unsynced += written
+        if self._unsynced >= SYNC_STEP and (not self._syncing or self._syncing.done()):
+            self._await_sync()
+            self._unsynced = 0
+            self._syncing = self._threads.submit(getattr(os, "fdatasync", os.fsync), self.fileno())
+        return written
+
+    def close(self) -> None:
+        try:
+            if self._owner == os.getpid():  # a forked child has no such thread to wait for
+                self._await_sync()
+        finally:
+            self._threads.close(wait=False)
+            super().close()
+
+    def _await_sync(self) -> None:
+        """Raise its failure, which the system tells only once."""
+        syncing, self._syncing = self._syncing, None
+        if syncing:
+            syncing.result()
