@@ -116,7 +116,7 @@ def take_frame(read: Any, framing: cython.int, max_size: cython.ulonglong) -> An
         piece: bytes = _read_up_to(read, size)
         if piece is None:
             return None, None
-        prefix += piece
+        prefix = prefix + piece if prefix else piece
         if len(piece) < size:
             return None, prefix
         start = payload_start(prefix, 0, len(prefix), framing, length, False)

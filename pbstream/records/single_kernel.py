@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import lru_cache
 from io import TextIOBase
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, TypeVar, cast, overload
 
 from pbstream.errors import DecodeError, Error, RecordError, TooLargeError
 from pbstream.framing.deframer import Deframer
@@ -57,12 +57,14 @@ def read_one(
     This is Java's `parseDelimitedFrom`; with `into`, it merges into that message and returns it, as
     `mergeDelimitedFrom` does. For a socket, pass `socket.makefile("rb")`.
     """
-    framing, parser = _prepared(type(stream), framing, message_type, allow_partial, type(into))
-    if framing == "single":
-        payload, taken = None, b""
-    else:
-        limit = max_record_size if 0 <= max_record_size < UNLIMITED else _limit(max_record_size)
-        payload, taken = take_frame(stream.read, CODES[framing], limit)
+    global _last_read
+    options = type(stream), framing, message_type, allow_partial, type(into), max_record_size
+    known, setting = _last_read  # comparing is quicker than the cache's hashing
+    if options != known:
+        setting = _prepared(*options)
+        _last_read = options, setting
+    framing, code, limit, parser = setting
+    payload, taken = (None, b"") if code is None else take_frame(stream.read, code, limit)
     if payload is None:
         payload = _the_slow_way(stream, taken, framing, max_record_size)
     if payload is None or parser is None:
@@ -88,20 +90,28 @@ def write_one(
     max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
 ) -> None:
     """Write one record, as Java's `writeDelimitedTo` does. The stream is not flushed."""
-    framing, _ = _prepared(type(stream), framing, None, allow_partial, _NOTHING)
+    framing, _, limit, _ = _prepared(type(stream), framing, None, False, _NOTHING, max_record_size)
     payload = serialize(message, allow_partial)
-    if len(payload) > max_record_size or len(payload) > LARGEST_RECORD:
-        limit = Encoding(max_record_size=min(max_record_size, LARGEST_RECORD))
-        raise TooLargeError(limit.too_large(len(payload)), stream_name(stream))
+    if len(payload) > limit or len(payload) > LARGEST_RECORD:
+        encoding = Encoding(max_record_size=min(limit, LARGEST_RECORD))
+        raise TooLargeError(encoding.too_large(len(payload)), stream_name(stream))
     write_all(stream, frame_one(payload, CODES[framing]))  # type: ignore[arg-type]
 
 
 _NOTHING = type(None)
+# The framing, its code unless it is "single", the size limit, and the parser.
+_Setting: TypeAlias = "tuple[str, int | None, int, Parser | None]"
+_last_read: tuple[object, _Setting] = None, ("", None, 0, None)
 
 
 def _prepare(
-    stream_type: type, framing: str, message_type: Any, allow_partial: bool, into_type: type
-) -> tuple[str, Parser | None]:
+    stream_type: type,
+    framing: str,
+    message_type: Any,
+    allow_partial: bool,
+    into_type: type,
+    max_record_size: int,
+) -> _Setting:
     """The checks that need not be made again for each record."""
     is_file = hasattr(stream_type, "read") or hasattr(stream_type, "write")
     if issubclass(stream_type, TextIOBase) or not (is_file or hasattr(stream_type, "__getattr__")):
@@ -111,15 +121,13 @@ def _prepare(
         )
     if into_type is not _NOTHING and into_type is not (message_type := message_type or into_type):
         raise Error(f"into must be a {message_type.__name__}, not a {into_type.__name__}")
-    return framing_named(framing) or "delimited", parser_for(message_type, allow_partial)
-
-
-_prepared: Callable[..., tuple[str, Parser | None]] = lru_cache(maxsize=256)(_prepare)
-
-
-def _limit(max_record_size: int) -> int:
     check_count("max_record_size", max_record_size, 0)
-    return UNLIMITED
+    framing = framing_named(framing) or "delimited"
+    code = None if framing == "single" else CODES[framing]
+    return framing, code, min(max_record_size, UNLIMITED), parser_for(message_type, allow_partial)
+
+
+_prepared: Callable[..., _Setting] = lru_cache(maxsize=256)(_prepare)
 
 
 def _the_slow_way(stream: Readable, taken: bytes | None, framing: str, limit: int) -> bytes | None:
