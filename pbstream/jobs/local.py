@@ -75,7 +75,9 @@ def run_locally(
         free_shards = isinstance(output, Output) and output.name.count is None
         planned = count if job.map_batches is None else WORKERS_FOR_BATCHES
         size = split_size(total, workers=planned, parts_are_shards=free_shards)
-        feed_above = total // max(8, planned)
+        # A file that cannot be split is better shared out, unless reading it is all the work.
+        is_light = job.verifies and not job.parses
+        feed_above = total * 5 // (4 * planned) if is_light else total // max(8, planned)
         planner = Planner(inputs, job, size, feed_above=feed_above, meter=meter.advance)
         input_framing = stack.enter_context(planner).first_framing()
         job = job.for_target(name, input_framing).with_schema(inputs)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from dataclasses import replace
+from typing import BinaryIO, cast
 
 from pbstream.errors import Error, RecordError
 from pbstream.framing.names import LARGEST_RECORD
 from pbstream.storage.filesystem import FileSystem, lock, split, unlock
 from pbstream.storage.sources import Input
+from pbstream.storage.syncing import SyncingFile
 from pbstream.streams.detection import Format
 from pbstream.streams.encoding import Encoding, FileEncoder
 from pbstream.streams.options import ReadOptions, WriteOptions
@@ -25,7 +27,7 @@ class Appender:
     def __init__(self, filesystem: FileSystem, path: str, options: WriteOptions) -> None:
         os.makedirs(filesystem.absolute(split(path)[0]), exist_ok=True)
         self._filesystem, self._path = filesystem, path
-        self._file = open(filesystem.absolute(path), "ab", buffering=0)  # noqa: SIM115
+        self._file = cast(BinaryIO, SyncingFile(filesystem.absolute(path), "a"))
         try:
             lock(self._file.fileno(), path)
             self._whole_size = os.fstat(self._file.fileno()).st_size

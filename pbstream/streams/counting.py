@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from contextlib import closing
 from dataclasses import replace
+from itertools import takewhile
 
 from pbstream.errors import raise_error
 from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
@@ -14,26 +16,41 @@ from pbstream.streams.index import fresh_edges, fresh_stamp, may_have_indexes
 from pbstream.streams.options import ReadOptions
 from pbstream.streams.progress import Meter, Progress
 from pbstream.streams.sharding import Piece, read_piece, share_of
+from pbstream.threads import Threads, core_count
+
+# From this mean size on, files are counted on all cores.
+WORTH_THREADS = 1 << 20
 
 
 def count_records(inputs: list[Input], options: ReadOptions, progress: Progress = False) -> int:
-    """The records of `options.shard`, or of all. A fault that is met raises."""
-    total = 0
+    """The records of `options.shard`, or of all. The first fault raises."""
     indexed: dict[str, bool] = {}  # by folder, to spare many small files a look-up each
-    with Meter(progress, inputs) as meter:
+    is_over = False
+
+    def count_in(piece: Piece) -> int:
+        input = piece.input
+        if (folder := split(input.name)[0]) not in indexed and input.filesystem:
+            indexed[folder] = may_have_indexes(input)
+        if indexed.get(folder) and (records := _by_index(piece, options)) is not None:
+            start, stop = piece.bounds(input.size or 0)
+            meter.advance(stop - start)
+            return records
+        blocks = reported(read_piece(piece, options, False), raise_error)
+        return sum(map(len, takewhile(lambda _: not is_over, blocks)))
+
+    are_large = sum(input.size or 0 for input in inputs) >= WORTH_THREADS * len(inputs)
+    shares = are_large and all(input.shared for input in inputs) and not callable(progress)
+    threads = min(core_count(), len(inputs)) if shares else 1
+    pool = Threads(threads)
+    with Meter(progress, inputs) as meter, closing(pool):
         options = replace(options, meter=meter.advance)
-        for piece in share_of(inputs, options):
-            input = piece.input
-            if (folder := split(input.name)[0]) not in indexed and input.filesystem:
-                indexed[folder] = may_have_indexes(input)
-            records = _by_index(piece, options) if indexed.get(folder) else None
-            if records is None:
-                records = sum(map(len, reported(read_piece(piece, options, False), raise_error)))
-            else:
-                start, stop = piece.bounds(piece.input.size or 0)
-                meter.advance(stop - start)
-            total += records
-    return total
+        pieces = share_of(inputs, options)
+        if threads == 1:
+            return sum(map(count_in, pieces))
+        try:
+            return sum(count.result() for count in [pool.submit(count_in, p) for p in pieces])
+        finally:
+            is_over = True
 
 
 def _by_index(piece: Piece, options: ReadOptions) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
@@ -32,13 +33,15 @@ class Meter:
         self._wants_bar = progress is True and sys.stderr is not None and sys.stderr.isatty()
         self._bar_due = time.monotonic() + SECONDS_BEFORE_BAR
         self._bar: Any = None
+        self._lock = threading.Lock()
 
     def advance(self, size: int) -> None:
         self._done += size
         if self._callback:
             self._callback(self._done, self._total)
         elif self._wants_bar and time.monotonic() >= self._bar_due:
-            self._bar = self._bar or _start_bar(self._total, self._done)
+            with self._lock:
+                self._bar = self._bar or _start_bar(self._total, self._done)
             self._bar.update(self._bar.task_ids[0], completed=self._done)
 
     def __enter__(self) -> Self:

@@ -251,3 +251,13 @@ class TestOneAtATime:
         with pytest.raises(TooLargeError):
             pbstream.write_one(stream := io.BytesIO(), b"abc", max_record_size=2)
         assert stream.getvalue() == b""
+
+
+def test_large_files_are_counted_together_and_the_first_fault_is_raised(tmp_path):
+    paths = pbstream.write(tmp_path / "set@4", [bytes(1000)] * 8000).paths
+    assert pbstream.count(paths) == 8000
+    os.truncate(paths[1], 1_900_001)
+    os.truncate(paths[2], 5)
+    with pytest.raises(pbstream.TruncatedError) as caught:
+        pbstream.count(paths)
+    assert (caught.value.path, caught.value.index) == (paths[1], 1_900_001 // 1016)
