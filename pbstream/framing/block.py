@@ -115,7 +115,7 @@ class Block:
     def position(self, row: int) -> Position:
         assert self.origin is not None
         path, indices, offsets, _ = self.origin
-        return Position(path, _known(indices[row]), offsets[row])
+        return tuple.__new__(Position, (path, _known(indices[row]), offsets[row]))  # the quick way
 
     def error(self, kind: type[E], row: int, reason: str) -> E:
         """An error that says where the record at `row` came from."""

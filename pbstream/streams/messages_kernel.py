@@ -8,7 +8,7 @@ from typing import Any
 import cython
 
 from pbstream.errors import DecodeError, Error, FunctionError, Report
-from pbstream.framing.block import Block, Position
+from pbstream.framing.block import Block
 from pbstream.framing.bytes_inline import varint_size
 from pbstream.framing.frames import frame
 from pbstream.streams.messages import missing_required, traits_of
@@ -19,8 +19,6 @@ GROUP_RECORDS = cython.declare(cython.Py_ssize_t, 16)
 GROUP_BYTES = cython.declare(cython.Py_ssize_t, 2048)
 FEWEST_TO_GROUP = 200
 LARGEST_TO_GROUP = 400
-
-_new_tuple = tuple.__new__  # three times as fast as calling a named tuple's class
 
 MOST_TYPES = 256
 _TRAITS = cython.declare(dict, {})
@@ -127,16 +125,12 @@ class Selection:
 
     _records: Records
     _predicate: Any
-    _path: Any
-    _indices: cython.const[cython.longlong][::1]
-    _offsets: cython.const[cython.longlong][::1]
+    _position: Any
 
     def __init__(self, records: Records, predicate: Any, with_position: bool) -> None:
         self._records = records
         self._predicate = predicate
-        self._path = None
-        if with_position:
-            self._path, self._indices, self._offsets, _ = records.block.origin
+        self._position = records.block.position if with_position else None
 
     def __iter__(self) -> Any:
         return self
@@ -148,11 +142,7 @@ class Selection:
                     continue
             except StopIteration as stop:
                 raise RuntimeError("where raised StopIteration") from stop
-            if self._path is None:
-                return record
-            index: cython.longlong = self._indices[self._records.row]
-            place = self._path, None if index < 0 else index, self._offsets[self._records.row]
-            return _new_tuple(Position, place), record
+            return record if self._position is None else (self._position(self._records.row), record)
         raise StopIteration
 
 
