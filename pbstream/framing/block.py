@@ -112,19 +112,21 @@ class Block:
         origin = self.origin and Origin(self.origin.path, *map(pick, self.origin[1:]))
         return Block(self.data, pick(self.starts), pick(self.ends), origin, self.framing)
 
+    def path_of(self, row: int) -> str:
+        assert self.origin is not None
+        return self.origin.path
+
     def position(self, row: int) -> Position:
         assert self.origin is not None
-        path, indices, offsets, _ = self.origin
-        return tuple.__new__(Position, (path, _known(indices[row]), offsets[row]))  # the quick way
+        _, indices, offsets, _ = self.origin
+        return Position(self.path_of(row), _known(indices[row]), offsets[row])
 
     def error(self, kind: type[E], row: int, reason: str) -> E:
         """An error that says where the record at `row` came from."""
         if self.origin is None:
             return kind(reason, index=row)
-        path, indices, offsets, next_offsets = self.origin
-        return kind(
-            reason, path, _known(offsets[row]), _known(indices[row]), _known(next_offsets[row])
-        )
+        path, index, offset = self.position(row)
+        return kind(reason, path, _known(offset), index, _known(self.origin.next_offsets[row]))
 
 
 def _known(value: int) -> int | None:

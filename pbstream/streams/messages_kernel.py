@@ -8,7 +8,7 @@ from typing import Any
 import cython
 
 from pbstream.errors import DecodeError, Error, FunctionError, Report
-from pbstream.framing.block import Block
+from pbstream.framing.block import Block, Position
 from pbstream.framing.bytes_inline import varint_size
 from pbstream.framing.frames import frame
 from pbstream.streams.messages import missing_required, traits_of
@@ -19,6 +19,8 @@ GROUP_RECORDS = cython.declare(cython.Py_ssize_t, 16)
 GROUP_BYTES = cython.declare(cython.Py_ssize_t, 2048)
 FEWEST_TO_GROUP = 200
 LARGEST_TO_GROUP = 400
+
+_new_tuple = tuple.__new__  # three times as fast as calling a named tuple's class
 
 MOST_TYPES = 256
 _TRAITS = cython.declare(dict, {})
@@ -125,12 +127,16 @@ class Selection:
 
     _records: Records
     _predicate: Any
-    _position: Any
+    _path: Any
+    _indices: cython.const[cython.longlong][::1]
+    _offsets: cython.const[cython.longlong][::1]
 
     def __init__(self, records: Records, predicate: Any, with_position: bool) -> None:
         self._records = records
         self._predicate = predicate
-        self._position = records.block.position if with_position else None
+        self._path = None
+        if with_position:
+            self._path, self._indices, self._offsets, _ = records.block.origin
 
     def __iter__(self) -> Any:
         return self
@@ -142,7 +148,12 @@ class Selection:
                     continue
             except StopIteration as stop:
                 raise RuntimeError("where raised StopIteration") from stop
-            return record if self._position is None else (self._position(self._records.row), record)
+            if self._path is None:
+                return record
+            row: cython.Py_ssize_t = self._records.row
+            path = self._path or self._records.block.path_of(row)
+            place = path, None if self._indices[row] < 0 else self._indices[row], self._offsets[row]
+            return _new_tuple(Position, place), record
         raise StopIteration
 
 

@@ -9,12 +9,11 @@ from typing import Any, TypeVar
 
 from pbstream.errors import RecordError
 from pbstream.framing import block_kernel
-from pbstream.framing.block import Block, Origin, Position
+from pbstream.framing.block import Block, Origin
 from pbstream.framing.frames import UNLIMITED
 from pbstream.streams.options import ReadOptions
 from pbstream.streams.shuffle_kernel import Mixer
 
-E = TypeVar("E", bound=RecordError)
 Item = TypeVar("Item", bound=Block | RecordError)
 
 
@@ -33,14 +32,8 @@ class MixedBlock(Block):
         files = files[rows] if isinstance(rows, slice) else block_kernel.gather(files, rows)
         return MixedBlock(super().take(rows), self._paths, files)
 
-    def position(self, row: int) -> Position:
-        _, index, offset = super().position(row)
-        return Position(self._paths[self._files[row]], index, offset)
-
-    def error(self, kind: type[E], row: int, reason: str) -> E:
-        error = super().error(kind, row, reason)
-        error.path = self._paths[self._files[row]]
-        return error
+    def path_of(self, row: int) -> str:
+        return self._paths[self._files[row]]
 
 
 def random_for(options: ReadOptions, purpose: str) -> Random:

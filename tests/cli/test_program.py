@@ -164,5 +164,6 @@ def test_a_stopped_job_leaves_nothing(data, number, runner):
     with spawn("convert", data, "out/a", "-t", "Example", "--map", "slow:f", *runner) as child:
         assert child.stdout.readline() == b"in\n"
         child.send_signal(number)
-        assert (child.stderr.read(), child.wait()) == (b"", 128 + number)
+        said = [line for line in child.stderr if b"apitools" not in line]  # Beam's, on import
+        assert (said, child.wait()) == ([], 128 + number)
     assert not list(Path().glob("out/*")) + list(Path().glob("out/.*"))
