@@ -70,7 +70,7 @@ class Process:
             if was_stopped or self.is_dead:
                 return
             if self._is_busy:
-                os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+                self.kill()
             else:
                 self._pipe.send(None)
 
@@ -79,6 +79,11 @@ class Process:
         self.stop()
         self._process.join()
         self._pipe.close()
+
+    def kill(self) -> None:
+        with suppress(OSError):
+            if self._process.is_alive():
+                os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
 P = TypeVar("P", bound=Process)
@@ -112,8 +117,14 @@ class Processes(Generic[P]):
 
     def close(self) -> None:
         self.stop()
-        for process in self._by_thread.values():
-            process.close()
+        try:
+            for process in self._by_thread.values():
+                process.close()
+        except BaseException:  # Ctrl-C, while a thread of the user's keeps a worker from ending
+            for process in self._by_thread.values():
+                process.kill()
+                process.close()
+            raise
 
 
 PackedError = tuple[str, bytes]
@@ -177,7 +188,10 @@ def _interrupts_held() -> Iterator[None]:
 
 
 def _serve(pipe: Any, parent: int) -> None:
+    import multiprocessing
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    multiprocessing.set_start_method(None, force=True)  # not loky's, for the user's own processes
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     with suppress(EOFError, ConnectionError):  # the parent is gone
         while request := pipe.recv():
@@ -188,6 +202,8 @@ def _serve(pipe: Any, parent: int) -> None:
             except Exception as error:
                 reply = pickle.dumps((None, pack_error(error)))
             pipe.send_bytes(reply)
+    # Ends the user's pools. Otherwise multiprocessing first waits for their processes, for ever.
+    threading._shutdown()  # type: ignore[attr-defined]
 
 
 def _die_with(parent: int) -> None:

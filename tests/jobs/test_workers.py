@@ -1,9 +1,11 @@
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
@@ -117,3 +119,19 @@ def test_a_worker_that_loads_a_large_model_is_kept(source, tmp_path):
     convert(source, tmp_path / "out", Example, map=Heavy(), jobs=2)
     processes, setups = stamps(tmp_path / "out")
     assert (len(processes), setups) == (2, {1})
+
+
+def test_a_function_may_have_processes_of_its_own(source, tmp_path):
+    class Delegating:
+        def setup(self):
+            child = multiprocessing.Process(target=int)
+            child.start()
+            child.join()
+            self.pool = ProcessPoolExecutor(1)
+            self.answer = self.pool.submit(abs, -1).result() + child.exitcode
+
+        def __call__(self, example):
+            return pbstream.update(example, {"answer": self.answer})
+
+    convert(source, tmp_path / "out", Example, map=Delegating(), jobs=2)
+    assert pbstream.count(tmp_path / "out", Example, where="answer == 1") == ROWS
