@@ -13,6 +13,7 @@ from pbstream.framing.window import Window
 # Right after damage, a whole block would be scanned again for each further fault in it.
 REACH_AFTER_FAULT = 1 << 10
 IMPOSSIBLE_LENGTH = 1 << 40
+MOST_SEARCHES = 4
 
 
 class Deframer:
@@ -46,7 +47,7 @@ class Deframer:
         self._size = UNLIMITED if size is None else size
         self._recover = recover and framing == "tfrecord"
         self._reach = UNLIMITED
-        self._searched_to = 0
+        self._searched_to = self._searches = 0
         self._neighbours = recovery.Neighbours()
         self._guesser = recovery.Guesser(window)
         self._done = False
@@ -138,15 +139,16 @@ class Deframer:
         error = self._error(CorruptError, "the payload does not match its checksum")
         error.end = window.offset + size
         # With bytes missing from the payload, good records lie inside its stated extent. Each
-        # stretch is searched only once, or crafted headers would take quadratic time.
+        # stretch is searched only a few times, or crafted headers would take quadratic time.
+        self._searches = self._searches + 1 if window.offset < self._searched_to else 1
         if (
             not self._recover
-            or window.offset < self._searched_to
+            or self._searches > MOST_SEARCHES
             or recovery.boundary_at(window, size)
         ):
             self._pass(size, 1)
         else:
-            self._searched_to = error.end
+            self._searched_to = max(self._searched_to, error.end)
             window.at += HEADER_SIZE
             self._search(error)
         return error
@@ -182,8 +184,8 @@ class Deframer:
     def _search(self, error: RecordError) -> None:
         """Go to the next header, and note in `error` how far that was."""
         self.index = None
-        nested_size = self._neighbours.nested_size(error.offset or 0)
-        found = recovery.advance_to_record(self.window, self._searched_to, nested_size)
+        short = self._neighbours.short_run(error.offset or 0)
+        found = recovery.advance_to_record(self.window, self._searched_to, short)
         self._done = not found and self.window.fault is None
         error.end = None if self._done else self.window.offset
 

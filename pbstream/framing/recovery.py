@@ -21,6 +21,8 @@ SHORT_GUESS = 1 << 10
 LONGEST_SEARCH = 4 << 20
 # The frames in a payload are taken to be at most this many times as long as others nearby.
 NESTED_SPREAD = 16
+# A frame this many times shorter than the records around it is taken to lie in one.
+RECORD_SPREAD = 8
 NEARBY = 1 << 16
 
 
@@ -68,21 +70,23 @@ class Guesser:
 
 
 class Neighbours:
-    """The last intact records. No others count, so readers that began in different places agree."""
+    """The last intact records. No others count, so it hardly matters where a reader began."""
 
     def __init__(self) -> None:
         self._unexamined: deque[tuple[Block, Sequence[int]]] = deque()
         self._nested = 0, 0  # the end and the size of the last that holds a header
+        self._last_size = 0
 
     def add(self, block: Block) -> None:
         assert block.origin is not None
         ends = block.origin.next_offsets
         self._unexamined.append((block, ends))
+        self._last_size = block.ends[-1] - block.starts[-1]
         while self._unexamined[0][1][-1] < ends[-1] - NEARBY:
             self._unexamined.popleft()
 
-    def nested_size(self, offset: int) -> int:
-        """The size of the last payload near `offset` that has TFRecord bytes in it, or else 0."""
+    def short_run(self, offset: int) -> int:
+        """The size up to which frames between two faults here are likelier to lie in a payload."""
         while self._unexamined:
             block, ends = self._unexamined.popleft()
             for row in range(bisect_left(ends, offset - NEARBY), len(block)):
@@ -90,7 +94,8 @@ class Neighbours:
                 if scan_kernel.find_header(block.data, start, end) >= 0:
                     self._nested = ends[row], end - start
         end, size = self._nested
-        return size if end >= offset - NEARBY else 0
+        nested = NESTED_SPREAD * size if end >= offset - NEARBY else 0
+        return max(nested, self._last_size // RECORD_SPREAD)
 
 
 def boundary_at(window: Window, distance: int) -> bool:
@@ -105,20 +110,20 @@ def holds_headers(block: Block) -> bool:
     return scan_kernel.find_header(b"".join(block.payloads()), 0) >= 0
 
 
-def advance_to_record(window: Window, payload_end: int, nested_size: int) -> bool:
+def advance_to_record(window: Window, payload_end: int, short: int) -> bool:
     """`advance_to_header`, but past runs of frames that show themselves to lie in a payload.
 
-    Such a run soon breaks off, and does so before `payload_end`, the stated end of a damaged
-    payload; or where a trailer would be; or it is short, and other frames nearby lie in a payload:
-    those just passed, or in an intact record of `nested_size`.
+    Such a run soon breaks off, and starts in and would fit the damaged payload that is said to
+    reach `payload_end`; or breaks where a trailer would be; or is `short` at most.
     """
-    short = NESTED_SPREAD * nested_size
     stated_size = payload_end - window.offset
+    short = max(short, stated_size // RECORD_SPREAD)
     while advance_to_header(window):
         last, run = _broken_run(window)
         if not run:
             return True
-        if run > short and window.offset + run >= payload_end and not _is_closed(window, last, run):
+        fits = window.offset < payload_end and run < stated_size
+        if not (fits or run <= short or _is_closed(window, last, run)):
             return True
         window.at += run
         short = max(short, stated_size, NESTED_SPREAD * run)

@@ -189,6 +189,23 @@ def test_a_record_that_grew_costs_none_before_it(added):
     assert skipping(make("file", data))[0] == records[:10] + records[12:80] + records[81:]
 
 
+@pytest.mark.parametrize("size", [300, 2 << 20])
+@pytest.mark.parametrize("harm", ["two shrink", "one with frames grows", "it loses its header"])
+def test_every_route_saves_just_the_intact_records(size, harm):
+    records = [bytes([n]) * size for n in range(1, 7)]
+    if harm == "two shrink":
+        frames = [T(r)[: size // 2] if n in (1, 2) else T(r) for n, r in enumerate(records)]
+        kept = records[:1] + records[3:]
+    else:
+        records[1] += T(b"1", b"2") + b"last bytes"
+        frames = [T(record) for record in records]
+        start = frames[1][:100] + b"\xee" * 90 if harm.endswith("grows") else bytes(100)
+        frames[1] = start + frames[1][100:]
+        kept = records[:1] + records[2:]
+    pbstream.repair(make("file", b"".join(frames)), "mended")
+    assert skipping("file")[0] == read_all("mended") == kept
+
+
 def test_damage_past_the_end_of_a_share_is_passed_in_long_steps():
     data = T(T(b"nested"), *numbered(3000, 1000))
     make("file", data[:1_000_000] + bytes(1_000_000) + data[2_000_000:])
