@@ -20,6 +20,7 @@ from pbstream.errors import Error
 
 Key: TypeAlias = tuple[int, bytes]
 """A feature's space (`CONTEXT` or `SEQUENCE`) and its name."""
+Routed: TypeAlias = "tuple[pa.DataType, array[int], array[int]]"
 
 CONTEXT: int = kernel.CONTEXT
 SEQUENCE: int = kernel.SEQUENCE
@@ -123,16 +124,14 @@ class Column(NamedTuple):
     routes: array[int]
 
     @classmethod
-    def of(cls, key: Key, feature: pa.DataType, *, is_fixed: bool) -> Column:
-        """`feature` is the type of a context feature, or of one step."""
-        kind, table, routes = _routed(feature, key[0], is_fixed)
+    def of(cls, key: Key, routed: Routed) -> Column:
+        kind, table, routes = routed
         return cls(pa.field(key[1].decode(), kind), table, routes)
 
 
 @functools.lru_cache(maxsize=256)
-def _routed(
-    feature: pa.DataType, space: int, is_fixed: bool
-) -> tuple[pa.DataType, array[int], array[int]]:
+def _routed(feature: pa.DataType, space: int, is_fixed: bool) -> Routed:
+    """`feature` is the type of a context feature, or of one step."""
     kind = pa.list_(feature) if space == SEQUENCE else feature
     table, outer = tabulate(kind)
     place = outer.children[0] if space == SEQUENCE else outer
@@ -235,7 +234,7 @@ class FeatureDecoder:
             if keys and fixed.keys().isdisjoint(keys)
         }
         planned = {
-            key: Column.of(key, kind, is_fixed=True)
+            key: Column.of(key, _routed(kind, key[0], True))
             for key, kind in fixed.items()
             if self.selection.names[key[0]] is None or key in self.selection.rank
         }
@@ -315,7 +314,7 @@ class FeatureDecoder:
             return self._plan
 
     def _open_column(self, key: Key, kinds: frozenset[int]) -> Column:
-        return Column.of(key, _open_type(kinds, self._mixed_kinds), is_fixed=False)
+        return Column.of(key, _open_routed(kinds, self._mixed_kinds, key[0]))
 
     def _explain(
         self, plan: _Plan, key: Key, kind: int, count: int, action: int, width: int
@@ -340,6 +339,11 @@ class FeatureDecoder:
 
 
 @functools.cache
+def _open_routed(kinds: frozenset[int], mixed_kinds: bool, space: int) -> Routed:
+    """Cached by the kinds, since hashing an Arrow type is slow."""
+    return _routed(_open_type(kinds, mixed_kinds), space, False)
+
+
 def _open_type(kinds: frozenset[int], mixed_kinds: bool) -> pa.DataType:
     lists = {KIND_NAMES[kind]: pa.list_(KINDS[KIND_NAMES[kind]]) for kind in sorted(kinds)}
     if mixed_kinds:
