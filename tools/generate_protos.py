@@ -59,7 +59,13 @@ def generate() -> dict[str, bytes]:
 
 
 def tidy(source: str, suffix: str) -> bytes:
-    command = [str(SCRIPTS / "ruff"), "format", f"--stdin-filename={PACKAGE}/generated.{suffix}"]
+    command = [
+        sys.executable,
+        "-m",
+        "ruff",
+        "format",
+        f"--stdin-filename={PACKAGE}/generated.{suffix}",
+    ]
     return subprocess.run(command, input=source.encode(), stdout=subprocess.PIPE, check=True).stdout
 
 
