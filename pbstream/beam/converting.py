@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, fields, replace
@@ -32,6 +31,7 @@ from pbstream.jobs.gathering import ShardBuilder, lay_out
 from pbstream.jobs.job import Job
 from pbstream.jobs.ledger import Ledger
 from pbstream.jobs.planning import Planner, Task, split_size
+from pbstream.jobs.processes import worker_note
 from pbstream.jobs.processing import Outcome, Processor, Workplace
 from pbstream.jobs.resuming import Checkpoints
 from pbstream.jobs.stages import Stages
@@ -251,7 +251,7 @@ class _Step(beam.DoFn):  # type: ignore[misc]
 def _with_traceback(error: Error) -> Error:
     """A cause does not survive pickling, and with it would go the line in the user's function."""
     if isinstance(error, RecordError) and error.__cause__:
-        error.add_note("In the worker:\n" + "".join(traceback.format_exception(error.__cause__)))
+        error.add_note(worker_note(error.__cause__))
         error.__cause__ = None
     return error
 

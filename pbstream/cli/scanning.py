@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from pbstream.cli.failures import mentioning_unseen
@@ -87,7 +87,7 @@ class Scanner:
         is_live = follow or not all(input.rereadable for input in source.inputs)
         self._workers = 1 if is_live or self._job.limit is not None else jobs or core_count()
         self._holds_gil = form is not None or source.first.framing in TEXT_FORMATS
-        self._processes = Processes(partial(_WorkProcess, self._job))
+        self._processes = Processes(Process)
         self._processes_due = math.inf
         self.findings = Findings()
         self.dropped = 0
@@ -113,6 +113,10 @@ class Scanner:
                 room = None if room is None else room - len(done.output)
         self._work.check_seen(self.findings)
 
+    @cached_property
+    def _packed_job(self) -> bytes:
+        return self._job.pack()
+
     def _items(self, meter: Meter) -> Generator[Block | RecordError]:
         options, inputs = replace(self._options, meter=meter.advance), self._source.inputs
         if options.follow and inputs[0].filesystem and self._source.first.framing != "parquet":
@@ -127,7 +131,7 @@ class Scanner:
         if isinstance(item, RecordError):
             return item, Done(Block.of([]), [(item, None)], Findings())
         if time.monotonic() >= self._processes_due:
-            return item, self._processes.own().do(item)
+            return item, self._processes.own().call(_do_in_worker, self._packed_job, item)
         return item, self._work(item)
 
     def _settle(self, done: Done) -> Iterator[Block]:
@@ -180,16 +184,6 @@ def _dumped(block: Block) -> Block:
 
     encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
     return Block.of([encode(dump_fields(each)).encode() for each in block.payloads()], block.origin)
-
-
-class _WorkProcess(Process):
-    def __init__(self, job: Job) -> None:
-        super().__init__()
-        self._packed = job.pack()
-
-    def do(self, block: Block) -> Done:
-        done: Done = self.call(_do_in_worker, self._packed, block)
-        return done
 
 
 def _do_in_worker(packed_job: bytes, block: Block) -> Done:

@@ -60,7 +60,9 @@ class Process:
             self._is_busy = False
         result, failure = pickle.loads(reply)
         if failure:
-            raise unpack_error(failure)
+            error, note = unpack_error(failure)
+            error.add_note(note)
+            raise error
         return result
 
     def stop(self) -> None:
@@ -130,23 +132,27 @@ class Processes(Generic[P]):
 PackedError = tuple[str, bytes]
 
 
+def worker_note(error: BaseException) -> str:
+    """Its traceback, which pickling would lose."""
+    return "In the worker:\n" + "".join(traceback.format_exception(error))
+
+
 def pack_error(error: BaseException) -> PackedError:
-    """Its traceback as text, and the error itself if it pickles."""
+    """Its `worker_note`, and the error itself if it pickles."""
     import cloudpickle
 
     packed = b""
     with suppress(Exception):
         packed = cloudpickle.dumps(error)
-    return "".join(traceback.format_exception(error)), packed
+    return worker_note(error), packed
 
 
-def unpack_error(packed: PackedError) -> BaseException:
-    trace, pickled = packed
-    error: BaseException = Error(trace.splitlines()[-1])
+def unpack_error(packed: PackedError) -> tuple[BaseException, str]:
+    note, pickled = packed
+    error: BaseException = Error(note.splitlines()[-1])
     with suppress(Exception):
         error = pickle.loads(pickled)
-    error.add_note(f"In the worker:\n{trace}")
-    return error
+    return error, note
 
 
 def can_start_processes() -> bool:

@@ -43,8 +43,8 @@ class WorkerProcess(Process):
             split = task.splits[min(number or 0, len(task.splits) - 1)]
             return Outcome(failure=FunctionError(str(death), split.input.name, offset, index))
         if outcome.failure and cause:
-            outcome.failure.__cause__ = error = unpack_error(cause)
-            outcome.failure.add_note(error.__notes__.pop())
+            outcome.failure.__cause__, note = unpack_error(cause)
+            outcome.failure.add_note(note)
         return cast(Outcome, outcome)
 
     def close(self) -> None:
