@@ -17,9 +17,9 @@ import atheris
 
 with atheris.instrument_imports(include=["pbstream.columns"]):
     from pbstream import Error
-    from pbstream.columns.decoding import Decoder
-    from pbstream.columns.inference import infer_from_blocks
-    from pbstream.framing.block import Block
+    from pbstream.columns.decode.decoder import Decoder
+    from pbstream.columns.decode.inference import infer_from_blocks
+    from pbstream.core.block import Block
     from pbstream.protos import Example, SequenceExample
     from tests.columns import generate
     from tests.columns.oracle import check_examples, check_messages, decode

@@ -13,10 +13,10 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["pbstream"]):
-    import pbstream.records.reader
-    import pbstream.records.single_kernel
-    from pbstream.storage.compression import Codec
-    from tests.streams.support import COMPRESS, COMPRESSIONS, FRAMINGS, Trickle, wrapped
+    import pbstream.api.reader
+    import pbstream.api.single_kernel
+    from pbstream.compression.segments import Codec
+    from tests.formats.support import COMPRESS, COMPRESSIONS, FRAMINGS, Trickle, wrapped
     from tests.wire import T, framed
 
 LIMIT = 1 << 16

@@ -15,9 +15,9 @@ os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 import atheris
 
-with atheris.instrument_imports(include=["pbstream.columns.projection"]):
-    from pbstream.columns.batch_map import BatchMap
-    from pbstream.framing.block import Block
+with atheris.instrument_imports(include=["pbstream.columns.edit.projection"]):
+    from pbstream.columns.edit.batch_map import BatchMap
+    from pbstream.core.block import Block
     from pbstream.protos import Example, SequenceExample
     from tests.columns import generate
     from tests.columns.projection_oracle import check_projection, random_paths

@@ -14,15 +14,15 @@ from pathlib import Path
 import atheris
 from google.protobuf.message_factory import GetMessageClass
 
-with atheris.instrument_imports(include=["pbstream.schemas"]):
+with atheris.instrument_imports(include=["pbstream.messages"]):
     from pbstream import message_type, to_dict
-    from pbstream.framing.block import Block
+    from pbstream.core.block import Block
+    from pbstream.formats.text.codec import TextCodec
+    from pbstream.messages.classes import PARSE_ERRORS
+    from pbstream.messages.unknown import UnknownFields, discard_unknown
     from pbstream.protos import Event, Example, SequenceExample
-    from pbstream.schemas.classes import PARSE_ERRORS
-    from pbstream.schemas.text import TextCodec
-    from pbstream.schemas.unknown import UnknownFields, discard_unknown
     from tests.columns import generate
-    from tests.schemas import messages
+    from tests.messages import messages
 
 PROTOS = sorted(Path(messages.__file__).with_name("protos").glob("*.proto"))
 POOL = message_type("Modern", PROTOS).DESCRIPTOR.file.pool

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pbstream.errors import (
+from pbstream.core.errors import (
     CorruptError,
     DecodeError,
     Error,
@@ -16,43 +16,45 @@ from pbstream.errors import (
 )
 
 if TYPE_CHECKING:
-    from pbstream.columns.batches import infer_schema, read_batches, read_table
-    from pbstream.columns.statistics import Statistics, statistics
-    from pbstream.columns.where import stable_hash
-    from pbstream.columns.writing import write_batches
-    from pbstream.framing.block import Position
-    from pbstream.jobs.converting import convert
-    from pbstream.jobs.verifying import Verification, repair, verify
-    from pbstream.records.dataset import Dataset
-    from pbstream.records.indexing import write_index
-    from pbstream.records.reader import Reader, read
-    from pbstream.records.scan import count
-    from pbstream.records.single_kernel import read_one, write_one
-    from pbstream.records.writer import Writer, write
-    from pbstream.schemas.loading import message_type
-    from pbstream.schemas.plain import example, sequence_example, to_dict, update
-    from pbstream.summary import Summary
+    from pbstream.api.converting import convert
+    from pbstream.api.dataset import Dataset
+    from pbstream.api.describing import statistics
+    from pbstream.api.reader import Reader, read
+    from pbstream.api.reading_batches import infer_schema, read_batches, read_table
+    from pbstream.api.single_kernel import read_one, write_one
+    from pbstream.api.verifying import Verification, repair, verify
+    from pbstream.api.writer import Writer, write
+    from pbstream.api.writing_batches import write_batches
+    from pbstream.core.block import Position
+    from pbstream.core.summary import Summary
+    from pbstream.formats.framed.indexing import write_index
+    from pbstream.messages.loading import message_type
+    from pbstream.messages.plain import example, sequence_example, to_dict, update
+    from pbstream.reading.scan import count
+    from pbstream.stats import Statistics
+    from pbstream.where import stable_hash
 
 __version__ = "0.1.0"
 
 # Each module is imported when one of its names is first used, to keep start-up short.
 _MODULES = {
-    "columns.batches": ("infer_schema", "read_batches", "read_table"),
-    "columns.statistics": ("Statistics", "statistics"),
-    "columns.where": ("stable_hash",),
-    "columns.writing": ("write_batches",),
-    "framing.block": ("Position",),
-    "jobs.converting": ("convert",),
-    "jobs.verifying": ("Verification", "repair", "verify"),
-    "records.dataset": ("Dataset",),
-    "records.indexing": ("write_index",),
-    "records.reader": ("Reader", "read"),
-    "records.scan": ("count",),
-    "records.single_kernel": ("read_one", "write_one"),
-    "records.writer": ("Writer", "write"),
-    "schemas.loading": ("message_type",),
-    "schemas.plain": ("example", "sequence_example", "to_dict", "update"),
-    "summary": ("Summary",),
+    "api.reading_batches": ("infer_schema", "read_batches", "read_table"),
+    "stats": ("Statistics",),
+    "api.describing": ("statistics",),
+    "where": ("stable_hash",),
+    "api.writing_batches": ("write_batches",),
+    "core.block": ("Position",),
+    "api.converting": ("convert",),
+    "api.verifying": ("Verification", "repair", "verify"),
+    "api.dataset": ("Dataset",),
+    "formats.framed.indexing": ("write_index",),
+    "api.reader": ("Reader", "read"),
+    "reading.scan": ("count",),
+    "api.single_kernel": ("read_one", "write_one"),
+    "api.writer": ("Writer", "write"),
+    "messages.loading": ("message_type",),
+    "messages.plain": ("example", "sequence_example", "to_dict", "update"),
+    "core.summary": ("Summary",),
 }
 
 __all__ = [

@@ -10,20 +10,20 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import Message
 
-from pbstream.columns.batches import BatchOptions, WhereLike, infer_schema, read_batches
-from pbstream.columns.decoding import Decoder, column_names, has_features
-from pbstream.columns.numpy_view import Ragged, to_numpy
-from pbstream.columns.pipeline import resized
+from pbstream.api.reading_batches import BatchOptions, WhereLike, infer_schema, read_batches
+from pbstream.columns.decode.decoder import Decoder, column_names, has_features
+from pbstream.columns.decode.numpy_view import Ragged, to_numpy
+from pbstream.columns.decode.pipeline import resized
 from pbstream.columns.schema import SchemaLike
-from pbstream.errors import Error, RecordError
-from pbstream.framing.block import Block
-from pbstream.records.handles import in_this_process
-from pbstream.records.scan import count
-from pbstream.schemas.portable import make_picklable
-from pbstream.storage.sources import Source, resolve
-from pbstream.streams.faults import Faults
-from pbstream.streams.messages_kernel import serialize
-from pbstream.streams.options import check_count, checked_shard
+from pbstream.core.block import Block
+from pbstream.core.checks import check_count, checked_shard
+from pbstream.core.errors import Error, RecordError
+from pbstream.core.faults import Faults
+from pbstream.messages.portable import make_picklable
+from pbstream.messages.records_kernel import serialize
+from pbstream.reading.scan import count
+from pbstream.reading.sources import Source, resolve
+from pbstream.storage.handles import in_this_process
 
 try:
     import torch

@@ -4,7 +4,7 @@
 
 from importlib.util import find_spec
 
-from pbstream.errors import Error
+from pbstream.core.errors import Error
 
 
 class MissingBeamError(Error, ImportError):

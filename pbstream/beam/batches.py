@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 from pbstream.beam.reading import Read, Unpack
 from pbstream.beam.writing import Plan, Write, WriteParts
-from pbstream.columns.filtering import ignore_error
-from pbstream.errors import Error, Report
-from pbstream.framing.block import Block
-from pbstream.schemas.portable import make_picklable
-from pbstream.storage.sources import Input
-from pbstream.streams.blocks import read_blocks
-from pbstream.streams.messages import check_type
-from pbstream.streams.options import ReadOptions, check_count
+from pbstream.core.block import Block
+from pbstream.core.checks import check_count
+from pbstream.core.errors import Error, Report, ignore_error, option
+from pbstream.formats.options import ReadOptions
+from pbstream.messages.parsing import check_type
+from pbstream.messages.portable import make_picklable
+from pbstream.reading.blocks import read_blocks
+from pbstream.storage.inputs import Input
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
-    from pbstream.columns.decoding import Decoder
-    from pbstream.columns.encoding import Encoder
+    from pbstream.columns.decode.decoder import Decoder
+    from pbstream.columns.encode.encoder import Encoder
 
 
 class _UnpackBatches(Unpack):
@@ -30,8 +30,8 @@ class _UnpackBatches(Unpack):
     batch_size: int | None = None
 
     def survey(self, inputs: list[Input], options: ReadOptions) -> Any:
-        from pbstream.columns.decoding import has_features
-        from pbstream.columns.inference import infer_from_blocks
+        from pbstream.columns.decode.decoder import has_features
+        from pbstream.columns.decode.inference import infer_from_blocks
 
         if not isinstance(self.schema, str) or not has_features(self.message_type):
             return None
@@ -39,7 +39,7 @@ class _UnpackBatches(Unpack):
         return infer_from_blocks(blocks, self.message_type, ignore_error, self.columns)
 
     def new_decoder(self, inferred: Any = None) -> Decoder:
-        from pbstream.columns.decoding import Decoder
+        from pbstream.columns.decode.decoder import Decoder
 
         schema = inferred if isinstance(self.schema, str) else self.schema
         return Decoder(
@@ -51,7 +51,7 @@ class _UnpackBatches(Unpack):
         self._decoder, self._inferred = self.new_decoder(), None
 
     def elements(self, block: Block, context: Any, report: Report) -> Iterable[Any]:
-        from pbstream.columns.pipeline import Pipeline, resized
+        from pbstream.columns.decode.pipeline import Pipeline, resized
 
         if context != self._inferred:
             self._decoder, self._inferred = self.new_decoder(context), context
@@ -84,11 +84,13 @@ class ReadBatches(Read):
     ) -> None:
         import pyarrow as pa
 
-        from pbstream.columns.pipeline import BLOCK_SIZE
+        from pbstream.columns.decode.pipeline import BLOCK_SIZE
 
         check_count("batch_size", batch_size, 1)
         if isinstance(schema, str) and schema != "infer":
-            raise Error(f'schema= takes a pyarrow.Schema, a dict or "infer", not {schema!r}')
+            raise Error(
+                f'{option("schema")} takes a pyarrow.Schema, a dict or "infer", not {schema!r}'
+            )
         unpack = _UnpackBatches(message_type, allow_partial)
         unpack.columns, unpack.schema, unpack.batch_size = columns, schema, batch_size
         unpack.new_decoder()  # a bad option fails before the job is sent
@@ -102,7 +104,7 @@ class _WriteBatchParts(WriteParts):
         self._schema = schema
 
     def new_encoder(self) -> Encoder:
-        from pbstream.columns.encoding import Encoder
+        from pbstream.columns.encode.encoder import Encoder
 
         partial = self._plan.allow_partial
         return Encoder(self._message_type, schema=self._schema, allow_partial=partial)
@@ -111,8 +113,8 @@ class _WriteBatchParts(WriteParts):
         self._encoder = self.new_encoder()
 
     def process(self, data: Any) -> Any:
-        from pbstream.columns.from_data import to_batches
-        from pbstream.columns.slicing import slices
+        from pbstream.columns.encode.from_data import to_batches
+        from pbstream.columns.encode.slicing import slices
 
         row, buffer = 0, self.buffer(None, self._plan.staging)
         for batch in to_batches(data, self._message_type.DESCRIPTOR):

@@ -25,24 +25,24 @@ from pbstream.beam.plumbing import (
 )
 from pbstream.beam.publishing import Publish, Staged, shards, summary_or_raise
 from pbstream.beam.staging import Staging, unique_name
-from pbstream.errors import Error, RecordError, raise_error
+from pbstream.core.checks import check_count
+from pbstream.core.errors import Error, RecordError, raise_error
+from pbstream.core.faults import Faults, OnError
+from pbstream.core.summary import Summary
 from pbstream.jobs.dead_letters import DeadLetters
 from pbstream.jobs.gathering import ShardBuilder, lay_out
 from pbstream.jobs.job import Job
 from pbstream.jobs.ledger import Ledger
 from pbstream.jobs.planning import Planner, Task, split_size
-from pbstream.jobs.processes import worker_note
+from pbstream.jobs.prepass import check_features
 from pbstream.jobs.processing import Outcome, Processor, Workplace
 from pbstream.jobs.resuming import Checkpoints
 from pbstream.jobs.stages import Stages
-from pbstream.jobs.surveying import check_features
-from pbstream.schemas.portable import make_picklable
+from pbstream.local.processes import worker_note
+from pbstream.messages.portable import make_picklable
+from pbstream.storage.inputs import Input
 from pbstream.storage.names import Name, format_by_name
-from pbstream.storage.sources import Input
-from pbstream.streams.encoding import Encoding
-from pbstream.streams.faults import Faults, OnError
-from pbstream.streams.options import check_count
-from pbstream.summary import Summary
+from pbstream.writing.encoding import Encoding
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message

@@ -9,9 +9,10 @@ from typing import Any, BinaryIO, cast
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
-from pbstream.errors import Error
+from pbstream.core.errors import Error
+from pbstream.reading.sources import each_source, resolve
 from pbstream.storage.filesystem import LOCAL, Entry, FileSystem, join
-from pbstream.storage.sources import Input, each_source, resolve
+from pbstream.storage.inputs import Input
 
 
 class BeamFileSystem(FileSystem):

@@ -16,9 +16,9 @@ from pbstream.beam.converting import Convert, report
 from pbstream.beam.filesystem import locate
 from pbstream.beam.plumbing import dump_error, load_error
 from pbstream.beam.staging import unique_name
-from pbstream.errors import Error
+from pbstream.core.errors import Error
+from pbstream.core.summary import Summary
 from pbstream.storage.names import Name
-from pbstream.summary import Summary
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message

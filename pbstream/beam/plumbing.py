@@ -14,8 +14,7 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.options.pipeline_options import DirectOptions
 
-from pbstream import errors
-from pbstream.errors import Error
+from pbstream.core.errors import Error, error_from_plain, error_to_plain
 
 DEFAULT_WORKERS = 16
 
@@ -81,13 +80,8 @@ def _label(value: Any) -> str:
 
 
 def dump_error(error: Error) -> bytes:
-    """As JSON, since it passes through storage, where a pickle could not be trusted."""
-    kind = next(cls for cls in type(error).__mro__ if cls.__module__ == errors.__name__)
-    return json.dumps([kind.__name__, str(error.args[0]), vars(error)]).encode()
+    return json.dumps(error_to_plain(error)).encode()
 
 
 def load_error(dumped: bytes) -> Error:
-    kind, message, attributes = json.loads(dumped)
-    error: Error = getattr(errors, kind)(message)
-    vars(error).update(attributes)
-    return error
+    return error_from_plain(json.loads(dumped))

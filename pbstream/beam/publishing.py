@@ -11,10 +11,10 @@ from apache_beam.io.filesystems import FileSystems
 
 from pbstream.beam.plumbing import Gather, Spread, members
 from pbstream.beam.staging import Staging
-from pbstream.errors import Error
+from pbstream.core.errors import Error
+from pbstream.core.summary import Summary
 from pbstream.jobs.gathering import ShardBuilder
-from pbstream.streams.parts import Span
-from pbstream.summary import Summary
+from pbstream.writing.parts import Span
 
 
 class Shard(NamedTuple):

@@ -17,18 +17,19 @@ from pbstream.beam.plumbing import count, shown, worker_count
 from pbstream.beam.splits import File, ReadShare, shares
 from pbstream.beam.staging import Staging
 from pbstream.beam.writing import WriteLetters
-from pbstream.columns.filtering import Filter, make_filter
-from pbstream.errors import RecordError, Report
-from pbstream.framing.block import Block, Position
+from pbstream.core.block import Block, Position
+from pbstream.core.checks import check_count
+from pbstream.core.errors import RecordError, Report
+from pbstream.core.faults import Faults, OnError
+from pbstream.formats.options import ReadOptions
 from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
 from pbstream.jobs import planning
 from pbstream.jobs.dead_letters import to_example
-from pbstream.schemas.portable import make_picklable
-from pbstream.storage.sources import Input
-from pbstream.streams.faults import Faults, OnError
-from pbstream.streams.messages import check_type, parser_for
-from pbstream.streams.messages_kernel import Records
-from pbstream.streams.options import ReadOptions, check_count
+from pbstream.messages.parsing import check_type, parser_for
+from pbstream.messages.portable import make_picklable
+from pbstream.messages.records_kernel import Records
+from pbstream.steps.where import Filter, make_filter
+from pbstream.storage.inputs import Input
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 from apache_beam.io.restriction_trackers import OffsetRange, OffsetRestrictionTracker
 
-from pbstream.errors import RecordError
-from pbstream.framing.block import Block
-from pbstream.storage.sources import Input
-from pbstream.streams.options import ReadOptions
-from pbstream.streams.reading import Split, read_splits
-from pbstream.streams.splitting import cut, is_splittable, probe, read_aligned
+from pbstream.core.block import Block
+from pbstream.core.errors import RecordError
+from pbstream.formats.framed.splitting import cut, is_splittable, probe, read_aligned
+from pbstream.formats.opening import Split, read_splits
+from pbstream.formats.options import ReadOptions
+from pbstream.storage.inputs import Input
 
 
 class File(NamedTuple):

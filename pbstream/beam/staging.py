@@ -14,12 +14,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from pbstream.beam.filesystem import BeamFileSystem, locate
-from pbstream.errors import Error
+from pbstream.core.errors import Error
+from pbstream.core.threads import ordered_map
 from pbstream.storage.filesystem import split
+from pbstream.storage.inputs import Input
 from pbstream.storage.journal import Journal
 from pbstream.storage.output import Output, output_for
-from pbstream.storage.sources import Input
-from pbstream.threads import ordered_map
 
 LOCK_TRIES = 600
 LOCK_PAUSE = 0.1

@@ -11,24 +11,24 @@ import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.transforms.window import GlobalWindows
 
+from pbstream.api.writer import BLOCK_SIZE
 from pbstream.beam.filesystem import portable_path
 from pbstream.beam.plumbing import Gather, count, members, shown
 from pbstream.beam.publishing import Publish, shards, summary_or_raise
 from pbstream.beam.staging import Staging, unique_name
-from pbstream.errors import Error, TooLargeError
-from pbstream.framing.block import Block
+from pbstream.core.block import Block
+from pbstream.core.errors import Error, TooLargeError
+from pbstream.core.summary import Summary
+from pbstream.formats.options import WriteOptions
 from pbstream.framing.frames import UNLIMITED, Quota
 from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE, LARGEST_RECORD
 from pbstream.jobs.gathering import ShardBuilder, lay_out
 from pbstream.jobs.job import Job
 from pbstream.jobs.stages import Findings
-from pbstream.records.writer import BLOCK_SIZE
+from pbstream.messages.records_kernel import Collector
 from pbstream.storage.names import Name
-from pbstream.streams.encoding import Encoding
-from pbstream.streams.messages_kernel import Collector
-from pbstream.streams.options import WriteOptions
-from pbstream.streams.parts import Part, PartWriter, Span
-from pbstream.summary import Summary
+from pbstream.writing.encoding import Encoding
+from pbstream.writing.parts import Part, PartWriter, Span
 
 PLACEHOLDER = "{destination}"
 # Nothing that would leave the folder, hide the file, or read as a shard set or a pattern.

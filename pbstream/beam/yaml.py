@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 
 from pbstream.beam import converting
-from pbstream.schemas.loading import message_type as load_type
-from pbstream.summary import Summary
+from pbstream.core.summary import Summary
+from pbstream.messages.loading import message_type as load_type
 
 
 class SummaryRow(NamedTuple):

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 import pbstream
+from pbstream.api.verifying import Verification, survey
 from pbstream.cli import failures
 from pbstream.cli.failures import Losses, UsageError
 from pbstream.cli.options import (
@@ -21,10 +22,9 @@ from pbstream.cli.options import (
 from pbstream.cli.sources import Opened, with_standard_input
 from pbstream.cli.targets import framing_of, record_target, report_summary, split_target
 from pbstream.cli.terminal import counted, escaped, note, out, out_json, styled
+from pbstream.core.faults import describe_loss
+from pbstream.formats.options import DOCUMENT_FORMATS
 from pbstream.framing.names import UNCHECKSUMMED
-from pbstream.jobs.verifying import Verification, survey
-from pbstream.streams.faults import describe_loss
-from pbstream.streams.options import DOCUMENT_FORMATS
 
 
 def verify(
@@ -59,7 +59,7 @@ def verify(
             )
         framing = source.first.framing
     if json:
-        errors = [failures.as_json(error, "verify") for error in found.errors]
+        errors = [failures.as_json(error) for error in found.errors]
         out_json({"ok": found.ok, "records": found.records, "errors": errors, "paths": found.paths})
     else:
         _print_verification(found)
@@ -79,9 +79,8 @@ def _verify_document(source: Opened, max_errors: int | None, jobs: int | None) -
 
 def _print_verification(found: Verification) -> None:
     for error in found.errors:
-        shown = failures.reworded(error, "verify")
-        is_foreign = failures.is_foreign(error)
-        out(escaped(f"{shown.path}: {shown.reason}" if is_foreign else describe_loss(shown)))
+        lost = describe_loss(error, failures.as_flag)
+        out(escaped(failures.worded(error) if error.is_foreign else lost))
     files = counted(len(found.paths), "file")
     if found.ok:
         out(f"{styled('ok', 'good')}: {counted(found.records, 'record')} in {files}")
@@ -125,7 +124,7 @@ def repair(
             output,
             source.message_type,
             **asdict(formats),
-            on_error=Losses("repair"),
+            on_error=Losses(),
             dead_letter=dead_letter,
             jobs=jobs,
             overwrite=overwrite,

@@ -38,8 +38,8 @@ from pbstream.cli.targets import (
     split_target,
 )
 from pbstream.cli.terminal import note
-from pbstream.streams.options import DOCUMENT_FORMATS
-from pbstream.summary import Summary
+from pbstream.core.summary import Summary
+from pbstream.formats.options import DOCUMENT_FORMATS
 
 CHANGING = "Changing"
 
@@ -162,7 +162,7 @@ def convert(
         raise UsageError("--dead-letter takes a file")
     if steps.dead_letter and faults.on_error == "raise":
         raise UsageError("--dead-letter skips faults: leave out --on-error raise")
-    losses = Losses("convert")
+    losses = Losses()
     options = {
         **steps.for_library(travels=runner is not None),
         **asdict(formats),

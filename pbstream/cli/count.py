@@ -22,7 +22,7 @@ def count(
       pbstream count 'train-*'
       pbstream count train.tfrecord --where 'len(tokens) > 512'
     """
-    losses, dropped, unknown = Losses("count"), 0, 0
+    losses, dropped, unknown = Losses(), 0, 0
     with Opened(with_standard_input(sources), types, reading) as source:
         if where is None and not source.has_documents:
             if source.message_type:

@@ -22,12 +22,12 @@ from pbstream.cli.scanning import Scanner
 from pbstream.cli.sources import NAME_THE_TYPE, Opened, needed_by, with_standard_input
 from pbstream.cli.targets import document_target
 from pbstream.cli.terminal import counted, note, out_json, say_unknown
-from pbstream.errors import RecordError
-from pbstream.framing.block import Block
-from pbstream.threads import core_count, ordered_map
+from pbstream.core.block import Block
+from pbstream.core.errors import RecordError
+from pbstream.core.threads import core_count, ordered_map
 
 if TYPE_CHECKING:
-    from pbstream.columns.statistics import Statistics
+    from pbstream.stats import Statistics
 
 
 def schema(
@@ -49,7 +49,7 @@ def schema(
     """
     from pbstream.cli.reports import print_schema
 
-    losses = Losses("schema")
+    losses = Losses()
     with Opened(with_standard_input(sources), types, reading) as source:
         total = _gather(source, faults, losses, select, values=False, where=where, limit=limit)
         facts = _facts(total, source)
@@ -82,9 +82,9 @@ def stats(
       pbstream stats images.tfrecord --html report.html
     """
     from pbstream.cli.reports import print_statistics
-    from pbstream.columns.statistics.page import render_html
+    from pbstream.stats.page import render_html
 
-    losses = Losses("stats")
+    losses = Losses()
     with (
         Opened(with_standard_input(sources), types, reading) as source,
         document_target(html, source.inputs, overwrite=overwrite) as save,
@@ -112,10 +112,10 @@ def _gather(
     values: bool,
     **steps: Any,
 ) -> "Statistics":
-    from pbstream.columns.decoding import Decoder
-    from pbstream.columns.statistics import Statistics
-    from pbstream.columns.statistics.sources import BLOCK_SIZE, MAX_THREADS
-    from pbstream.schemas.unknown import UnknownFields
+    from pbstream.api.describing import BLOCK_SIZE, MAX_THREADS
+    from pbstream.columns.decode.decoder import Decoder
+    from pbstream.messages.unknown import UnknownFields
+    from pbstream.stats import Statistics
 
     source.find_type(needed_by(where=steps["where"], select=select))
     message_type, columns = source.message_type, split_names(select)

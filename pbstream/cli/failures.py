@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,31 +10,22 @@ from typing import Any
 
 from pbstream.cli import stop_signals
 from pbstream.cli.terminal import counted, escaped, note
-from pbstream.errors import CorruptError, Error, FunctionError, RecordError, TruncatedError
-from pbstream.streams.faults import MOST_LOGGED, describe_loss
+from pbstream.core.errors import (
+    CorruptError,
+    Error,
+    Option,
+    RecordError,
+    TruncatedError,
+    spelt,
+)
+from pbstream.core.faults import MOST_LOGGED, describe_loss
 
 CLEAN, FAILURE, USAGE, DAMAGE, CLOSED_PIPE = 0, 1, 2, 3, 141
 TRACEBACK_VARIABLE = "PBSTREAM_TRACEBACK"
 
-_WRITING_VERBS = ("convert", "repair")
-_OPTIONS = (
-    "allow_partial|batch_size|columns|compression|dead_letter|drop|drop_unknown|framing|include|"
-    "jobs|level|limit|map|map_batches|max_errors|max_record_size|on_error|overwrite|plain|proto|"
-    "resume|schema|select|where"
-)
-# The library's advice, such as `plain=True (--plain)`; but not a folder named `level=3`.
-_KEYWORD = re.compile(
-    rf"""(?<=[ (])({_OPTIONS})=(?:True|(\d+)|"(\w+)")?(?: \(-[\w-]+\)|, or --proto)?(?=[ ,;.)]|$)"""
-)
-_LEADING_KEYWORD = re.compile(rf"({_OPTIONS})(?:=|(?= must | needs | would ))(?= )")
-_PHRASES = {
-    "pass a function as `where`": "use `pbstream convert --map`",
-    "name their framing=": "name their framing with framing=",
-    "set overwrite (--overwrite)": "add --overwrite",
-    "(see allow_partial)": "(see --allow-partial)",
-}
+_FLAGS = {"message_type": "--type", "include": "-I"}
+_ONE_COLUMN = re.compile(r"\{'(.*)': (?:pa\.list_\()*pa\.(\w+)\(\)(\)*)\}")
 _CARET = re.compile(r"^ *\^+$", re.MULTILINE)
-_FOREIGN = ("no framing fits", "this reads both as")
 
 
 class UsageError(Error):
@@ -43,14 +35,13 @@ class UsageError(Error):
 class Losses:
     """An `on_error` that says what was skipped."""
 
-    def __init__(self, verb: str) -> None:
-        self.verb = verb
+    def __init__(self) -> None:
         self.count = 0
 
     def __call__(self, error: RecordError) -> None:
         self.count += 1
         if self.count <= MOST_LOGGED:
-            note(f"skipped {describe_loss(reworded(error, self.verb))}")
+            note(f"skipped {describe_loss(error, as_flag)}")
         elif self.count == MOST_LOGGED + 1:
             note("further faults are only counted")
 
@@ -66,7 +57,7 @@ def mentioning_unseen() -> Iterator[None]:
     try:
         yield
     except Error as error:
-        note(f"so far, {with_flags(str(error).splitlines()[0])}")
+        note(f"so far, {error.describe(as_flag).splitlines()[0]}")
 
 
 def explain(error: Exception | SystemExit, verb: str | None) -> int:
@@ -103,25 +94,25 @@ def abandon_output() -> None:
         os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
-def reworded(error: RecordError, verb: str | None) -> RecordError:
-    """With advice that names options of the command."""
-    reason = error.reason
-    if not isinstance(error, FunctionError):
-        flag = "--input-framing" if verb in _WRITING_VERBS else "--framing"
-        reason = with_flags(reason, flag)
-        if "one bare protobuf message" in reason:
-            reason = f"this looks like one bare message, not a stream of records: add {flag} single"
-    return type(error)(reason, error.path, error.offset, error.index, error.end)
+def as_flag(named: Option) -> str:
+    """An option of the library's, as the command spells it."""
+    flag = _FLAGS.get(named.name, f"--{named.name.replace('_', '-')}")
+    value = "" if named.value == "True" else named.value.strip('"')
+    if column := _ONE_COLUMN.fullmatch(value):
+        value = shlex.quote(f"{column[1]}={column[2]}{'[]' * len(column[3])}")
+    return f"{flag} {value}".rstrip()
 
 
-def is_foreign(error: RecordError) -> bool:
-    """Whether a file was refused whole, and so has no place to point to."""
-    return error.reason.startswith(_FOREIGN)
+def worded(error: RecordError) -> str:
+    """A file that was refused whole has no place to point to."""
+    if error.is_foreign:
+        return f"{error.path}: {spelt(error.wording, as_flag)}"
+    return error.describe(as_flag)
 
 
-def as_json(error: RecordError, verb: str) -> dict[str, Any]:
+def as_json(error: RecordError) -> dict[str, Any]:
     place = {key: getattr(error, key) for key in ("path", "index", "offset", "end")}
-    return {**place, "error": type(error).__name__, "reason": reworded(error, verb).reason}
+    return {**place, "error": type(error).__name__, "reason": spelt(error.wording, as_flag)}
 
 
 def _own_notes(error: Exception) -> list[str]:
@@ -131,34 +122,15 @@ def _own_notes(error: Exception) -> list[str]:
 
 def _described(error: Exception, verb: str | None) -> str:
     if isinstance(error, RecordError):
-        shown = reworded(error, verb)
-        if is_foreign(error):
-            return f"{shown.path}: {shown.reason}"
         is_damage = isinstance(error, CorruptError | TruncatedError) and error.offset is not None
-        if is_damage and "max_errors" not in error.reason:
+        if is_damage and not error.options:
             skip = "" if verb == "index" else "--on-error skip goes on, and "
-            return f"{shown}; {skip}`pbstream repair` saves all that it can"
-        return str(shown)
+            return f"{worded(error)}; {skip}`pbstream repair` saves all that it can"
+        return worded(error)
     if isinstance(error, Error):
-        first, newline, rest = str(error).partition("\n")
-        return with_flags(first) + newline + rest
+        return error.describe(as_flag)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, ImportError):
         return str(error)
     return f"{type(error).__name__}: {error} (set {TRACEBACK_VARIABLE}=1 to see where)"
-
-
-def with_flags(text: str, framing_flag: str = "--framing") -> str:
-    """The library's advice, with the command's options in place of its keywords."""
-
-    def flag(match: re.Match[str]) -> str:
-        name, *values = match.groups()
-        option = framing_flag if name == "framing" else f"--{name.replace('_', '-')}"
-        return " ".join([option, *filter(None, values)])
-
-    if leading := _LEADING_KEYWORD.match(text):
-        text = flag(leading) + text[leading.end() :]
-    for library, command in _PHRASES.items():
-        text = text.replace(library, command)
-    return _KEYWORD.sub(flag, text)

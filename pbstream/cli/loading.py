@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from pbstream.cli.failures import UsageError
 from pbstream.cli.options import RAW, TypeOptions
-from pbstream.errors import Error
+from pbstream.core.errors import Error
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -26,7 +26,7 @@ def named_type(options: TypeOptions) -> "type[Message] | None":
         raise UsageError("--proto needs --type, to say which of its messages the records are")
     if name is None or (name == RAW and not options.proto):
         return None
-    from pbstream.schemas.loading import message_type
+    from pbstream.messages.loading import message_type
 
     if ":" in name and not options.proto:
         place, _, inner = name.rpartition(":")

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from pbstream.cli.failures import UsageError
-from pbstream.errors import RecordError
+from pbstream.core.errors import RecordError
+from pbstream.core.faults import OnError
+from pbstream.formats.options import DOCUMENT_FORMATS
 from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE, FRAMINGS
-from pbstream.streams.faults import OnError
-from pbstream.streams.options import DOCUMENT_FORMATS
 
 RAW = "raw"
 COMPRESSIONS = ("none", "gzip", "zlib", "zstd")

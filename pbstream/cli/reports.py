@@ -20,13 +20,7 @@ from pbstream.cli.terminal import (
     styled,
     width_of,
 )
-from pbstream.columns.statistics.wording import (
-    say_distinct,
-    say_number,
-    say_range,
-    say_shape,
-    say_share,
-)
+from pbstream.stats.wording import say_distinct, say_number, say_range, say_shape, say_share
 
 Facts = dict[str, Any]
 

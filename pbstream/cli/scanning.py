@@ -17,20 +17,20 @@ from typing import Any, NamedTuple
 from pbstream.cli.failures import mentioning_unseen
 from pbstream.cli.options import FaultOptions
 from pbstream.cli.sources import Opened
-from pbstream.errors import RecordError
-from pbstream.framing.block import UNKNOWN, Block
+from pbstream.core.block import UNKNOWN, Block
+from pbstream.core.errors import RecordError
+from pbstream.core.faults import Faults
+from pbstream.core.progress import Meter
+from pbstream.core.threads import core_count, ordered_map
+from pbstream.formats.opening import Reading, Split
 from pbstream.framing.names import TEXT_FORMATS
 from pbstream.jobs.job import Job
 from pbstream.jobs.planning import items_of
-from pbstream.jobs.processes import Process, Processes
 from pbstream.jobs.stages import Findings, Stages
-from pbstream.records.scan import in_order
-from pbstream.streams.blocks import read_blocks
-from pbstream.streams.encoding import Encoding
-from pbstream.streams.faults import Faults
-from pbstream.streams.progress import Meter
-from pbstream.streams.reading import Reading, Split
-from pbstream.threads import core_count, ordered_map
+from pbstream.local.processes import Process, Processes
+from pbstream.reading.blocks import read_blocks
+from pbstream.reading.scan import in_order
+from pbstream.writing.encoding import Encoding
 
 # Printing holds the GIL, so it moves to processes once it has gone on long enough to repay them.
 SECONDS_ALONE = 0.4
@@ -180,7 +180,7 @@ class _Work:
 def _dumped(block: Block) -> Block:
     import json
 
-    from pbstream.schemas.dump import dump_fields
+    from pbstream.messages.dump import dump_fields
 
     encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
     return Block.of([encode(dump_fields(each)).encode() for each in block.payloads()], block.origin)

@@ -8,20 +8,21 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self, cast
 
-from pbstream.cli.failures import UsageError, is_foreign
+from pbstream.cli.failures import UsageError
 from pbstream.cli.loading import named_type
 from pbstream.cli.options import InputOptions, TypeOptions
 from pbstream.cli.terminal import note
-from pbstream.errors import DecodeError, Error, RecordError
-from pbstream.framing.block import Block
+from pbstream.core.block import Block
+from pbstream.core.errors import DecodeError, Error, RecordError
+from pbstream.formats.detection import Layout
+from pbstream.formats.opening import Reading, Split
+from pbstream.formats.options import DOCUMENT_FORMATS, ReadOptions
 from pbstream.framing.names import TEXT_FORMATS
+from pbstream.reading.blocks import read_blocks
+from pbstream.reading.sources import resolve
+from pbstream.storage.inputs import Input
 from pbstream.storage.matching import MissingShardsError
 from pbstream.storage.names import format_by_name
-from pbstream.storage.sources import Input, resolve
-from pbstream.streams.blocks import read_blocks
-from pbstream.streams.detection import Format
-from pbstream.streams.options import DOCUMENT_FORMATS, ReadOptions
-from pbstream.streams.reading import Reading, Split
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -35,7 +36,7 @@ class Sample(NamedTuple):
     """The opening records of one input. `format` is None if that is foreign."""
 
     input: Input
-    format: Format | None
+    format: Layout | None
     block: Block
     refusal: RecordError | None = None
 
@@ -155,7 +156,8 @@ class Opened:
 
     def refuse_if_foreign(self) -> None:
         """Raise if the first input holds no records at all, as far as anyone can tell."""
-        if self.first.refusal and is_foreign(self.first.refusal):
+        if self.first.refusal and self.first.refusal.is_foreign:
+            self.first.refusal.rename_options(framing="input_framing")
             raise self.first.refusal
 
     def _refuse_or_assume(self, needed_by: str) -> None:
@@ -174,7 +176,7 @@ class Opened:
         """That of the first of the Parquet files at the head of the list that can be read."""
         for at, input in enumerate(self.inputs):
             is_waiting = at > 0 and not input.rereadable
-            if is_waiting or self._sample(at).format != Format("parquet", "none"):
+            if is_waiting or self._sample(at).format != Layout("parquet", "none"):
                 break
             try:
                 return self._type_in(self._sample(at).input)
@@ -183,8 +185,8 @@ class Opened:
         return None
 
     def _type_in(self, input: Input) -> type[Message] | None:
-        from pbstream.columns.parquet_in import stored_type_name
-        from pbstream.schemas.loading import message_type
+        from pbstream.formats.parquet.reading import stored_type_name
+        from pbstream.messages.loading import message_type
 
         with input.open() as file:
             name = stored_type_name(file, input.name)
@@ -198,7 +200,7 @@ class Opened:
         raise Error(f"{input.name} holds {name}: give that as --type, with its --proto file")
 
     def _guess(self) -> type[Message] | None:
-        from pbstream.schemas.guess import guess_type
+        from pbstream.messages.guess import guess_type
 
         payloads = [payload for sample in self.samples() for payload in _records(sample.block)]
         guess = guess_type(payloads)
@@ -208,8 +210,8 @@ class Opened:
         return guess
 
     def _check_type(self, message_type: type[Message]) -> None:
-        from pbstream.schemas.guess import guess_type
-        from pbstream.schemas.unknown import UnknownFields
+        from pbstream.messages.guess import guess_type
+        from pbstream.messages.unknown import UnknownFields
 
         unknown = UnknownFields(message_type)
         for input, _, block, _ in self.samples():
@@ -307,8 +309,8 @@ def _records(block: Block) -> list[bytes]:
     """A block's records; if it has lines of text, as the first recognisable type that they fit."""
     if block.framing not in TEXT_FORMATS:
         return block.payloads()
+    from pbstream.formats.text.codec import TextCodec
     from pbstream.protos import Event, Example, SequenceExample
-    from pbstream.schemas.text import TextCodec
 
     form: Any = block.framing
     best: list[bytes] = []

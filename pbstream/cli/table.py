@@ -17,7 +17,7 @@ from pbstream.cli.terminal import (
     width_of,
 )
 from pbstream.cli.values import fields_of, is_number, shown
-from pbstream.framing.block import Block
+from pbstream.core.block import Block
 
 PAGE = 50  # records that are laid out together
 MOST_COLUMNS = 100  # where the width sets no limit

@@ -12,12 +12,12 @@ from typing import Any
 from pbstream.cli.failures import CLEAN, DAMAGE, UsageError
 from pbstream.cli.options import JobOptions
 from pbstream.cli.terminal import counted, escaped_lines, note, out_json, say_unknown
-from pbstream.errors import Error
+from pbstream.core.errors import Error
+from pbstream.core.summary import Summary
 from pbstream.framing.names import TEXT_FORMATS
+from pbstream.storage.inputs import Input
 from pbstream.storage.names import format_by_name
 from pbstream.storage.output import Output, Target, output_for, write_all
-from pbstream.storage.sources import Input
-from pbstream.summary import Summary
 
 _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
 
@@ -100,7 +100,7 @@ def document_target(
     name: str | None, inputs: list[Input], *, overwrite: bool
 ) -> Iterator[Callable[[str], None]]:
     """Gives a function that saves a text whole. An existing file is refused before any work."""
-    from pbstream.jobs.local import refuse_as_target
+    from pbstream.local.engine import refuse_as_target
 
     target: Target = sys.stdout.buffer if name in (None, "-") else str(name)
     refuse_as_target(target, inputs, "--html")

@@ -15,10 +15,10 @@ from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from pbstream.cli.terminal import UNBOUNDED, byte_size, cut, escaped, width_of
-from pbstream.schemas import shapes
-from pbstream.schemas.dump import MAX_DEPTH, dump_fields, reading_of
-from pbstream.schemas.plain import to_dict
-from pbstream.schemas.unknown import discard_unknown
+from pbstream.messages import descriptors
+from pbstream.messages.dump import MAX_DEPTH, dump_fields, reading_of
+from pbstream.messages.plain import to_dict
+from pbstream.messages.unknown import discard_unknown
 
 MOST_ITEMS = 3  # of a list of messages
 MOST_FIELDS = 40  # of a nested record
@@ -58,7 +58,7 @@ def fields_of(payload: bytes, message_type: type[Message] | None, full: bool) ->
 def _is_plain(message: Message) -> bool:
     """Whether it is all features, with no unknown field."""
     descriptor = message.DESCRIPTOR
-    has_features = shapes.is_example(descriptor) or shapes.is_sequence_example(descriptor)
+    has_features = descriptors.is_example(descriptor) or descriptors.is_sequence_example(descriptor)
     return has_features and not discard_unknown(copy(message))
 
 
@@ -67,7 +67,7 @@ def _features(example: Message) -> dict[str, Any]:
         return Floats(found) if found and isinstance(found[0], float) else found
 
     plain = to_dict(example)
-    if shapes.is_example(example.DESCRIPTOR):
+    if descriptors.is_example(example.DESCRIPTOR):
         return {name: _Feature(values(found)) for name, found in plain.items()}
     fields: dict[str, Any] = {
         name: _Feature(values(found)) for name, found in plain["context"].items()
@@ -86,12 +86,12 @@ class _Feature(NamedTuple):
 def _fields(message: Any, prefix: str, most: int) -> Fields:
     for field, value in message.ListFields():
         path = prefix + (f"[{field.full_name}]" if field.is_extension else field.name)
-        if shapes.is_map(field):
+        if descriptors.is_map(field):
             inner = field.message_type.fields_by_name["value"]
             for key in sorted(value)[:most]:
                 yield from _value(inner, value[key], f"{path}[{key!r}]", most)
             yield from _rest(path, len(value), most)
-        elif not shapes.is_repeated(field):
+        elif not descriptors.is_repeated(field):
             yield from _value(field, value, path, most)
         elif field.message_type is not None:
             for at, item in enumerate(value[:most]):

@@ -29,7 +29,7 @@ from pbstream.cli.options import (
 from pbstream.cli.scanning import Scanner
 from pbstream.cli.sources import NAME_THE_TYPE, Opened, needed_by, with_standard_input
 from pbstream.cli.terminal import UNBOUNDED, escaped_lines, note, out, say_unknown, screen_width
-from pbstream.framing.block import Block
+from pbstream.core.block import Block
 from pbstream.framing.frames import frame
 from pbstream.storage.output import write_all
 
@@ -113,7 +113,7 @@ def _show(source: Opened, view: ViewOptions, faults: FaultOptions, **how: Any) -
     source.find_type(need, drops=view.drop_unknown)
     if not source.message_type and source.types.type_name is None and source.samples():
         note(f"the type is unknown, so fields are shown by number: {NAME_THE_TYPE}")
-    losses = Losses("cat")
+    losses = Losses()
     scanner = Scanner(
         source,
         faults,

@@ -1,1 +1,1 @@
-"""Wire bytes to Arrow and back, and the filters that run on columns."""
+"""Records as Arrow columns, and back."""

@@ -18,12 +18,12 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 from google.protobuf.descriptor import FieldDescriptor
 
-from pbstream.errors import Error
-from pbstream.schemas.shapes import AnyDescriptor as AnyDescriptor
-from pbstream.schemas.shapes import all_fields
-from pbstream.schemas.shapes import is_map as is_map
-from pbstream.schemas.shapes import is_repeated as is_repeated
-from pbstream.schemas.shapes import is_required as is_required
+from pbstream.core.errors import Error, option
+from pbstream.messages.descriptors import AnyDescriptor as AnyDescriptor
+from pbstream.messages.descriptors import all_fields
+from pbstream.messages.descriptors import is_map as is_map
+from pbstream.messages.descriptors import is_repeated as is_repeated
+from pbstream.messages.descriptors import is_required as is_required
 
 SchemaLike: TypeAlias = "pa.Schema | Mapping[str, Any]"
 
@@ -159,8 +159,9 @@ def as_schema(schema: SchemaLike) -> pa.Schema:
         result = schema if isinstance(schema, pa.Schema) else pa.schema(schema)
     except (TypeError, ValueError) as error:
         raise Error(
-            f"schema= takes a pyarrow.Schema or a dict of column name to Arrow type ({error})"
+            f"{option('schema')} takes a pyarrow.Schema or a dict of column name to Arrow type "
+            f"({error})"
         ) from error
     if len(set(result.names)) < len(result.names):
-        raise Error("schema= names a column twice")
+        raise Error(f"{option('schema')} names a column twice")
     return result

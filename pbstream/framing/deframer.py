@@ -3,9 +3,9 @@
 from array import array
 from collections.abc import Iterator
 
-from pbstream.errors import CorruptError, RecordError, TooLargeError, TruncatedError
+from pbstream.core.block import UNKNOWN, Block, Origin
+from pbstream.core.errors import CorruptError, RecordError, TooLargeError, TruncatedError, option
 from pbstream.framing import recovery, scan_kernel
-from pbstream.framing.block import UNKNOWN, Block, Origin
 from pbstream.framing.frames import UNLIMITED
 from pbstream.framing.names import CODES, DEFAULT_MAX_RECORD_SIZE, HEADER_SIZE, TRAILER_SIZE
 from pbstream.framing.window import Window
@@ -168,7 +168,9 @@ class Deframer:
 
     def _too_large(self, length: int | None) -> RecordError:
         record = "the record" if length is None else f"a record of {length} bytes"
-        error = self._error(TooLargeError, f"{record} is over max_record_size={self._max_size}")
+        error = self._error(
+            TooLargeError, f"{record} is over {option('max_record_size', self._max_size)}"
+        )
         if self._recover and length and length >= IMPOSSIBLE_LENGTH:
             self.window.at += HEADER_SIZE  # no such record was ever written
             self._search(error)

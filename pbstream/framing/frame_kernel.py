@@ -4,7 +4,6 @@
 import cython
 from crc32c import crc32c
 
-from pbstream.framing.bytes_inline import copy_bytes, store32, store_varint, varint_size
 from pbstream.framing.tfrecord_inline import (
     DELIMITED,
     FIELD,
@@ -18,6 +17,7 @@ from pbstream.framing.tfrecord_inline import (
     short_crc,
     swapped,
 )
+from pbstream.wire.bytes_inline import copy_bytes, store32, store_varint, varint_size
 
 SHORT_PAYLOAD = cython.declare(cython.Py_ssize_t, 512)
 FIELD_TAG = cython.declare(cython.uchar, 0x0A)

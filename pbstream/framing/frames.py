@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from pbstream.core.block import Block
 from pbstream.framing import frame_kernel
-from pbstream.framing.block import Block
 from pbstream.framing.names import CODES
 
 UNLIMITED = 1 << 62

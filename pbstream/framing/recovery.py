@@ -8,8 +8,8 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
 
+from pbstream.core.block import Block
 from pbstream.framing import scan_kernel
-from pbstream.framing.block import Block
 from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE
 from pbstream.framing.window import Window
 

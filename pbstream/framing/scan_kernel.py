@@ -11,8 +11,7 @@ from typing import Any
 import cython
 from crc32c import crc32c
 
-from pbstream.framing.block_kernel import zeros
-from pbstream.framing.bytes_inline import copy_bytes, load32, load64, store32
+from pbstream.core.block_kernel import zeros
 from pbstream.framing.tfrecord_inline import (
     DELIMITED,
     FIXED32BE,
@@ -26,6 +25,7 @@ from pbstream.framing.tfrecord_inline import (
     swapped,
     unmasked,
 )
+from pbstream.wire.bytes_inline import copy_bytes, load32, load64, store32
 
 # What `read_prefix` gives in place of a payload's start.
 INCOMPLETE = -1

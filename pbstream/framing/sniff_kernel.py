@@ -3,13 +3,7 @@
 
 import cython
 
-from pbstream.framing.wire_inline import (
-    DELIMITED,
-    START_GROUP,
-    read_tag,
-    read_varint,
-    skip_field,
-)
+from pbstream.wire.wire_inline import DELIMITED, START_GROUP, read_tag, read_varint, skip_field
 
 LONGEST_SCALAR_FIELD = cython.declare(cython.Py_ssize_t, 15)
 

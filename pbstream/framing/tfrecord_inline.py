@@ -9,7 +9,7 @@ import cython
 from crc32c import crc32c
 
 from pbstream.framing import names
-from pbstream.framing.bytes_inline import load32
+from pbstream.wire.bytes_inline import load32
 
 TFRECORD = cython.declare(cython.int, names.CODES["tfrecord"])
 DELIMITED = cython.declare(cython.int, names.CODES["delimited"])

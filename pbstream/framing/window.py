@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from pbstream.errors import RecordError
+from pbstream.core.errors import RecordError
 
 Chunks: TypeAlias = Iterator[bytes | RecordError]
 """A stream's bytes. An empty chunk means "no more for now"; an error marks a break."""

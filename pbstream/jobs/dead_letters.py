@@ -6,14 +6,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from pbstream import errors
-from pbstream.errors import Error, RecordError, raise_error
-from pbstream.framing.block import Block
+from pbstream.core import errors
+from pbstream.core.block import Block
+from pbstream.core.errors import Error, RecordError, raise_error
+from pbstream.formats.options import WriteOptions
 from pbstream.framing.names import LARGEST_RECORD, TEXT_FORMATS
 from pbstream.storage.filesystem import Locator, locate
 from pbstream.storage.output import Stream, Target, output_for
-from pbstream.streams.options import WriteOptions
-from pbstream.streams.sink import Sink
+from pbstream.writing.sink import Sink
 
 if TYPE_CHECKING:
     from pbstream.protos import Example
@@ -22,7 +22,7 @@ Fault = tuple[RecordError, bytes | None]
 
 
 def to_example(error: RecordError, payload: bytes | None) -> Example:
-    from pbstream.schemas.plain import example
+    from pbstream.messages.plain import example
 
     features = {
         "path": error.path and error.path.encode(errors="surrogateescape"),
@@ -42,8 +42,8 @@ def to_block(faults: list[Fault]) -> Block:
 
 
 def from_block(block: Block) -> list[Fault]:
+    from pbstream.messages.plain import to_dict
     from pbstream.protos import Example
-    from pbstream.schemas.plain import to_dict
 
     faults = []
     for record in block.payloads():
@@ -73,8 +73,8 @@ class DeadLetters(Sink):
     def write_faults(self, faults: list[Fault]) -> None:
         block = to_block(faults)
         if (form := self.encoding.framing) in TEXT_FORMATS:
+            from pbstream.formats.text.codec import TextCodec
             from pbstream.protos import Example
-            from pbstream.schemas.text import TextCodec
 
             block = TextCodec(Example, form, plain=True).encode(block, raise_error)  # type: ignore[arg-type]
         self.write_block(block)

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import BinaryIO, Self
 
-from pbstream.errors import Error
+from pbstream.core.errors import Error
+from pbstream.core.threads import ordered_map
 from pbstream.jobs.job import Job
 from pbstream.jobs.stages import Findings
 from pbstream.storage.output import Output, Stream
-from pbstream.streams.encoding import FileEncoder
-from pbstream.streams.parts import Part, PartWriter, Span, assemble, deal
-from pbstream.threads import ordered_map
+from pbstream.writing.encoding import FileEncoder
+from pbstream.writing.parts import Part, PartWriter, Span, assemble, deal
 
 # With `@*`, small parts are joined: up to this size, or to a sixteenth of the whole output.
 SMALL_SHARD = 64 << 20
@@ -96,7 +96,7 @@ class ShardBuilder:
     def __init__(self, job: Job, parts: Sequence[Part], findings: Findings) -> None:
         self._encoding = job.encoding
         if job.encoding.framing == "parquet":
-            from pbstream.jobs.parquet_target import ParquetTarget
+            from pbstream.formats.parquet.target import ParquetTarget
 
             if len(findings.types) > 1:
                 names = " and ".join(cls.DESCRIPTOR.full_name for cls in findings.types)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from pbstream.columns.filtering import names_in
-from pbstream.errors import Error
+from pbstream.core.checks import check_count, names_in
+from pbstream.core.errors import Error, option
+from pbstream.formats.options import DOCUMENT_FORMATS, ReadOptions, WriteOptions
 from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE, TEXT_FORMATS
-from pbstream.storage.sources import Input
-from pbstream.streams.encoding import Encoding
-from pbstream.streams.messages import check_type
-from pbstream.streams.options import DOCUMENT_FORMATS, ReadOptions, WriteOptions, check_count
+from pbstream.messages.parsing import check_type
+from pbstream.storage.inputs import Input
+from pbstream.writing.encoding import Encoding
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -66,7 +66,10 @@ class Job:
         if self.map is not None and self.map_batches is not None:
             raise Error("give map or map_batches, not both")
         if self.map_batches is None and (self.columns is not None or self.batch_size is not None):
-            raise Error("columns and batch_size go with map_batches; select= keeps some features")
+            raise Error(
+                f"columns and batch_size go with map_batches; {option('select')} keeps some "
+                "features"
+            )
         for name in ("columns", "select", "drop"):  # each worker reads them: no iterator will do
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, names_in(name, getattr(self, name)))
@@ -127,22 +130,22 @@ class Job:
 
     def with_schema(self, inputs: Sequence[Input]) -> Job:
         """With the types that `map_batches` sees, from a look at the inputs if there is need."""
-        from pbstream.jobs import surveying
+        from pbstream.jobs import prepass
 
         job = replace(self, schema=self.given_schema)
-        surveying.refuse_idle_schema(job, inputs)
+        prepass.refuse_idle_schema(job, inputs)
         if self.map_batches is None or self.message_type is None:
             return job
         if self.schema is not job.schema:
-            return replace(job, schema=surveying.inferred_schema(job, inputs))
-        return replace(job, first_types=surveying.first_types(job, inputs)) if job.columns else job
+            return replace(job, schema=prepass.inferred_schema(job, inputs))
+        return replace(job, first_types=prepass.first_types(job, inputs)) if job.columns else job
 
     def pack(self) -> bytes:
         """For `pickle.loads` in another process. Lambdas and any message class survive it."""
         import cloudpickle
 
         if self.message_type:
-            from pbstream.schemas.portable import make_picklable
+            from pbstream.messages.portable import make_picklable
 
             make_picklable(self.message_type)
         try:
@@ -150,5 +153,5 @@ class Job:
         except Exception as error:
             raise Error(
                 f"the job's function cannot be sent to workers ({error}). Open such things in a "
-                "callable's setup() method, or run in this process with jobs=1."
+                f"callable's setup() method, or run in this process with {option('jobs', 1)}."
             ) from error

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from pbstream.errors import RecordError, Report
+from pbstream.core.errors import RecordError, Report
+from pbstream.core.summary import Summary
+from pbstream.formats.framed.splitting import true_start
+from pbstream.formats.opening import Split
 from pbstream.jobs import dead_letters
 from pbstream.jobs.job import Job
 from pbstream.jobs.planning import Task
 from pbstream.jobs.processing import Outcome
-from pbstream.streams.parts import Span
-from pbstream.streams.reading import Split
-from pbstream.streams.splitting import true_start
-from pbstream.summary import Summary
+from pbstream.writing.parts import Span
 
 
 class Ledger:

@@ -7,14 +7,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple, Self
 
-from pbstream.errors import Error, RecordError
-from pbstream.framing.block import Block
+from pbstream.core.block import Block
+from pbstream.core.errors import Error, RecordError, option
+from pbstream.formats.detection import Layout
+from pbstream.formats.framed.splitting import cut, is_splittable, probe
+from pbstream.formats.opening import Reading, Split
 from pbstream.framing.frames import Quota
 from pbstream.jobs.job import Job
-from pbstream.storage.sources import Input
-from pbstream.streams.detection import Format
-from pbstream.streams.reading import Reading, Split
-from pbstream.streams.splitting import cut, is_splittable, probe
+from pbstream.storage.inputs import Input
 
 SMALLEST_SPLIT = 128 << 10
 LARGEST_SPLIT = 8 << 20
@@ -124,7 +124,7 @@ class Planner:
             yield Task(0, [whole], size)
 
     def _row_groups(self, whole: Split) -> Iterator[Task]:
-        from pbstream.columns.parquet_in import row_group_sizes
+        from pbstream.formats.parquet.reading import row_group_sizes
 
         try:
             with whole.input.open() as file:
@@ -184,13 +184,15 @@ def items_of(reading: Reading, split: Split, job: Job) -> Generator[Block | Reco
     if not reading.format or reading.format.framing != "parquet":
         yield from reading
         return
-    from pbstream.columns.parquet_in import parquet_blocks
+    from pbstream.formats.parquet.reading import parquet_blocks
 
     input = split.input
-    if not input.rereadable or reading.format != Format("parquet", "none"):
+    if not input.rereadable or reading.format != Layout("parquet", "none"):
         raise Error(f"{input.name}: Parquet is read from its end, so it must be a plain file")
     if job.message_type is None:
-        raise Error(f"{input.name}: reading Parquet needs the message type (--type)")
+        raise Error(
+            f"{input.name}: reading Parquet needs the message type ({option('message_type')})"
+        )
     faults: list[RecordError] = []
     try:
         with input.open() as file:

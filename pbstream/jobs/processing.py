@@ -7,8 +7,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pbstream.errors import Error, FunctionError, RecordError, raise_error
-from pbstream.framing.block import UNKNOWN, Block
+from pbstream.core.block import UNKNOWN, Block
+from pbstream.core.errors import Error, FunctionError, RecordError, raise_error
+from pbstream.formats.opening import SMALL_FILE, Reading, read_small
 from pbstream.framing.frames import UNLIMITED
 from pbstream.framing.names import LARGEST_RECORD, TEXT_FORMATS
 from pbstream.jobs import dead_letters
@@ -16,9 +17,8 @@ from pbstream.jobs.job import Job
 from pbstream.jobs.planning import Task, items_of
 from pbstream.jobs.stages import Findings, Stages
 from pbstream.storage.filesystem import FileSystem, join
-from pbstream.streams.encoding import Encoding
-from pbstream.streams.parts import Part, PartWriter
-from pbstream.streams.reading import SMALL_FILE, Reading, read_small
+from pbstream.writing.encoding import Encoding
+from pbstream.writing.parts import Part, PartWriter
 
 FAULT_ENCODING = Encoding(max_record_size=LARGEST_RECORD)
 BUNDLE_SIZE = 2 << 20
@@ -117,6 +117,8 @@ class _Attempt:
                     self._take_bundle(item)
                 else:
                     self.outcome.read += 1
+                    if not self._job.verifies:
+                        item.rename_options(framing="input_framing")
                     self._settle([(item, None)])
                 if self._is_over():
                     break

@@ -17,19 +17,19 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import pbstream
-from pbstream.errors import Error
-from pbstream.framing.block import Block
+from pbstream.compression.segments import Segment
+from pbstream.core.block import Block
+from pbstream.core.errors import Error
 from pbstream.jobs.job import Job
 from pbstream.jobs.planning import Task
 from pbstream.jobs.processing import FAULT_ENCODING, Outcome
 from pbstream.jobs.stages import Findings
-from pbstream.schemas.portable import TypeRef
-from pbstream.storage.compression import Segment
+from pbstream.messages.portable import TypeRef
 from pbstream.storage.filesystem import split
+from pbstream.storage.inputs import Input
 from pbstream.storage.output import Output
-from pbstream.storage.sources import Input
-from pbstream.streams.encoding import Encoding
-from pbstream.streams.parts import Part
+from pbstream.writing.encoding import Encoding
+from pbstream.writing.parts import Part
 
 LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 COUNTS = ("read", "written", "failed", "end_offset", "end_index")

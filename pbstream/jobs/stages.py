@@ -9,23 +9,23 @@ from functools import cache, cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from pbstream.columns.filtering import ignore_error, make_filter
-from pbstream.errors import DecodeError, Error, Report, TooLargeError
+from pbstream.core.block import Block
+from pbstream.core.errors import DecodeError, Error, Report, TooLargeError, ignore_error, option
 from pbstream.framing import frame_kernel
-from pbstream.framing.block import Block
 from pbstream.framing.names import TEXT_FORMATS
 from pbstream.jobs.job import Job
-from pbstream.streams.messages import parser_for
-from pbstream.streams.messages_kernel import Records, run_functions
+from pbstream.messages.parsing import parser_for
+from pbstream.messages.records_kernel import Records, run_functions
+from pbstream.steps.where import make_filter
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
-    from pbstream.columns.batch_map import BatchMap
-    from pbstream.columns.projection import Projection
-    from pbstream.jobs.parquet_target import Screen
-    from pbstream.schemas.text import TextCodec
-    from pbstream.schemas.unknown import UnknownFields
+    from pbstream.columns.edit.batch_map import BatchMap
+    from pbstream.columns.edit.projection import Projection
+    from pbstream.formats.parquet.target import Screen
+    from pbstream.formats.text.codec import TextCodec
+    from pbstream.messages.unknown import UnknownFields
 
 Typed = tuple[Block, "type[Message] | None"]
 
@@ -50,8 +50,8 @@ class Findings:
     def add(self, other: Findings) -> None:
         self.unknown += other.unknown
         self.extra += other.extra
-        for option, names in other.seen.items():
-            self.seen.setdefault(option, set()).update(names)
+        for key, names in other.seen.items():
+            self.seen.setdefault(key, set()).update(names)
         self.types += [cls for cls in other.types if cls not in self.types]
 
 
@@ -215,12 +215,12 @@ class Stages:
 
     @cached_property
     def _unknown_fields(self) -> UnknownFields:
-        from pbstream.schemas.unknown import UnknownFields
+        from pbstream.messages.unknown import UnknownFields
 
         return UnknownFields(_needed(self._job.message_type, "strict_type"))
 
     def _new_batch_map(self) -> BatchMap:
-        from pbstream.columns.batch_map import BatchMap
+        from pbstream.columns.edit.batch_map import BatchMap
 
         job = self._job
         assert job.map_batches is not None
@@ -235,13 +235,13 @@ class Stages:
         )
 
     def _new_projection(self, message_type: type[Message] | None) -> Projection:
-        from pbstream.columns.projection import Projection
+        from pbstream.columns.edit.projection import Projection
 
         job, needed = self._job, _needed(message_type, "select or drop")
         return Projection(needed, select=job.select, drop=job.drop, allow_partial=job.allow_partial)
 
     def _new_codec(self, message_type: type[Message] | None, form: Any) -> TextCodec:
-        from pbstream.schemas.text import TextCodec
+        from pbstream.formats.text.codec import TextCodec
 
         return TextCodec(
             _needed(message_type, f".{form}"),
@@ -252,12 +252,12 @@ class Stages:
         )
 
     def _new_screen(self, message_type: type[Message]) -> Screen:
-        from pbstream.jobs.parquet_target import Screen
+        from pbstream.formats.parquet.target import Screen
 
         return Screen(self._job, message_type)
 
 
 def _needed(message_type: type[Message] | None, what: str) -> type[Message]:
     if message_type is None:
-        raise Error(f"{what} needs the message type (--type)")
+        raise Error(f"{what} needs the message type ({option('message_type')})")
     return message_type

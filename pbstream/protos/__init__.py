@@ -12,8 +12,8 @@ from typing import Any
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
+from pbstream.messages.classes import build_class
 from pbstream.protos._index import EXPORTS
-from pbstream.schemas.classes import build_class
 
 __all__ = list(EXPORTS)
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Generator
 from typing import BinaryIO
 
-from pbstream.errors import Error
+from pbstream.core.errors import Error
 
 POLL_SECONDS = 0.05
 

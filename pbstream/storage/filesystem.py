@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple, TypeAlias, cast
 
-from pbstream.errors import Error
+from pbstream.core.errors import Error
 from pbstream.storage.syncing import SyncingFile
 
 URL = re.compile(r"[A-Za-z][\w+.-]+(://|::)")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from typing import NamedTuple
 
-from pbstream.errors import Error
+from pbstream.core.errors import Error
 from pbstream.storage.filesystem import FileSystem, join
 from pbstream.storage.names import Name
 

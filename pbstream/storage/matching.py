@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from pbstream.errors import Error, NoMatchError
+from pbstream.core.errors import Error, NoMatchError
 from pbstream.storage.filesystem import Entry, FileSystem, join, split
 from pbstream.storage.journal import Journal, unfinished
 from pbstream.storage.names import JOURNAL_SUFFIX, Name, is_passed_over

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from zlib import crc32
 
-from pbstream.errors import Error
+from pbstream.core.errors import Error
 from pbstream.storage.filesystem import split
 
 SHARD_SET = re.compile(r"(.*)@(\d+|\*)(\..*)?", re.DOTALL)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO, Protocol, TypeAlias
 
-from pbstream.errors import Error, OutputExistsError
+from pbstream.core.errors import Error, OutputExistsError, option
 from pbstream.storage.filesystem import (
     OPEN_DESCRIPTOR,
     FileSystem,
@@ -18,9 +18,9 @@ from pbstream.storage.filesystem import (
     locate,
     split,
 )
+from pbstream.storage.inputs import binary, stream_name
 from pbstream.storage.journal import Journal
 from pbstream.storage.names import Name
-from pbstream.storage.sources import binary, stream_name
 
 STANDARD_DESCRIPTORS = {"stdin": 0, "stdout": 1, "stderr": 2}
 
@@ -83,7 +83,7 @@ class Output:
     def check_absent(self) -> None:
         if not self._overwrite and (old := self._existing()):
             raise OutputExistsError(
-                f"{self.name.folder}{old[0]} exists: set overwrite (--overwrite) to replace it"
+                f"{self.name.folder}{old[0]} exists: set {option('overwrite', True)} to replace it"
             )
 
     def replaces(self, path: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, cast
 import fsspec
 from fsspec.caching import ReadAheadCache, register_cache
 
-from pbstream.errors import Error
+from pbstream.core.errors import Error
 from pbstream.storage.filesystem import Entry, FileSystem, join, split
 
 DRIVERS = {

@@ -6,7 +6,7 @@ import io
 import os
 from typing import TYPE_CHECKING, Any
 
-from pbstream.threads import Threads
+from pbstream.core.threads import Threads
 
 if TYPE_CHECKING:
     from concurrent.futures import Future

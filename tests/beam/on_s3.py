@@ -14,8 +14,8 @@ import pbstream
 from pbstream.beam import ReadRecords, WriteRecords, run_convert
 from pbstream.beam.filesystem import BEAM, find_files
 from pbstream.beam.staging import Staging
+from pbstream.formats.framed.index import fresh_edges
 from pbstream.protos import Example
-from pbstream.streams.index import fresh_edges
 from tests.beam.support import IN_PROCESS, TWICE, free_port, pipeline, require_isolation
 from tests.wire import T
 

@@ -15,8 +15,8 @@ import pbstream
 from pbstream.beam import ReadAllRecords, ReadBatches, ReadRecords
 from pbstream.beam.filesystem import find_files
 from pbstream.beam.splits import File, ReadShare, shares
+from pbstream.formats.options import ReadOptions
 from pbstream.protos import Example
-from pbstream.streams.options import ReadOptions
 from tests.beam.support import IN_PROCESS, pipeline, write_examples, write_late_nested
 from tests.wire import T, framed
 

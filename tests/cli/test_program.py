@@ -10,7 +10,9 @@ import pytest
 
 import pbstream
 from pbstream.cli.app import VERBS
-from pbstream.cli.failures import with_flags
+from pbstream.cli.failures import as_flag
+from pbstream.columns.encode.casting import schema_hint
+from pbstream.core.errors import option
 from tests.cli.support import examples, process, spawn
 
 
@@ -64,18 +66,23 @@ def test_an_error_is_one_line(cli, data, line, status, words):
 
 
 @pytest.mark.parametrize(
-    ("library", "command"),
+    ("wording", "library", "command"),
     [
-        ("use drop_unknown=True (--drop-unknown)", "use --drop-unknown"),
-        ("choose with framing= (--framing)", "choose with --framing"),
-        ("run in this process with jobs=1.", "run in this process with --jobs 1."),
-        ("select= names the feature 'x'", "--select names the feature 'x'"),
-        ("data/level=3/a: no such file", "data/level=3/a: no such file"),
-        ("level=3: no such file", "level=3: no such file"),
+        (f"use {option('plain', True)}", "use plain=True", "use --plain"),
+        (f"over {option('max_errors', 3)}", "over max_errors=3", "over --max-errors 3"),
+        (option("framing", "single"), 'framing="single"', "--framing single"),
+        (f"needs {option('message_type')}", "needs message_type=", "needs --type"),
+        (
+            schema_hint("t", "pa.list_(pa.int64())"),
+            "schema={'t': pa.list_(pa.int64())}",
+            "--schema 't=int64[]'",
+        ),
+        ("in level=3 a file", "in level=3 a file", "in level=3 a file"),
     ],
 )
-def test_advice_names_flags(library, command):
-    assert with_flags(library) == command
+def test_advice_names_options_as_each_interface_does(wording, library, command):
+    error = pbstream.Error(wording)
+    assert (str(error), error.describe(as_flag)) == (library, command)
 
 
 def test_version_says_whether_kernels_are_compiled(cli, request):

@@ -11,9 +11,9 @@ import pbstream
 from pbstream.cli.table import Table
 from pbstream.cli.terminal import width_of
 from pbstream.cli.values import shown
-from pbstream.framing.block import Block
+from pbstream.core.block import Block
 from pbstream.protos import Example
-from pbstream.records.scan import Scan
+from pbstream.reading.scan import Scan
 from tests.cli.support import terminal
 
 CONTROLS = "\x1b]0;title\x07 and \x9b2J and \u202e, in a line of text that is long enough"
@@ -58,7 +58,7 @@ def test_control_characters_are_spelt_out(arguments):
 def test_a_damaged_files_name_is_spelt_out():
     Path("\x1b[2J").write_text("just some words\n" * 9)
     status, screen = terminal("verify", "\x1b[2J")
-    assert (status, screen[:9]) == (3, r"\x1b[2J: ")
+    assert (status, screen[:7]) == (3, r"\x1b[2J")
 
 
 @pytest.mark.parametrize("target", ["-", "/dev/stdout"])

@@ -22,8 +22,8 @@ from google.protobuf import (
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 from pbstream.columns.schema import FEATURE_LISTS, KINDS, fields_of
+from pbstream.messages.descriptors import is_map, is_repeated, is_required
 from pbstream.protos import Example, SequenceExample
-from pbstream.schemas.shapes import is_map, is_repeated, is_required
 from tests.wire import varint
 
 SCALARS = [

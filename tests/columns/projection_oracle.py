@@ -2,11 +2,11 @@
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from pbstream.columns.decoding import has_features
-from pbstream.columns.projection import Projection
+from pbstream.columns.decode.decoder import has_features
+from pbstream.columns.edit.projection import Projection
 from pbstream.columns.schema import fields_of
-from pbstream.framing.block import Block
-from pbstream.schemas.shapes import is_map, is_repeated
+from pbstream.core.block import Block
+from pbstream.messages.descriptors import is_map, is_repeated
 from tests.columns.generate import parsed
 
 

@@ -4,7 +4,7 @@ import functools
 import tempfile
 from pathlib import Path
 
-from pbstream.schemas.loading import message_type
+from pbstream.messages.loading import message_type
 
 FILES = {
     "modern.proto": """

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from pbstream.columns.batch_map import BatchMap
-from pbstream.errors import DecodeError, Error, FunctionError, raise_error
-from pbstream.framing.block import Block, Origin
+from pbstream.columns.edit.batch_map import BatchMap
+from pbstream.core.block import Block, Origin
+from pbstream.core.errors import DecodeError, Error, FunctionError, raise_error
 from pbstream.protos import Example, SequenceExample
 from tests.columns.samples import Order, Visit
 from tests.columns.test_encode_examples import features, values_of

@@ -4,11 +4,11 @@ import pyarrow as pa
 import pytest
 
 from pbstream import Error
-from pbstream.columns import features
-from pbstream.columns.decoding import Decoder
-from pbstream.columns.inference import infer_from_blocks
-from pbstream.errors import raise_error
-from pbstream.framing.block import Block
+from pbstream.columns.decode import features
+from pbstream.columns.decode.decoder import Decoder
+from pbstream.columns.decode.inference import infer_from_blocks
+from pbstream.core.block import Block
+from pbstream.core.errors import raise_error
 from pbstream.protos import Example, SequenceExample
 from tests.columns.generate import example_of, set_feature
 from tests.columns.oracle import check_examples, decode

@@ -8,7 +8,7 @@ import pytest
 from google.protobuf import descriptor_pb2, empty_pb2, struct_pb2
 
 from pbstream import Error
-from pbstream.columns.decoding import Decoder
+from pbstream.columns.decode.decoder import Decoder
 from pbstream.columns.schema import MAX_FIELDS, arrow_schema
 from pbstream.protos import TypeProto
 from tests.columns.generate import classes_of, parsed

@@ -5,11 +5,11 @@ import random
 import pyarrow as pa
 import pytest
 
-from pbstream.columns.decoding import Decoder
-from pbstream.columns.inference import infer_from_blocks
+from pbstream.columns.decode.decoder import Decoder
+from pbstream.columns.decode.inference import infer_from_blocks
 from pbstream.columns.schema import arrow_schema
-from pbstream.errors import raise_error
-from pbstream.framing.block import Block
+from pbstream.core.block import Block
+from pbstream.core.errors import raise_error
 from pbstream.protos import Example, SequenceExample
 from tests.columns import generate
 from tests.columns.oracle import check_examples, check_messages, decode

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from pbstream.columns.encoding import Encoder
-from pbstream.errors import DecodeError, Error
+from pbstream.columns.encode.encoder import Encoder
+from pbstream.core.errors import DecodeError, Error
 from pbstream.protos import Example, SequenceExample
 
 pytestmark = pytest.mark.kernel

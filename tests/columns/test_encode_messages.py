@@ -3,8 +3,8 @@ import datetime
 import pyarrow as pa
 import pytest
 
-from pbstream.columns.encoding import Encoder
-from pbstream.errors import DecodeError, Error
+from pbstream.columns.encode.encoder import Encoder
+from pbstream.core.errors import DecodeError, Error
 from tests.columns.samples import Order, Visit
 
 pytestmark = pytest.mark.kernel

@@ -4,12 +4,12 @@ import random
 
 import pytest
 
-from pbstream.columns.batch_map import BatchMap
-from pbstream.columns.decoding import Decoder
-from pbstream.columns.encoding import Encoder
-from pbstream.columns.projection import Projection
-from pbstream.errors import raise_error
-from pbstream.framing.block import Block
+from pbstream.columns.decode.decoder import Decoder
+from pbstream.columns.edit.batch_map import BatchMap
+from pbstream.columns.edit.projection import Projection
+from pbstream.columns.encode.encoder import Encoder
+from pbstream.core.block import Block
+from pbstream.core.errors import raise_error
 from pbstream.protos import Example, SequenceExample
 from tests.columns import generate
 from tests.columns.projection_oracle import canonical, check_projection, random_paths

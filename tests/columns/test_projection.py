@@ -3,9 +3,9 @@ import random
 import pytest
 from google.protobuf.message import DecodeError as WireError
 
-from pbstream.columns.projection import Projection
-from pbstream.errors import DecodeError, Error, raise_error
-from pbstream.framing.block import Block
+from pbstream.columns.edit.projection import Projection
+from pbstream.core.block import Block
+from pbstream.core.errors import DecodeError, Error, raise_error
 from pbstream.protos import Example, SequenceExample
 from tests.columns.samples import Order, Visit
 

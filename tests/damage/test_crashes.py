@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import pbstream
-from tests.streams.support import listing, numbered, read_all
+from tests.formats.support import listing, numbered, read_all
 
 ROOT = Path(__file__).parents[2]
 
@@ -58,7 +58,7 @@ def test_a_writer_does_not_publish_after_a_failed_write(tmp_path, monkeypatch):
 
     writer = pbstream.Writer(tmp_path / "out")
     with monkeypatch.context() as patch, pytest.raises(OSError, match="disk failed"):
-        patch.setattr("pbstream.streams.encoding.write_all", fail)
+        patch.setattr("pbstream.writing.encoding.write_all", fail)
         writer.write_all(numbered(1000, 1000))
     with pytest.raises(pbstream.Error, match="earlier write failed"):
         writer.close()

@@ -6,7 +6,7 @@ import pytest
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from pbstream import TruncatedError
-from tests.streams.support import (
+from tests.formats.support import (
     CODECS,
     COMPRESS,
     COMPRESSIONS,

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import pbstream
-from pbstream.storage.compression import Codec
-from tests.streams.support import CODECS, python, read_all, wrapped, zstd
+from pbstream.compression.segments import Codec
+from tests.formats.support import CODECS, python, read_all, wrapped, zstd
 from tests.wire import T, framed, tfrecord_header, varint
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's")

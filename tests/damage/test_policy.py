@@ -13,7 +13,7 @@ from pbstream import CorruptError, DecodeError, TruncatedError
 from pbstream.framing import scan_kernel
 from pbstream.framing.deframer import Deframer
 from pbstream.framing.window import Window
-from tests.streams.support import (
+from tests.formats.support import (
     COMPRESS,
     COMPRESSIONS,
     FRAMINGS,

@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pbstream import CorruptError, RecordError, TooLargeError, TruncatedError
+from pbstream.core.block import Block, Position
 from pbstream.framing import scan_kernel
-from pbstream.framing.block import Block, Position
 from pbstream.framing.deframer import Deframer
 from pbstream.framing.frames import Quota, frame
 from pbstream.framing.window import Window
-from tests.streams.support import FRAMINGS, flipped
+from tests.formats.support import FRAMINGS, flipped
 from tests.wire import FRAMERS, T, framed, tfrecord_header, varint
 
 pytestmark = pytest.mark.kernel

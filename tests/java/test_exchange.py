@@ -12,7 +12,7 @@ from google.protobuf import text_format
 
 import pbstream
 from pbstream import protos
-from tests.schemas.messages import fill, wire
+from tests.messages.messages import fill, wire
 
 HERE = Path(__file__).parent
 BUNDLED = HERE.parents[1] / "protos"

@@ -100,7 +100,7 @@ def test_map_batches_gets_whole_batches(source, tmp_path):
 @pytest.mark.parametrize("jobs", [1, 2])
 @pytest.mark.parametrize("limit", [0, 1, 1234, 3000, 10**6])
 def test_limit_counts_records_written(source, tmp_path, monkeypatch, jobs, limit):
-    monkeypatch.setattr("pbstream.jobs.workers.SECONDS_ALONE", 0)
+    monkeypatch.setattr("pbstream.local.workers.SECONDS_ALONE", 0)
     summary = convert(
         source, tmp_path / "out", Example, where="id % 2 == 0", limit=limit, jobs=jobs
     )

@@ -2,11 +2,11 @@ import pytest
 
 import pbstream
 from pbstream import convert
-from pbstream.storage.sources import resolve
-from pbstream.streams.detection import Format
-from pbstream.streams.options import ReadOptions
-from pbstream.streams.reading import Split
-from pbstream.streams.splitting import cut
+from pbstream.formats.detection import Layout
+from pbstream.formats.framed.splitting import cut
+from pbstream.formats.opening import Split
+from pbstream.formats.options import ReadOptions
+from pbstream.reading.sources import resolve
 from tests.wire import T, framed
 
 NESTED = [b"first", T(b"in", b"ner"), b"", T(T(b"deep"), b"x"), b"last"]
@@ -15,9 +15,11 @@ NESTED = [b"first", T(b"in", b"ner"), b"", T(T(b"deep"), b"x"), b"last"]
 @pytest.fixture(params=[1 << 20, 21, 0], ids=["small", "first ones large", "large"])
 def split_size(monkeypatch, request):
     """Sets the size of splits. The planner overlooks nested records, as it would late ones."""
-    monkeypatch.setattr("pbstream.streams.splitting.HOPPED_RECORD", request.param)
-    monkeypatch.setattr("pbstream.streams.splitting.OPENING_SIZE", 1)
-    return lambda size: monkeypatch.setattr("pbstream.jobs.local.split_size", lambda *_, **__: size)
+    monkeypatch.setattr("pbstream.formats.framed.splitting.HOPPED_RECORD", request.param)
+    monkeypatch.setattr("pbstream.formats.framed.splitting.OPENING_SIZE", 1)
+    return lambda size: monkeypatch.setattr(
+        "pbstream.local.engine.split_size", lambda *_, **__: size
+    )
 
 
 @pytest.mark.parametrize("framing", ["tfrecord", "delimited"])
@@ -36,7 +38,7 @@ def test_large_records_are_cut_at_their_true_starts(tmp_path, framing):
     records = [T(b"nested") + bytes(1 << 20)] * 5
     (tmp_path / "in").write_bytes(framed(records, framing))
     [input], size = resolve(tmp_path / "in"), len(framed(records[:1], framing))
-    splits = cut(Split(input, Format(framing, "none")), ReadOptions(), size + 1)
+    splits = cut(Split(input, Layout(framing, "none")), ReadOptions(), size + 1)
     assert [split[2:] for split in splits] == [
         (0, 2 * size, 0, False),
         (2 * size, 4 * size, 2, False),

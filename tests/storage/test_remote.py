@@ -10,8 +10,8 @@ import pytest
 
 import pbstream
 from pbstream import NoMatchError, OutputExistsError
+from tests.formats.support import COMPRESS, numbered, python, read_all
 from tests.storage.servers import HOST, Proxy, Website, serving
-from tests.streams.support import COMPRESS, numbered, python, read_all
 from tests.wire import T
 
 MIB = 1 << 20

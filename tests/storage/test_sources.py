@@ -7,7 +7,7 @@ import pytest
 
 import pbstream
 from pbstream import NoMatchError
-from tests.streams.support import COMPRESS, python, read_all, skipping
+from tests.formats.support import COMPRESS, python, read_all, skipping
 from tests.wire import T
 
 

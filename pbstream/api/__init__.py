@@ -1,0 +1,1 @@
+"""The public functions and classes: their signatures and documentation."""

@@ -1,0 +1,173 @@
+"""`Dataset`: records by number."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, overload
+
+from crc32c import crc32c
+
+from pbstream.core.block import Position
+from pbstream.core.checks import check_count
+from pbstream.core.errors import DecodeError
+from pbstream.formats.framed.indexing import IndexNames, find_edges, index_names
+from pbstream.formats.framed.lengths import plain_format
+from pbstream.formats.framed.open_files import IndexedFile, OpenFiles
+from pbstream.formats.options import ReadOptions
+from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
+from pbstream.messages.parsing import missing_required, parser_for
+from pbstream.reading.sources import Source, resolve
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+T = TypeVar("T")
+M = TypeVar("M", bound="Message")
+
+
+class Dataset(Generic[T]):
+    """The records of uncompressed files as a sequence, with checksums verified on every read.
+
+    It is a map-style dataset for PyTorch and a data source for Grain. It can be shared by threads,
+    pickled, and used after a fork. It holds eight bytes for each record.
+
+    Args:
+        source: A path, glob, folder, shard set or URL, or a list of them.
+        message_type: The class to parse records as. Without one they come as bytes.
+        index: The index file, or a list with one for each file. By default indexes are looked for
+            in the usual places, and a file without one has its lengths scanned.
+        framing: By default, detected from the content.
+        allow_partial: Accept messages that lack a proto2 required field.
+        max_record_size: Longer records are a `TooLargeError`.
+        max_open_files: How many files stay open in each process.
+    """
+
+    @overload
+    def __init__(
+        self: Dataset[bytes],
+        source: Source,
+        message_type: None = None,
+        *,
+        index: IndexNames = ...,
+        framing: str | None = ...,
+        max_record_size: int = ...,
+        max_open_files: int = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Dataset[M],
+        source: Source,
+        message_type: type[M],
+        *,
+        index: IndexNames = ...,
+        framing: str | None = ...,
+        allow_partial: bool = ...,
+        max_record_size: int = ...,
+        max_open_files: int = ...,
+    ) -> None: ...
+    def __init__(
+        self,
+        source: Source,
+        message_type: type[Message] | None = None,
+        *,
+        index: IndexNames = None,
+        framing: str | None = None,
+        allow_partial: bool = False,
+        max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
+        max_open_files: int = 64,
+    ) -> None:
+        check_count("max_open_files", max_open_files, 1)
+        self._set_type(message_type, allow_partial)
+        inputs = resolve(source)
+        options = ReadOptions(framing=framing, max_record_size=max_record_size)
+        files = []
+        for input, name in zip(inputs, index_names(index, inputs), strict=True):
+            format = plain_format(input, options, "random access")
+            files.append(IndexedFile(input, format, find_edges(input, format, name, options)))
+        self._set_open_files(OpenFiles(files, options, max_open_files))
+
+    def _set_type(self, message_type: type[Message] | None, allow_partial: bool) -> None:
+        self._parser = parser_for(message_type, allow_partial)
+        self._type = message_type, allow_partial
+        if message_type:
+            from pbstream.messages.portable import make_picklable
+
+            make_picklable(message_type)  # a loader's workers send messages back
+
+    def _set_open_files(self, open_files: OpenFiles) -> None:
+        self._open_files = open_files
+        self._fetcher = open_files.fetcher()
+        self._count = sum(len(file.edges) - 1 for file in open_files.files)
+
+    def __len__(self) -> int:
+        return self._count
+
+    @overload
+    def __getitem__(self, key: SupportsIndex) -> T: ...
+    @overload
+    def __getitem__(self, key: slice) -> list[T]: ...
+    def __getitem__(self, key: SupportsIndex | slice) -> Any:
+        """A record, or for a slice a list of them."""
+        if isinstance(key, slice):
+            return self.__getitems__(range(self._count)[key])
+        payload = self._fetcher.one(key)
+        return self._parsed(payload, key) if self._parser else payload
+
+    def __getitems__(self, keys: Iterable[SupportsIndex]) -> list[T]:
+        """The records with these numbers, in this order."""
+        keys = keys.tolist() if hasattr(keys, "tolist") else list(keys)
+        records: list[Any] = self._fetcher.many(keys)
+        return list(map(self._parsed, records, keys)) if self._parser else records
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.__getitem__, range(self._count))
+
+    def position(self, key: SupportsIndex) -> Position:
+        """Where a record lies."""
+        number, row = self._fetcher.locate(key)
+        file = self._open_files.files[number]
+        return Position(file.input.name, row, file.edges[row])
+
+    def _parsed(self, payload: bytes, key: SupportsIndex) -> Any:
+        parser = self._parser
+        assert parser is not None
+        try:
+            message = parser.parse(payload)
+        except parser.failures as failure:
+            reason = parser.explain(failure)
+        else:
+            if not parser.checks_required or message.IsInitialized():
+                return message
+            reason = missing_required(message)
+        number, row = self._fetcher.locate(key)
+        raise self._open_files.files[number].error(DecodeError, row, reason)
+
+    def close(self) -> None:
+        """Close the open files. They are opened again if they are needed."""
+        self._open_files.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key not in _MADE_ANEW}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._set_type(*self._type)
+        self._set_open_files(self._open_files)
+
+    def __repr__(self) -> str:
+        """The same in every run on the same files, as Grain's checkpoints require."""
+        files, kind = self._open_files.files, self._type[0]
+        layout = ascii([(input.name, input.size, len(edges)) for input, _, edges in files])
+        return (
+            f"Dataset({files[0].input.name!r}, {kind.DESCRIPTOR.full_name if kind else 'bytes'}, "
+            f"files={len(files)}, records={self._count}, layout={crc32c(layout.encode()):08x})"
+        )
+
+
+_MADE_ANEW = ("_parser", "_fetcher")

@@ -1,0 +1,373 @@
+"""The columns of Examples and SequenceExamples, and the routes by which the kernel fills them."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from array import array
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import pyarrow as pa
+
+from pbstream import protos
+from pbstream.columns.decode import routes_inline as kernel
+from pbstream.columns.decode.example_kernel import Tape
+from pbstream.columns.decode.layout import Layout, Place, struct_row, tabulate
+from pbstream.columns.decode.pending_block import PendingBlock, too_large
+from pbstream.columns.schema import FEATURE_LISTS, KINDS
+from pbstream.core.errors import Error, option
+
+Key: TypeAlias = tuple[int, bytes]
+"""A feature's space (`CONTEXT` or `SEQUENCE`) and its name."""
+Routed: TypeAlias = "tuple[pa.DataType, array[int], array[int]]"
+
+CONTEXT: int = kernel.CONTEXT
+SEQUENCE: int = kernel.SEQUENCE
+KIND_NAMES = dict(enumerate(KINDS, 1))  # by field number, as the kernel has them
+MAX_FEATURES = 2**16
+MAX_CELLS = 2**29  # rows times arrays in one batch: each takes four bytes, even if null
+
+_NULL = pa.null()
+_NO_KINDS = frozenset[int]()
+_ANY_WIDTH = -1
+_NO_STRUCT = -1
+# By the type of a column's values: what the kernel does with each kind.
+_ACTIONS = {
+    pa.binary(): {"bytes_list": kernel.COPY_BYTES},
+    pa.string(): {"bytes_list": kernel.COPY_TEXT},
+    pa.int64(): {"int64_list": kernel.COPY_INTS, "float_list": kernel.FLOATS_TO_INTS},
+    pa.float32(): {"float_list": kernel.COPY_FLOATS, "int64_list": kernel.INTS_TO_FLOATS},
+    pa.float64(): {"float_list": kernel.FLOATS_TO_DOUBLES, "int64_list": kernel.INTS_TO_DOUBLES},
+}
+_LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
+
+
+class Selection:
+    """Which features are read. `names[space]` is None for all of that space."""
+
+    def __init__(self, columns: Sequence[str] | None, *, sequences: bool) -> None:
+        self.sequences = sequences
+        self.keys = {column: self._keys_of(column) for column in columns or ()}
+        keys = dict.fromkeys(key for keys in self.keys.values() for key in keys)
+        self.rank = {key: rank for rank, key in enumerate(keys)}
+        self.names: list[list[bytes] | None] = [None, None]
+        if columns is not None:
+            self.names = [[name for at, name in keys if at == space] for space in (0, 1)]
+            if sequences and FEATURE_LISTS in columns:
+                self.names[SEQUENCE] = None
+
+    def _keys_of(self, column: str) -> list[Key]:
+        name = column.encode(errors="replace")
+        if not self.sequences:
+            return [(CONTEXT, name)]
+        holder, dot, rest = name.partition(b".")
+        if holder == FEATURE_LISTS.encode():
+            return [(CONTEXT, name), (SEQUENCE, rest)] if dot else []
+        return [(CONTEXT, name), (SEQUENCE, name)]
+
+    def ordered(self, keys: Any) -> list[Key]:
+        """The context first; in the order asked for, or else by name."""
+        if not self.rank:
+            return sorted(keys)
+        return sorted(keys, key=lambda key: (key[0], self.rank.get(key, len(self.rank)), key[1]))
+
+    def parse(self, draft: PendingBlock, expected_keys: int = 0) -> Tape:
+        """The tape of a draft's records, once the runtime has dealt with the unusual ones."""
+        for is_canonical in (False, True, True):
+            tape = Tape(draft.block, self.sequences, pa.allocate_buffer)
+            unusual = tape.parse(self.names, expected_keys, MAX_FEATURES)
+            if unusual is None:
+                raise too_many_features()
+            if not unusual:
+                break
+            if is_canonical:
+                draft.reject(dict.fromkeys(unusual, "the record's features are malformed"))
+            else:
+                message_type = protos.SequenceExample if self.sequences else protos.Example
+                draft.canonicalize(unusual, message_type, allow_partial=True)
+        return tape
+
+    def schema_of(self, fields: dict[Key, pa.Field]) -> pa.Schema:
+        """The schema that has these features, which are in order."""
+        context = [field for key, field in fields.items() if key[0] == CONTEXT]
+        lists = [field for key, field in fields.items() if key[0] == SEQUENCE]
+        if lists and (CONTEXT, FEATURE_LISTS.encode()) in fields:
+            raise Error(
+                f"a context feature is named {FEATURE_LISTS!r}, like the column of feature lists; "
+                f"choose features with {option('columns')}, or read messages"
+            )
+        return pa.schema(
+            [*context, pa.field(FEATURE_LISTS, pa.struct(lists))] if lists else context
+        )
+
+
+def too_many_features() -> Error:
+    return Error(
+        f"the records have more than {MAX_FEATURES} feature names, and each would be a column; "
+        f"choose some with {option('columns')}, or read messages"
+    )
+
+
+class Column(NamedTuple):
+    """One feature in a plan.
+
+    Attributes:
+        field: Its name and type as decoded.
+        table: The rows of its arrays.
+        routes: For each kind of cell an action, the positions of column and items among those
+            rows, a width, and the position of the struct of kinds.
+    """
+
+    field: pa.Field
+    table: array[int]
+    routes: array[int]
+
+    @classmethod
+    def of(cls, key: Key, routed: Routed) -> Column:
+        kind, table, routes = routed
+        return cls(pa.field(key[1].decode(), kind), table, routes)
+
+
+@functools.lru_cache(maxsize=256)
+def _routed(feature: pa.DataType, space: int, is_fixed: bool) -> Routed:
+    """`feature` is the type of a context feature, or of one step."""
+    kind = pa.list_(feature) if space == SEQUENCE else feature
+    table, outer = tabulate(kind)
+    place = outer.children[0] if space == SEQUENCE else outer
+    is_mixed = isinstance(feature, pa.StructType)
+    holder = place.at if is_mixed else _NO_STRUCT
+    routes = array("q", (kernel.PASS_OVER, 0, 0, 0, holder))
+    for name, natural in KINDS.items():
+        target: Place | None = place
+        if is_mixed:
+            position = feature.get_field_index(name)
+            target = place.children[position] if position >= 0 else None
+        if target is None or target.type == _NULL:
+            routes.extend((kernel.REFUSE if is_fixed else kernel.UNPLANNED, 0, 0, 0, holder))
+            continue
+        items = target.children[0] if target.children else target
+        width = getattr(target.type, "list_size", _ANY_WIDTH if target.children else 1)
+        action = kernel.REFUSE
+        if is_fixed or items.type == natural:
+            action = _ACTIONS.get(items.type, {}).get(name, kernel.REFUSE)
+        routes.extend((action, target.at, items.at, width, holder))
+    routes.extend((kernel.OPEN_STEPS, outer.at, place.at, _ANY_WIDTH, _NO_STRUCT))
+    return kind, table, routes
+
+
+def decoded_type(name: str, wanted: pa.DataType) -> pa.DataType:
+    """The type nearest to `wanted` that the kernel can write a feature as."""
+    if isinstance(wanted, pa.BaseExtensionType):
+        return decoded_type(name, wanted.storage_type)
+    if isinstance(wanted, pa.StructType) and all(field.name in KINDS for field in wanted):
+        if not any(isinstance(field.type, pa.StructType) for field in wanted):
+            return pa.struct([(field.name, decoded_type(name, field.type)) for field in wanted])
+    elif isinstance(wanted, pa.FixedSizeListType):
+        return pa.list_(_value_type(name, wanted.value_type), wanted.list_size)
+    elif isinstance(wanted, _LISTS):
+        return pa.list_(_value_type(name, wanted.value_type))
+    return _value_type(name, wanted)
+
+
+def _value_type(name: str, wanted: pa.DataType) -> pa.DataType:
+    if isinstance(wanted, pa.DictionaryType):
+        return _value_type(name, wanted.value_type)
+    if wanted in _ACTIONS or wanted == _NULL:
+        return wanted
+    if pa.types.is_nested(wanted):
+        raise Error(
+            f"feature {name!r} cannot hold {wanted}: it is one value, or a list of numbers or "
+            f"bytes. A SequenceExample's lists of lists go under {FEATURE_LISTS!r}, and for a "
+            "shape there is pyarrow.fixed_shape_tensor"
+        )
+    if wanted in (pa.large_string(), pa.string_view()):
+        return pa.string()
+    if wanted in (pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(wanted):
+        return pa.binary()
+    is_fraction = pa.types.is_floating(wanted) or pa.types.is_decimal(wanted)
+    return pa.float64() if is_fraction else pa.int64()
+
+
+class _Plan:
+    """The features known so far. A plan never changes, so threads can share it."""
+
+    def __init__(self, columns: dict[Key, Column], selection: Selection) -> None:
+        if len(columns) > MAX_FEATURES:
+            raise too_many_features()
+        self.columns = {key: columns[key] for key in selection.ordered(columns)}
+        self.routes: dict[Key, tuple[int, array[int]]] = {}
+        table = struct_row()
+        space = CONTEXT
+        for key, column in self.columns.items():
+            if key[0] != space:
+                space = key[0]
+                table += struct_row()
+            self.routes[key] = len(table), column.routes
+            table += column.table
+        fields = {key: column.field for key, column in self.columns.items()}
+        self.layout = Layout(selection.schema_of(fields), table)
+
+
+class FeatureDecoder:
+    """Decodes drafts of Examples or SequenceExamples. Its schema widens as features appear."""
+
+    def __init__(
+        self,
+        columns: Sequence[str] | None,
+        schema: pa.Schema | None,
+        *,
+        sequences: bool,
+        mixed_kinds: bool,
+    ) -> None:
+        fixed = {} if schema is None else _fixed_types(schema, sequences=sequences)
+        self.selection = Selection(columns, sequences=sequences)
+        if columns is None and schema is not None:
+            self.selection.rank = {key: rank for rank, key in enumerate(fixed)}
+            self.selection.names = [[name for at, name in fixed if at == space] for space in (0, 1)]
+        self._mixed_kinds = mixed_kinds
+        self._kinds: dict[Key, frozenset[int]] = {}
+        self._lock = threading.Lock()
+        self.unseen = {
+            column
+            for column, keys in self.selection.keys.items()
+            if keys and fixed.keys().isdisjoint(keys)
+        }
+        planned = {
+            key: Column.of(key, _routed(kind, key[0], True))
+            for key, kind in fixed.items()
+            if self.selection.names[key[0]] is None or key in self.selection.rank
+        }
+        self._fixed = set(planned)
+        open_keys = [keys for keys in self.selection.keys.values() if self._fixed.isdisjoint(keys)]
+        self.can_widen = bool(open_keys) or None in self.selection.names
+        if not sequences:  # only the records can tell in which space a SequenceExample has a name
+            planned.update((key, self._open_column(key, _NO_KINDS)) for [key] in open_keys)
+        self._plan = _Plan(planned, self.selection)
+
+    @property
+    def layout(self) -> Layout:
+        return self._plan.layout
+
+    @property
+    def lacks_kinds(self) -> bool:
+        return any(
+            keys and not any(key in self._fixed or self._kinds.get(key) for key in keys)
+            for keys in self.selection.keys.values()
+        )
+
+    def news(self, draft: PendingBlock) -> Tape | None:
+        """What to `widen` by, if these records have a feature or a kind that is not planned for."""
+        tape = self._parse(draft)
+        return None if tape.route(self._plan.routes) else tape
+
+    def decode(self, draft: PendingBlock, *, may_widen: bool) -> pa.RecordBatch | None:
+        while True:
+            tape, plan = self._parse(draft), self._plan
+            if not tape.route(plan.routes):
+                if not may_widen:
+                    return None
+                plan = self.widen(tape)
+                tape.route(plan.routes)
+            if len(draft.block) * plan.layout.array_count > MAX_CELLS:
+                raise Error(
+                    f"{len(draft.block)} records with {len(plan.columns)} features between them "
+                    f"are too many for one batch; choose features with {option('columns')}"
+                )
+            batch, misfits = tape.fill(plan.layout)
+            if batch is not None:
+                return batch
+            if not misfits:
+                raise too_large()
+            draft.reject({row: self._explain(plan, *misfit) for row, misfit in misfits.items()})
+
+    def notice(self, draft: PendingBlock) -> None:
+        """Strike from `unseen` the columns that these records have."""
+        self._parse(draft)
+
+    def _parse(self, draft: PendingBlock) -> Tape:
+        tape = self.selection.parse(draft, len(self._plan.columns) * 5 // 4)
+        if self.unseen:
+            found = set(tape.found())
+            keys = self.selection.keys
+            with self._lock:
+                self.unseen = {column for column in self.unseen if found.isdisjoint(keys[column])}
+        return tape
+
+    def widen(self, tape: Tape) -> _Plan:
+        with self._lock:
+            if tape.route(self._plan.routes):  # another block has brought the same news
+                return self._plan
+            columns = dict(self._plan.columns)
+            for key, cells, first_kind, *_ in tape.survey(False):
+                known = self._kinds.get(key, _NO_KINDS)
+                if known and not self._mixed_kinds:
+                    continue
+                if self._mixed_kinds:
+                    kinds = known.union(kind for kind in KIND_NAMES if cells[kind])
+                else:
+                    kinds = frozenset([first_kind]) if first_kind else _NO_KINDS
+                if key not in self._fixed and (kinds != known or key not in columns):
+                    self._kinds[key] = kinds
+                    columns[key] = self._open_column(key, kinds)
+            self._plan = _Plan(columns, self.selection)
+            return self._plan
+
+    def _open_column(self, key: Key, kinds: frozenset[int]) -> Column:
+        return Column.of(key, _open_routed(kinds, self._mixed_kinds, key[0]))
+
+    def _explain(
+        self, plan: _Plan, key: Key, kind: int, count: int, action: int, width: int
+    ) -> str:
+        field = plan.columns[key].field
+        feature = f"{'a step of feature list' if key[0] else 'feature'} {field.name!r}"
+        if key not in self._fixed:
+            [earlier] = self._kinds[key]
+            return (
+                f"{feature} is {KIND_NAMES[kind]} here, but {KIND_NAMES[earlier]} in earlier "
+                f"records; pass {option('schema', 'infer')} to read both"
+            )
+        if action == kernel.REFUSE:
+            problem = f"is {KIND_NAMES[kind]}"
+        elif width not in (count, _ANY_WIDTH):
+            problem = f"has {count} values instead of {width}"
+        elif action == kernel.COPY_TEXT:
+            problem = "is not UTF-8"
+        else:
+            problem = f"has a value in its {KIND_NAMES[kind]} that would change"
+        return (
+            f'{feature} {problem}, so it does not fit {option("schema")}; "infer" finds types '
+            "that do"
+        )
+
+
+@functools.cache
+def _open_routed(kinds: frozenset[int], mixed_kinds: bool, space: int) -> Routed:
+    """Cached by the kinds, since hashing an Arrow type is slow."""
+    return _routed(_open_type(kinds, mixed_kinds), space, False)
+
+
+def _open_type(kinds: frozenset[int], mixed_kinds: bool) -> pa.DataType:
+    lists = {KIND_NAMES[kind]: pa.list_(KINDS[KIND_NAMES[kind]]) for kind in sorted(kinds)}
+    if mixed_kinds:
+        return pa.struct(lists or {"int64_list": pa.list_(pa.int64())})
+    return next(iter(lists.values()), _NULL)
+
+
+def _fixed_types(schema: pa.Schema, *, sequences: bool) -> dict[Key, pa.DataType]:
+    types = {}
+    for field in schema:
+        if not (sequences and field.name == FEATURE_LISTS):
+            types[CONTEXT, field.name.encode()] = decoded_type(field.name, field.type)
+            continue
+        if not isinstance(field.type, pa.StructType):
+            raise Error(
+                f"in {option('schema')}, {FEATURE_LISTS!r} must be a struct of lists of steps"
+            )
+        for steps in field.type:
+            if not isinstance(steps.type, (*_LISTS, pa.FixedSizeListType)):
+                raise Error(
+                    f"in {option('schema')}, feature list {steps.name!r} must be a list of steps"
+                )
+            types[SEQUENCE, steps.name.encode()] = decoded_type(steps.name, steps.type.value_type)
+    return types

@@ -1,0 +1,131 @@
+"""The tightest schema that loses no value of some records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from google.protobuf.message import Message
+
+from pbstream.columns.decode import routes_inline as kernel
+from pbstream.columns.decode.decoder import column_names, has_features, sample_of, unseen_feature
+from pbstream.columns.decode.features import (
+    KIND_NAMES,
+    MAX_FEATURES,
+    SEQUENCE,
+    Key,
+    Selection,
+    too_many_features,
+)
+from pbstream.columns.decode.message_types import decoded_schema
+from pbstream.columns.decode.pending_block import PendingBlock
+from pbstream.columns.schema import KINDS_KEY, NULLS_KEY
+from pbstream.core.block import Block
+from pbstream.core.errors import RecordError, Report
+from pbstream.core.threads import ordered_map
+from pbstream.messages.descriptors import is_sequence_example
+
+_Fault = tuple[RecordError, bytes | None]
+
+
+@dataclass
+class Usage:
+    """How records use one feature.
+
+    Attributes:
+        cells: How often it had no kind, had each kind, and (of a feature list) was there.
+        first_kind: The field number of its first kind; 0 if it never had one.
+        fewest: The fewest values that it had with a kind.
+        most: The most.
+        is_binary: Whether some bytes were not UTF-8.
+        digits: The binary digits that a float needs for its integers; 0 if float32's will do.
+    """
+
+    cells: list[int]
+    first_kind: int
+    fewest: int
+    most: int
+    is_binary: int
+    digits: int
+
+    def add(self, later: Usage) -> None:
+        self.cells = [mine + theirs for mine, theirs in zip(self.cells, later.cells, strict=True)]
+        if later.first_kind:
+            self.fewest = min(self.fewest, later.fewest) if self.first_kind else later.fewest
+            self.first_kind = self.first_kind or later.first_kind
+        self.most = max(self.most, later.most)
+        self.is_binary |= later.is_binary
+        self.digits = max(self.digits, later.digits)
+
+    def field(self, key: Key, rows: int) -> pa.Field:
+        values = {
+            "bytes_list": pa.binary() if self.is_binary else pa.string(),
+            "float_list": pa.float32(),
+            "int64_list": pa.int64(),
+        }
+        kinds = [name for number, name in KIND_NAMES.items() if self.cells[number]]
+        kindless = self.cells[0]
+        is_absent = key[0] != SEQUENCE and sum(self.cells) < rows
+        metadata = {NULLS_KEY: b"mixed" if is_absent else b"kindless"} if kindless else {}
+        if not kinds:
+            kind = pa.null()
+        elif len(kinds) == 1:
+            kind = self._shaped(values[kinds[0]], has_nulls=is_absent or kindless > 0)
+        elif "bytes_list" not in kinds and self.digits <= kernel.DOUBLE_DIGITS:
+            number = pa.float64() if self.digits else pa.float32()
+            kind = self._shaped(number, has_nulls=is_absent or kindless > 0)
+            metadata[KINDS_KEY] = ",".join(kinds).encode()
+        else:
+            kind, metadata = pa.struct([(name, pa.list_(values[name])) for name in kinds]), {}
+        kind = pa.list_(kind) if key[0] == SEQUENCE else kind
+        return pa.field(key[1].decode(), kind, metadata=metadata or None)
+
+    def _shaped(self, value: pa.DataType, *, has_nulls: bool) -> pa.DataType:
+        if self.fewest == self.most == 1:
+            return value
+        # A null takes the room of a whole fixed-size list.
+        is_fixed = self.fewest == self.most > 1 and not has_nulls
+        return pa.list_(value, self.most if is_fixed else -1)
+
+
+def infer_from_blocks(
+    blocks: Iterable[Block],
+    message_type: type[Message],
+    report: Report,
+    columns: Sequence[str] | None = None,
+    *,
+    threads: int | None = None,
+) -> pa.Schema:
+    """The schema for these records. Only those of Examples and SequenceExamples are read."""
+    columns = column_names(columns)
+    if not has_features(message_type):
+        return decoded_schema(message_type.DESCRIPTOR, columns, None, enum_numbers=False)
+    selection = Selection(columns, sequences=is_sequence_example(message_type.DESCRIPTOR))
+    usages: dict[Key, Usage] = {}
+
+    def survey(block: Block) -> tuple[list[Any], Block, list[_Fault]]:
+        draft = PendingBlock(block)
+        faults: list[_Fault] = []
+        found = selection.parse(draft, len(usages) * 5 // 4).survey(True)
+        return found, draft.finish(lambda error, payload: faults.append((error, payload))), faults
+
+    rows, sample = 0, None
+    for found, kept, faults in ordered_map(survey, blocks, threads):
+        for fault in faults:
+            report(*fault)
+        rows += len(kept)
+        sample = sample or sample_of(kept)
+        for key, *facts in found:
+            if key in usages:
+                usages[key].add(Usage(*facts))
+            else:
+                usages[key] = Usage(*facts)
+        if len(usages) > MAX_FEATURES:
+            raise too_many_features()
+    for column, keys in selection.keys.items():
+        if sample and keys and usages.keys().isdisjoint(keys):
+            raise unseen_feature(column, sample, sequences=selection.sequences)
+    ordered = selection.ordered(usages)
+    return selection.schema_of({key: usages[key].field(key, rows) for key in ordered})

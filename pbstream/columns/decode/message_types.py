@@ -1,0 +1,111 @@
+"""The types that a message's columns are decoded as, given `columns=` and `schema=`."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+from google.protobuf.descriptor import FieldDescriptor
+
+from pbstream.columns.schema import (
+    MAX_LEVELS,
+    TIME_TYPES,
+    Unfolding,
+    fields_of,
+    is_message_set,
+    unfolded_levels,
+)
+from pbstream.core.errors import Error
+from pbstream.messages.descriptors import AnyDescriptor, AnyField, is_map, is_repeated
+
+# Field names, each with the names asked for inside it, or None for all of it.
+Tree = dict[str, Any]
+_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
+_DOT = re.compile(r"\.(?![^\[]*\])")  # not inside the brackets of an extension's name
+
+
+def decoded_schema(
+    descriptor: AnyDescriptor,
+    columns: Sequence[str] | None,
+    schema: pa.Schema | None,
+    *,
+    enum_numbers: bool,
+) -> pa.Schema:
+    """The columns asked for, each as the type nearest to `schema`'s that the kernel can write."""
+    if is_message_set(descriptor):
+        raise Error(f"{descriptor.full_name} is a MessageSet, which has no columns; read messages")
+    chooser = _Chooser(unfolded_levels(descriptor), enum_numbers)
+    tree = None if columns is None else _tree_of(columns)
+    return pa.schema(chooser.chosen_fields(descriptor, (descriptor,), tree, schema))
+
+
+def _tree_of(paths: Sequence[str]) -> Tree:
+    tree: Tree = {}
+    for path in paths:
+        *parents, last = _DOT.split(path)
+        level: Tree | None = tree
+        for name in parents:
+            level = None if level is None else level.setdefault(name, {})
+        if level is not None:
+            level[last] = None
+    return tree
+
+
+class _Chooser(Unfolding):
+    def chosen_fields(
+        self, descriptor: AnyDescriptor, within: tuple[Any, ...], tree: Tree | None, wanted: Any
+    ) -> list[pa.Field]:
+        """`wanted` is a schema, a struct type or None."""
+        if len(within) > MAX_LEVELS:
+            raise Error(f"columns cannot reach more than {MAX_LEVELS} messages deep")
+        fields = fields_of(descriptor)
+        types = {field.name: field.type for field in wanted or ()}
+        for name in (*types, *(tree or ())):
+            if name not in fields:
+                near = difflib.get_close_matches(name, fields) or list(fields)[:20]
+                listed = ", ".join(near) or "none"
+                raise Error(f"{descriptor.full_name} has no field {name!r}; it has {listed}")
+        if tree is None:
+            tree = dict.fromkeys(fields if wanted is None else types)
+        return [
+            pa.field(name, self._field_type(fields[name], within, inner, types.get(name)))
+            for name, inner in tree.items()
+        ]
+
+    def _field_type(
+        self, field: AnyField, within: tuple[Any, ...], tree: Tree | None, wanted: Any
+    ) -> pa.DataType:
+        if is_map(field):
+            key, value = (field.message_type.fields_by_number[number] for number in (1, 2))
+            return pa.map_(
+                self._value_type(key, within, None, getattr(wanted, "key_type", None)),
+                self._value_type(value, within, tree, getattr(wanted, "item_type", None)),
+            )
+        if is_repeated(field):
+            item = getattr(wanted, "value_type", None)
+            return pa.list_(self._value_type(field, within, tree, item))
+        return self._value_type(field, within, tree, wanted)
+
+    def _value_type(
+        self, field: AnyField, within: tuple[Any, ...], tree: Tree | None, wanted: Any
+    ) -> pa.DataType:
+        message = field.message_type
+        is_struct = isinstance(wanted, pa.StructType)
+        if message is not None and not is_message_set(message) and (tree or is_struct):
+            inner = wanted if is_struct else None
+            return pa.struct(self.chosen_fields(message, (*within, message), tree, inner))
+        if tree:
+            raise Error(f"{field.full_name} is not a message, so it has no {next(iter(tree))!r}")
+        natural = self.value_type(field, within)
+        if wanted is None:
+            return natural
+        if wanted in _BINARY and (message or field.type == FieldDescriptor.TYPE_STRING):
+            return pa.binary()
+        if field.enum_type is not None and pa.types.is_integer(wanted):
+            return pa.int32()
+        if message is not None and message.full_name in TIME_TYPES and wanted.id == natural.id:
+            return wanted
+        return natural

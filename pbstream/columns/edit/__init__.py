@@ -1,0 +1,1 @@
+"""Change records on the wire: select, drop and merge."""

@@ -1,0 +1,214 @@
+"""`map_batches=`: the user's function over Arrow batches, and its result as records again."""
+
+from __future__ import annotations
+
+import functools
+from array import array
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+from google.protobuf.message import Message
+
+from pbstream.columns.decode.decoder import Decoder, column_names, has_features
+from pbstream.columns.decode.features import CONTEXT, Selection
+from pbstream.columns.decode.pending_block import PendingBlock
+from pbstream.columns.decode.schema_cast import widened
+from pbstream.columns.edit.merging import Merger
+from pbstream.columns.edit.projection import Projection
+from pbstream.columns.encode.arrays import Unfit
+from pbstream.columns.encode.encoder import Encoder
+from pbstream.columns.encode.from_data import to_batches
+from pbstream.columns.schema import FEATURE_LISTS, SchemaLike, as_schema, fields_of
+from pbstream.core.block import Block
+from pbstream.core.errors import Error, FunctionError, RecordError, Report, ignore_error, option
+from pbstream.messages.descriptors import AnyDescriptor, is_map, is_sequence_example
+from pbstream.messages.unknown import UnknownFields
+
+
+class BatchMap:
+    """Calls `function` with each block as a `RecordBatch`, and encodes what it returns.
+
+    Args:
+        function: Returns anything that `write_batches` takes.
+        message_type: The class of the records, before and after.
+        columns: What the function sees. It must then keep the rows as they are, and the columns
+            that it returns replace those of the same name in the original records.
+        schema: Types for what the function sees. It hides no column: that would lose its values.
+        first_types: Types for the features in `columns` while no record has given them a kind.
+        drop_unknown: Whether to go on where the function cannot see all that it replaces.
+        allow_partial: Whether proto2 required fields may be missing.
+
+    Attributes:
+        seen: The features in `columns` that some record so far has had.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[pa.RecordBatch], Any],
+        message_type: type[Message],
+        *,
+        columns: Sequence[str] | None = None,
+        schema: SchemaLike | None = None,
+        first_types: pa.Schema | None = None,
+        drop_unknown: bool = False,
+        allow_partial: bool = False,
+    ) -> None:
+        self._function = function
+        self._first_types = first_types
+        self._has_features = has_features(message_type)
+        self._descriptor = message_type.DESCRIPTOR
+        self._schema = None if schema is None else as_schema(schema)
+        self._new_decoder = functools.partial(
+            Decoder, message_type, schema=self._schema, allow_partial=allow_partial
+        )
+        shown = columns = column_names(columns)
+        self._names_follow_records = self._has_features and columns is None and schema is not None
+        if self._schema is not None and not self._has_features:
+            shown = _spelt_out(self._descriptor, columns, self._schema)
+        self._decoder = self._new_decoder(columns=shown)
+        # What is merged is only part of a message, so the merger checks for required fields.
+        self._encoder = Encoder(message_type, allow_partial=allow_partial or columns is not None)
+        self.seen: set[str] = set()
+        # A feature that `schema` describes is meant, and may well be missing from some files.
+        typed = () if self._schema is None else self._schema.names
+        self._expected = [n for n in columns or () if self._has_features and n not in typed]
+        self._finder = Projection(message_type, select=self._expected) if self._expected else None
+        self._merger = None
+        self._unknown = None
+        if columns is not None:
+            self._merger = Merger(message_type, columns, drop_unknown, allow_partial)
+        elif not drop_unknown:
+            self._unknown = UnknownFields(message_type)
+
+    def apply(self, block: Block, report: Report) -> Block:
+        """The new records. They keep their origins if they are merged."""
+        if self._unknown:
+            block = self._unknown.refuse(block, report)
+        batch, block = self._decoder_for(block).decode(block, report)
+        if not len(block):
+            return block
+        self.notice(block)
+        if self._first_types is not None:
+            batch = widened(batch, pa.schema(_filled_in(batch.schema, self._first_types)))
+        try:
+            result = self._function(batch)
+            result = list(result) if isinstance(result, Iterator) else result
+        except Exception as error:
+            reason = f"map_batches raised {type(error).__name__} on its batch: {error}"
+            return _fail(block, range(len(block)), reason, error, report)
+        if result is None:
+            raise Error("map_batches returned None; return a batch, or [] to drop every record")
+        try:
+            batches = list(to_batches(result, self._descriptor))
+            if not self._merger:
+                return self._encoded(batches)
+        except RecordError as error:
+            reason = f"in what map_batches returned for its batch, {_in_function(error.wording)}"
+            return _fail(block, range(len(block)), reason, error, report)
+        return self._merged(self._merger, block, batch, batches, report)
+
+    def check_seen(self, seen: Collection[str]) -> None:
+        """Raise for a feature in `columns` that is not in `seen`, the union of every `.seen`."""
+        if self._finder:
+            self._finder.check_seen(seen, "columns")
+
+    def notice(self, block: Block) -> None:
+        """Add to `seen` the features of records that the function may never be given."""
+        if self._finder and not self.seen.issuperset(self._expected):
+            self.seen |= self._finder.apply(block, ignore_error).seen
+
+    def _decoder_for(self, block: Block) -> Decoder:
+        """One that gives the features that `schema` leaves out as well."""
+        if self._schema is None or not self._names_follow_records:
+            return self._decoder
+        sequences = is_sequence_example(self._descriptor)
+        found = Selection(None, sequences=sequences).parse(PendingBlock(block)).found()
+        names = {name.decode() if space == CONTEXT else FEATURE_LISTS for space, name in found}
+        others = sorted(names.difference(self._schema.names))
+        if not others and FEATURE_LISTS not in names:
+            return self._decoder
+        return self._new_decoder(columns=[*self._schema.names, *others])
+
+    def _encoded(self, batches: list[pa.RecordBatch]) -> Block:
+        blocks, rows = [], 0
+        for batch in batches:
+            blocks.append(self._encoder.encode(batch, rows))
+            rows += batch.num_rows
+        return Block.joined(blocks)
+
+    def _merged(
+        self,
+        merger: Merger,
+        block: Block,
+        given: pa.RecordBatch,
+        returned: list[pa.RecordBatch],
+        report: Report,
+    ) -> Block:
+        rows = sum(batch.num_rows for batch in returned)
+        if rows != len(block):
+            raise Error(
+                f"map_batches returned {rows} rows for {len(block)} records, but with "
+                f"{option('columns')} "
+                f"each row is merged into its record; filter with {option('where')}, or leave out "
+                f"{option('columns')}"
+            )
+        parts, start = [], 0
+        for batch in returned:
+            batch = merger.changed(given.slice(start, batch.num_rows), batch)
+            for row, outcome in self._encoder.pieces(batch, start):
+                if isinstance(outcome, Unfit):
+                    reason = f"map_batches returned column {outcome.column!r}: {outcome.reason}"
+                    _fail(block, [row], _in_function(reason), None, report)
+                else:
+                    originals = block.take(slice(row, row + len(outcome)))
+                    parts.append(merger.merge(originals, outcome, batch.schema, report))
+            start += batch.num_rows
+        return Block.joined(parts)
+
+
+def _filled_in(fields: Iterable[pa.Field], known: Iterable[pa.Field]) -> list[pa.Field]:
+    """`fields`, with those of `known` in place of the missing and those that have had no kind."""
+    filled = {field.name: field for field in known}
+    for field in fields:
+        other = filled.get(field.name, field)
+        if field.name == FEATURE_LISTS and all(pa.types.is_struct(f.type) for f in (field, other)):
+            filled[field.name] = field.with_type(pa.struct(_filled_in(field.type, other.type)))
+        elif field.type not in (pa.null(), pa.list_(pa.null())) or other is field:
+            filled[field.name] = field
+    return list(filled.values())
+
+
+def _spelt_out(descriptor: AnyDescriptor, columns: list[str] | None, wanted: Any) -> list[str]:
+    """`columns`, or all of them, as paths that also reach what a struct in `wanted` omits."""
+    fields = fields_of(descriptor)
+    types = {field.name: field.type for field in wanted}
+    paths = []
+    for column in fields if columns is None else columns:
+        name, _, inside = (column, "", "") if column in fields else column.partition(".")
+        field, kind = fields.get(name), types.get(name)
+        if field is not None and is_map(field):
+            field, kind = field.message_type.fields_by_number[2], getattr(kind, "item_type", None)
+        kind = getattr(kind, "value_type", kind)
+        if field is not None and field.message_type and isinstance(kind, pa.StructType):
+            inner = _spelt_out(field.message_type, [inside] if inside else None, kind)
+            paths += [f"{name}.{path}" for path in inner] or [name]
+        else:
+            paths.append(column)
+    return paths
+
+
+def _in_function(wording: str) -> str:
+    """`schema=` describes what the function is given, so advice to use it needs a footnote."""
+    advises_schema = any(named.name == "schema" for named in Error(wording).options)
+    return wording + " (here: cast it in the function)" * advises_schema
+
+
+def _fail(
+    block: Block, rows: Sequence[int], reason: str, cause: Exception | None, report: Report
+) -> Block:
+    for row in rows:
+        error = block.error(FunctionError, row, reason)
+        error.__cause__ = cause
+        report(error, block.payload(row))
+    return block.take(array("q"))

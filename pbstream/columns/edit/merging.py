@@ -1,0 +1,147 @@
+"""Put new columns into existing records, and copy the rest of each as it is."""
+
+from __future__ import annotations
+
+from array import array
+from typing import Any
+
+import pyarrow as pa
+from google.protobuf import message as runtime
+from google.protobuf.descriptor import FieldDescriptor
+
+from pbstream.columns.edit.projection import CONTEXT, LISTS, Cut, Paths, field_paths
+from pbstream.columns.edit.projection_kernel import join
+from pbstream.columns.encode.examples import holds_feature_lists, holds_steps
+from pbstream.columns.schema import fields_of
+from pbstream.core.block import Block
+from pbstream.core.errors import DecodeError, Error, Report, option
+from pbstream.messages.descriptors import (
+    DELIMITED,
+    AnyDescriptor,
+    AnyField,
+    is_example,
+    is_repeated,
+    is_sequence_example,
+    may_lack_required,
+)
+from pbstream.messages.required import missing_fields
+from pbstream.messages.unknown import UnknownFields
+
+
+class Merger:
+    """Replaces features or fields with those made by a function that saw only `columns`.
+
+    Where it saw part of a submessage, it replaces only the fields that it returns in it.
+    """
+
+    def __init__(
+        self,
+        message_type: type[Any],
+        columns: list[str],
+        drop_unknown: bool,
+        allow_partial: bool,
+    ) -> None:
+        self._type = message_type
+        self._descriptor = descriptor = message_type.DESCRIPTOR
+        self._sequences = is_sequence_example(descriptor)
+        self._has_features = self._sequences or is_example(descriptor)
+        self._shown = {} if self._has_features else field_paths(descriptor, columns, "columns")
+        self._unknown = None if drop_unknown or self._has_features else UnknownFields(message_type)
+        self._needs_required = not allow_partial and may_lack_required(descriptor)
+
+    def changed(self, given: pa.RecordBatch, returned: pa.RecordBatch) -> pa.RecordBatch:
+        """`returned` less the fields that came back as they went in, whose bytes can stay."""
+        if self._has_features:
+            return returned
+        before = dict(zip(given.schema.names, given.columns, strict=True))
+        after = zip(returned.schema.names, returned.columns, strict=True)
+        return returned.select(
+            [index for index, (name, new) in enumerate(after) if not _same(before.get(name), new)]
+        )
+
+    def merge(self, originals: Block, columns: Block, schema: pa.Schema, report: Report) -> Block:
+        """Each original record with its row of `columns`, which were encoded from `schema`."""
+        faults: dict[int, str] = {}
+        fused: list[AnyField]
+        if self._has_features:
+            cut = Cut.of_features(self._type, {key: [] for key in self._keys(schema)}, False)
+            fused = list(self._descriptor.fields)
+        else:
+            paths = _replaced(self._descriptor, schema, self._shown)
+            cut = Cut.of_fields(self._type, paths, keep_named=False, allow_partial=True)
+            fused = [fields_of(self._descriptor)[name] for name in paths if paths[name] is not None]
+            faults = self._lost_fields(originals, paths)
+        rest, malformed, _ = cut.apply(originals)
+        faults |= dict.fromkeys(malformed, "the record is not well-formed protobuf")
+        tags = [f.number << 3 | DELIMITED for f in fused if f.type == FieldDescriptor.TYPE_MESSAGE]
+        data, edges = join(rest, columns, array("q", tags))
+        merged = Block(data, edges[:-1], edges[1:], originals.origin)
+        if self._needs_required:
+            faults = self._incomplete(merged) | faults
+        for row in sorted(faults):
+            report(originals.error(DecodeError, row, faults[row]), originals.payload(row))
+        if faults:
+            return merged.take(array("q", (row for row in range(len(merged)) if row not in faults)))
+        return merged
+
+    def _keys(self, schema: pa.Schema) -> list[tuple[int, str]]:
+        keys = []
+        for field in schema:
+            if self._sequences and holds_feature_lists(field):
+                keys += [(LISTS, child.name) for child in field.type]
+            else:
+                keys.append(
+                    (LISTS if self._sequences and holds_steps(field) else CONTEXT, field.name)
+                )
+        return keys
+
+    def _lost_fields(self, originals: Block, paths: Paths) -> dict[int, str]:
+        """The rows with unknown fields inside a submessage that the function saw and rebuilt."""
+        fields = fields_of(self._descriptor)
+        rebuilt = {n: p for n, p in paths.items() if n in self._shown and fields[n].message_type}
+        if not (self._unknown and rebuilt):
+            return {}
+        old, _, _ = Cut.of_fields(self._type, rebuilt, keep_named=True, allow_partial=True).apply(
+            originals
+        )
+        return {row: self._unknown.reason(old.payload(row)) for row in self._unknown.rows(old)}
+
+    def _incomplete(self, merged: Block) -> dict[int, str]:
+        faults = {}
+        for row, payload in enumerate(merged.payloads()):
+            try:
+                message = self._type.FromString(payload)
+            except runtime.DecodeError as error:
+                faults[row] = str(error)
+                continue
+            if not message.IsInitialized():
+                missing = missing_fields(message)
+                faults[row] = (
+                    f"after map_batches it lacks the required {', '.join(missing)}; "
+                    f"set it, or pass {option('allow_partial', True)}"
+                )
+        return faults
+
+
+def _same(before: pa.Array | None, after: pa.Array) -> bool:
+    if before is None or before.type != after.type:
+        return False
+    # Serialized, because to `equals` a NaN is not itself, and -0.0 is 0.0.
+    old, new = (pa.record_batch([column], [""]).serialize() for column in (before, after))
+    return bool(old.equals(new))
+
+
+def _replaced(descriptor: AnyDescriptor, columns: pa.Schema | pa.StructType, shown: Paths) -> Paths:
+    paths: Paths = {}
+    for column in columns:
+        field, inside = fields_of(descriptor)[column.name], shown.get(column.name)
+        if inside and is_repeated(field):
+            raise Error(
+                f"map_batches returned a new {column.name!r}, of whose elements it saw only part; "
+                f"name the whole of that field in {option('columns')}"
+            )
+        if inside and isinstance(column.type, pa.StructType):
+            paths[column.name] = _replaced(field.message_type, column.type, inside)
+        else:
+            paths[column.name] = None
+    return paths

@@ -1,0 +1,1 @@
+"""Codecs: streams to decompress, and segments to compress."""

@@ -1,0 +1,1 @@
+"""What every layer shares: blocks, errors, the fault policy, threads."""

@@ -1,0 +1,32 @@
+"""Checks of the values that users give as options."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pbstream.core.errors import Error, option
+
+
+def check_count(name: str, value: int | None, least: int) -> None:
+    if value is not None and not (hasattr(value, "__index__") and value >= least):
+        raise Error(f"{option(name)} must be a whole number from {least} up, not {value!r}")
+
+
+def checked_shard(shard: Any, name: str = "shard") -> tuple[int, int]:
+    match shard:
+        case (index, count) if is_whole(index) and is_whole(count) and 0 <= index < count:
+            return int(index), int(count)
+    raise Error(f"{name} must be (index, count) with 0 <= index < count, not {shard!r:.80}")
+
+
+def is_whole(value: object) -> bool:
+    return hasattr(value, "__index__") and not isinstance(value, bool)
+
+
+def names_in(name: str, given: str | Iterable[str]) -> list[str]:
+    """The features or field paths that a user gave as an option, each once."""
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(each, str) for each in names):
+        raise Error(
+            f"{option(name)} takes a name or a list of names, as strings, not {given!r:.80}"
+        )
+    return list(dict.fromkeys(names))

@@ -1,0 +1,1 @@
+"""Records behind length prefixes: TFRecord, delimited and fixed-width."""

@@ -1,0 +1,119 @@
+"""Index files: where they lie, what they say, and whether they are known to be fresh.
+
+The text is that of DALI, which has no room for a word about the data. So ours have a stamp beside
+them, with the data file's identity at the time and a checksum of the text. In memory an index is
+its *edges*: where each record starts, and then where the last one ends.
+"""
+
+from __future__ import annotations
+
+import os
+from array import array
+from contextlib import suppress
+from typing import NamedTuple
+
+from crc32c import crc32c
+
+from pbstream.formats.framed import index_kernel
+from pbstream.storage.chunks import read_chunks
+from pbstream.storage.filesystem import LOCAL, URL, FileSystem, split
+from pbstream.storage.inputs import Input
+
+# A hidden folder, since TensorFlow's wildcards match hidden files too.
+FOLDER = ".indexes"
+OTHER_TOOLS = ("{name}.idx", "{name}.tfindex", "{stem}.idx", "{stem}.tfindex")
+TEXT_CHUNK = 1 << 20
+LONGEST_STAMP = 1 << 12
+
+
+class Stamp(NamedTuple):
+    records: int
+    checksum: int
+    framing: str
+    identity: str
+
+    def to_bytes(self) -> bytes:
+        line = " ".join(map(str, self)).encode()
+        return b"%d %s\n" % (crc32c(line), line)
+
+
+def beside(path: str, pattern: str) -> str:
+    """A path in the folder of `path`. `pattern` may use its `{name}` and `{stem}`."""
+    links = path.split("::") if URL.match(path) else [path]
+    own = next((at for at, link in enumerate(links) if "://" in link), len(links) - 1)
+    folder, name = split(links[own])
+    links[own] = folder + pattern.format(name=name, stem=os.path.splitext(name)[0])
+    return "::".join(links)
+
+
+def own_path(name: str) -> str:
+    return beside(name, FOLDER + "/{name}.idx")
+
+
+def stamp_path(name: str) -> str:
+    return beside(name, FOLDER + "/{name}.stamp")
+
+
+def usual_paths(name: str) -> list[str]:
+    """Where an index of this file may lie: our own first, then those of other tools."""
+    return [own_path(name), *dict.fromkeys(beside(name, pattern) for pattern in OTHER_TOOLS)]
+
+
+def identity(input: Input) -> str | None:
+    """Changes whenever the content may have. None if it has already, or if nothing would show."""
+    entry = input.filesystem.entry(input.name) if input.filesystem else None
+    if not entry or not entry.version or entry.size is None or entry.size != input.size:
+        return None
+    # Programs can set a modification time back, but not this one.
+    changed = os.stat(input.absolute_name).st_ctime_ns if input.is_local else ""
+    return f"{entry.size}:{entry.version}:{changed}"
+
+
+def may_have_indexes(input: Input) -> bool:
+    """False if no file in this one's folder has an index of ours. Only a local disk is asked."""
+    return not input.is_local or LOCAL.exists(split(own_path(input.absolute_name))[0])
+
+
+def read_stamp(input: Input) -> Stamp | None:
+    """The stamp of this file's own index, if there is a whole one."""
+    if input.filesystem and input.size is not None:
+        path = stamp_path(input.name)
+        with suppress(OSError, ValueError, KeyError), input.filesystem.open(path) as file:
+            text = file.read(LONGEST_STAMP)
+            _, records, checksum, framing, identity = text.decode()[:-1].split(" ", 4)
+            stamp = Stamp(int(records), int(checksum), framing, identity)
+            return stamp if stamp.to_bytes() == text else None
+    return None
+
+
+def fresh_stamp(input: Input, framing: str | None) -> Stamp | None:
+    """The stamp, if the file is untouched since it was indexed as `framing` (None for any)."""
+    stamp = read_stamp(input)
+    fits = stamp and framing in (None, stamp.framing) and stamp.identity == identity(input)
+    return stamp if fits else None
+
+
+def fresh_edges(input: Input, framing: str | None) -> array[int] | None:
+    """The edges of a file whose own index is known to be fresh."""
+    if input.filesystem and (stamp := fresh_stamp(input, framing)):
+        with suppress(OSError):
+            edges, checksum = read_edges(input.filesystem, own_path(input.name))
+            return edges if checksum == stamp.checksum else None
+    return None
+
+
+def read_edges(filesystem: FileSystem, path: str) -> tuple[array[int] | None, int]:
+    """An index's edges, or None if it is no list of adjoining records; and its text's checksum."""
+    edges, checksum, rest = array("q", [0]), 0, b""
+    with filesystem.open(path) as file:
+        for chunk in read_chunks(file, path, TEXT_CHUNK):
+            checksum = crc32c(chunk, checksum)
+            lines, _, rest = (rest + chunk).rpartition(b"\n")
+            ends = index_kernel.parse_lines(lines + b"\n", edges[-1])
+            if ends is None or len(rest) > TEXT_CHUNK:
+                return None, checksum
+            edges += ends
+    if (ends := index_kernel.parse_lines(rest + b"\n", edges[-1])) is None:
+        return None, checksum
+    edges += ends
+    return edges, checksum

@@ -1,0 +1,1 @@
+"""A message on each line: JSON Lines, and protobuf's text format."""

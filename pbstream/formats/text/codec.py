@@ -1,0 +1,229 @@
+"""Messages as lines of text: JSON Lines, and protobuf's text format."""
+
+import codecs
+import json
+import re
+from array import array
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Literal
+
+from google.protobuf import text_format
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message import DecodeError as WireError
+from google.protobuf.message import Message
+
+from pbstream.core.block import Block
+from pbstream.core.errors import DecodeError, Error, Report, option
+from pbstream.formats.text import json_kernel, json_mapping, json_values
+from pbstream.messages import descriptors
+from pbstream.messages.classes import PARSE_ERRORS
+from pbstream.messages.misfit import MisfitError
+from pbstream.messages.required import missing_fields
+from pbstream.messages.unknown import UnknownFields
+
+Form = Literal["jsonl", "txtpb"]
+
+# In text format an empty message is no text at all, which would pass for a blank line.
+EMPTY_MESSAGE = "# empty message"
+_ONE_A_LINE = "each line must hold one whole message"
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+# Text format errors start with the line and column, and may quote the whole line.
+_TEXT_PLACE = re.compile(r"\d+:(\d+) : (?:'.*': )?", re.DOTALL)
+
+
+class TextCodec:
+    """Turns blocks of records into blocks of lines, and back. A line has no newline.
+
+    With `plain`, the JSON of an Example or a SequenceExample has features as plain lists, and
+    either that or protobuf's mapping is read. It changes nothing for other types.
+    """
+
+    def __init__(
+        self,
+        message_type: type[Message],
+        form: Form,
+        *,
+        plain: bool = False,
+        drop_unknown: bool = False,
+        allow_partial: bool = False,
+    ) -> None:
+        descriptor = message_type.DESCRIPTOR
+        self._type = message_type
+        self._drop_unknown = drop_unknown
+        self._check_required = not allow_partial and descriptors.may_lack_required(descriptor)
+        self._unknown = UnknownFields(message_type)
+        self._form: _Json | _TextFormat
+        if form == "jsonl":
+            self._form = _Json(message_type, plain, drop_unknown)
+        elif form == "txtpb":
+            self._form = _TextFormat(message_type)
+        else:
+            raise Error(f"the text form must be 'jsonl' or 'txtpb', not {form!r}")
+
+    def decode(self, lines: Block, report: Report) -> Block:
+        """The record of each line. Blank lines and comments are left out."""
+
+        def convert(row: int, line: bytes) -> bytes | None:
+            try:
+                return self._read(line)
+            except MisfitError as misfit:
+                index = row if lines.origin is None else lines.origin.indices[row]
+                raise MisfitError(f"line {index + 1}: {misfit.wording}") from None
+
+        return _convert(lines, convert, report)
+
+    def encode(self, block: Block, report: Report) -> Block:
+        """The line of each record."""
+        with_unknown = set(self._unknown.rows(block))
+
+        def convert(row: int, payload: bytes) -> bytes:
+            try:
+                message = self._type.FromString(payload)
+            except PARSE_ERRORS:
+                raise MisfitError(f"does not parse as {self._type.DESCRIPTOR.full_name}") from None
+            if row in with_unknown:
+                if not self._drop_unknown:
+                    raise MisfitError(self._unknown.reason(payload))
+                message.DiscardUnknownFields()
+            if self._check_required:
+                _check_required(message)
+            try:
+                return self._form.write(message)
+            except RecursionError:
+                raise MisfitError("is nested too deeply") from None
+
+        return _convert(block, convert, report)
+
+    def _read(self, line: bytes) -> bytes | None:
+        try:
+            text = line.removeprefix(codecs.BOM_UTF8).decode().rstrip(" \t\r")
+            message = self._form.read(text) if text else None
+        except (RecursionError, WireError):  # the runtime refuses nothing else that we write
+            raise MisfitError("is nested too deeply") from None
+        except (MisfitError, UnicodeDecodeError) as error:
+            if line.startswith(_UTF16_MARKS) or b"\0" in line[:4]:
+                raise MisfitError("is UTF-16 or binary; save the file as UTF-8") from None
+            if isinstance(error, UnicodeDecodeError):
+                raise MisfitError(f"byte {error.start + 1} is not UTF-8; save as UTF-8") from None
+            raise
+        if message is None:
+            return None
+        if self._check_required:
+            _check_required(message)
+        return message.SerializePartialToString(deterministic=True)
+
+
+def _convert(block: Block, convert: Callable[[int, bytes], bytes | None], report: Report) -> Block:
+    rows, results = array("q"), []
+    for row, payload in enumerate(block.payloads()):
+        try:
+            result = convert(row, payload)
+        except MisfitError as misfit:
+            reason = misfit.wording
+        else:
+            if result is not None:
+                rows.append(row)
+                results.append(result)
+            continue
+        report(block.error(DecodeError, row, reason), payload)
+    return Block.of(results, (block if len(rows) == len(block) else block.take(rows)).origin)
+
+
+def _check_required(message: Message) -> None:
+    if not message.IsInitialized():
+        missing = ", ".join(missing_fields(message))
+        raise MisfitError(
+            f"lacks the required {missing}; {option('allow_partial', True)} permits that"
+        )
+
+
+class _Json:
+    def __init__(self, message_type: type[Message], plain: bool, drop_unknown: bool) -> None:
+        descriptor = message_type.DESCRIPTOR
+        self._type = message_type
+        self._plain = plain
+        self._shape = json_mapping.plan(descriptor, drop_unknown=drop_unknown)
+        self._other = None
+        if descriptors.is_example(descriptor) or descriptors.is_sequence_example(descriptor):
+            self._other = json_mapping.plain_plan(descriptor)
+            if plain:
+                self._shape, self._other = self._other, self._shape
+
+    def write(self, message: Message) -> bytes:
+        canonical = message.SerializePartialToString(deterministic=True)
+        return json_kernel.to_json(self._shape, canonical)
+
+    def read(self, text: str) -> Message:
+        try:
+            value = json_values.parse(text)
+        except json.JSONDecodeError as error:
+            raise MisfitError(_why_not_json(text, error)) from None
+        except ValueError:  # Python's limit on the digits of an integer
+            raise MisfitError("holds a number with thousands of digits") from None
+        try:
+            wire = json_kernel.from_json(self._shape, value)
+        except MisfitError as misfit:
+            wire = self._in_other_form(value, misfit)
+        return self._type.FromString(wire)
+
+    def _in_other_form(self, value: object, misfit: MisfitError) -> bytes:
+        wire = None
+        if self._other is not None:
+            with suppress(MisfitError):
+                wire = json_kernel.from_json(self._other, value)
+        if wire is not None and self._plain:
+            return wire
+        if wire is not None:
+            raise MisfitError(
+                f"{misfit.wording}; for features as plain values use {option('plain', True)}"
+            )
+        if isinstance(value, list):
+            raise MisfitError(
+                f"{misfit.wording}; {_ONE_A_LINE}, which `jq -c '.[]'` makes of a list"
+            )
+        raise misfit
+
+
+def _why_not_json(text: str, error: json.JSONDecodeError) -> str:
+    reason = f"is not JSON ({error.msg}: column {error.pos + 1})"
+    if "\r" in text:
+        return f"{reason}; end lines with LF or CRLF, not with CR alone"
+    if text.lstrip().startswith(("#", "//", "/*", "```")):
+        return f"{reason}; JSON Lines has no comments or Markdown fences, so remove this line"
+    if error.pos >= len(text) or text[0] in " \t]}":
+        return f"{reason}; {_ONE_A_LINE}. If the file is pretty-printed, `jq -c` compacts it"
+    if error.msg == "Extra data":
+        return f"{reason}; {_ONE_A_LINE} and nothing else"
+    return reason
+
+
+class _TextFormat:
+    def __init__(self, message_type: type[Message]) -> None:
+        self._type = message_type
+        self._pool: Any = message_type.DESCRIPTOR.file.pool
+        # With no types to find, an Any is printed as its bytes, and so keeps its unknown fields.
+        self._no_types = DescriptorPool()
+
+    def write(self, message: Message) -> bytes:
+        text = text_format.MessageToString(
+            message, as_utf8=True, as_one_line=True, descriptor_pool=self._no_types
+        )
+        return (text or EMPTY_MESSAGE).encode()
+
+    def read(self, text: str) -> Message | None:
+        if "\r" in text:
+            raise MisfitError("end lines with LF or CRLF, not with CR alone")
+        if text.lstrip()[:1] in ("", "#") and text.lstrip() != EMPTY_MESSAGE:
+            return None
+        try:
+            message = text_format.Parse(text, self._type(), descriptor_pool=self._pool)
+        except (text_format.Error, ValueError, TypeError) as error:
+            reason = str(error)
+            if place := _TEXT_PLACE.match(reason):
+                reason = f"column {place[1]}: {reason[place.end() :]}"
+            if text.count("{") != text.count("}"):
+                reason += f" Unlike in a pretty-printed file, {_ONE_A_LINE}."
+            raise MisfitError(reason) from None
+        # The text parser allows deeper nesting than any reader of the record would.
+        return self._type.FromString(message.SerializePartialToString())

@@ -1,0 +1,1 @@
+"""The engine that runs jobs on this machine's cores."""

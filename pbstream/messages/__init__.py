@@ -1,0 +1,1 @@
+"""Message types: loading, parsing, and carrying them between processes."""

@@ -1,0 +1,87 @@
+"""A view of a record whose type is not known."""
+
+import base64
+import math
+import struct
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.internal.type_checkers import ToShortestFloat
+from google.protobuf.message import DecodeError as WireError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from pbstream.messages import descriptors
+
+# Each level copies its bytes, so the depth bounds the work.
+MAX_DEPTH = 16
+_LAYOUT = str.maketrans("", "", "\t\n\r")
+
+
+def dump_fields(payload: bytes) -> dict[str, Any]:
+    """A record as JSON-ready values by field number, with a list where a number repeats.
+
+    The wire does not say what a field means, so each is shown as its likeliest reading: a signed
+    integer, a float, text, a message, or `{"base64": ...}`. A record that is not protobuf at all
+    gives `{"text": ...}` or `{"base64": ...}`.
+    """
+    fields = _as_message(payload, 0)
+    if fields is not None:
+        return fields
+    text = _as_text(payload)
+    return _as_base64(payload) if text is None else {"text": text}
+
+
+def _as_message(payload: bytes, depth: int) -> dict[str, Any] | None:
+    if depth > MAX_DEPTH:
+        return None
+    try:
+        fields = UnknownFieldSet(Empty.FromString(payload))
+    except WireError:
+        return None
+    if any(fields[at].field_number == 0 for at in range(len(fields))):
+        return None
+    return _by_number(fields, depth)
+
+
+def _by_number(fields: Any, depth: int) -> dict[str, Any]:
+    values: dict[str, list[Any]] = {}
+    for field in fields:
+        values.setdefault(str(field.field_number), []).append(reading_of(field, depth))
+    return {number: found[0] if len(found) == 1 else found for number, found in values.items()}
+
+
+def reading_of(field: Any, depth: int) -> Any:
+    data = field.data
+    if field.wire_type == descriptors.VARINT:
+        return data - 2**64 if data >> 63 else data
+    if field.wire_type == descriptors.FIXED32:
+        return _float_or_integer(data, "<I", "<f")
+    if field.wire_type == descriptors.FIXED64:
+        return _float_or_integer(data, "<Q", "<d")
+    if field.wire_type == descriptors.GROUP:
+        return _by_number(data, depth + 1)
+    text = _as_text(data)
+    # A message whose first field is a long string reads as text too, but starts with a newline.
+    if text is not None and not text.startswith("\n"):
+        return text
+    return _as_message(data, depth + 1) or text or _as_base64(data)
+
+
+def _float_or_integer(bits: int, integer_format: str, float_format: str) -> float | int:
+    """Integers read as floats are nearly all absurdly small or large."""
+    [value] = struct.unpack(float_format, struct.pack(integer_format, bits))
+    if not (math.isfinite(value) and 1e-15 < abs(value) < 1e15):
+        return bits
+    return ToShortestFloat(value) if float_format == "<f" else value
+
+
+def _as_text(data: bytes) -> str | None:
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        return None
+    return text if text.translate(_LAYOUT).isprintable() else None
+
+
+def _as_base64(data: bytes) -> dict[str, Any]:
+    return {"base64": base64.b64encode(data).decode()}

@@ -1,0 +1,87 @@
+"""Between records and messages."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from pbstream.core.errors import Error, option
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+
+class Parser:
+    """How to parse one message type. As in Java, a missing required field is an error."""
+
+    def __init__(self, message_type: type[Message], *, allow_partial: bool = False) -> None:
+        from google.protobuf.message import DecodeError
+
+        from pbstream.messages.descriptors import may_lack_required
+
+        self.message_type = check_type(message_type)
+        self.parse = message_type.FromString
+        self.failures = (DecodeError, UnicodeDecodeError)
+        self.checks_required = not allow_partial and may_lack_required(message_type.DESCRIPTOR)
+
+    def explain(self, failure: Exception) -> str:
+        name = self.message_type.DESCRIPTOR.full_name
+        return f"the record does not parse as {name} ({str(failure).rpartition(': ')[2]})"
+
+    @cached_property
+    def parse_group(self) -> Any:
+        """Parses records, framed as a repeated field `items`, in one call. None if it cannot."""
+        from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
+        from google.protobuf.descriptor_pb2 import FileDescriptorProto
+        from google.protobuf.message_factory import GetMessageClass
+
+        item: Any = self.message_type.DESCRIPTOR
+        package = f"pbstream_groups.{item.full_name}"
+        file = FileDescriptorProto(name=f"{package}.proto", package=package)
+        file.dependency.append(item.file.name)
+        file.message_type.add(name="_Group").field.add(
+            name="items",
+            number=1,
+            label=Field.LABEL_REPEATED,
+            type=Field.TYPE_MESSAGE,
+            type_name=f".{item.full_name}",
+        )
+        with suppress(TypeError):  # a pool that takes no further files
+            added = item.file.pool.AddSerializedFile(file.SerializeToString())
+            group: Any = GetMessageClass(added.message_types_by_name["_Group"])
+            if type(group().items.add()) is self.message_type:
+                return group.FromString
+        return None
+
+
+def parser_for(message_type: type[Message] | None, allow_partial: bool) -> Parser | None:
+    return None if message_type is None else Parser(message_type, allow_partial=allow_partial)
+
+
+def check_type(message_type: Any) -> type[Message]:
+    if not (isinstance(message_type, type) and getattr(message_type, "DESCRIPTOR", None)):
+        advice = "; pbstream.message_type(name) finds one" if isinstance(message_type, str) else ""
+        raise Error(f"message_type must be a message class, not {message_type!r:.80}{advice}")
+    return message_type
+
+
+def traits_of(record_type: Any) -> tuple[bool, bool]:
+    """Whether such a message can lack a required field, and is upb's. Refuses other things."""
+    from pbstream.messages.descriptors import may_lack_required
+
+    if not hasattr(record_type, "SerializePartialToString"):
+        advice = "; pbstream.example makes an Example of it" if record_type is dict else ""
+        raise Error(f"a record is a message or bytes, not {record_type.__name__}{advice}")
+    owner = getattr(record_type.SerializePartialToString, "__objclass__", object)
+    return may_lack_required(record_type.DESCRIPTOR), owner.__module__.startswith("google._upb")
+
+
+def missing_required(message: Message) -> str:
+    from pbstream.messages.required import missing_fields
+
+    fields = ", ".join(missing_fields(message)) or "in an extension"
+    return (
+        f"{message.DESCRIPTOR.full_name} lacks required fields: {fields} (see "
+        f"{option('allow_partial')})"
+    )

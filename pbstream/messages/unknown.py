@@ -1,0 +1,118 @@
+"""Unknown fields: bytes in a record for which its message type has no place."""
+
+from array import array
+from collections.abc import Iterator
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from pbstream import protos
+from pbstream.core.block import Block
+from pbstream.core.errors import DecodeError, Report, option
+from pbstream.messages import descriptors, unknown_kernel
+from pbstream.messages.classes import PARSE_ERRORS
+
+
+class UnknownFields:
+    """Finds the records that hold unknown fields, at any depth."""
+
+    def __init__(self, message_type: type[Message]) -> None:
+        self._type = message_type
+        self._table = unknown_kernel.build_table(list(_entries(message_type.DESCRIPTOR)))
+
+    def rows(self, block: Block) -> list[int]:
+        """The rows with unknown fields. One that does not parse is left for its decoder."""
+        suspects, _, _ = self._scan(block)
+        return [row for row in suspects if self._holds_unknown(block.payload(row))]
+
+    def share(self, block: Block) -> float:
+        """The share of the records' fields that are unknown, from 0 to 1.
+
+        A known message counts as the fields in it.
+        """
+        _, known, unknown = self._scan(block)
+        return unknown / (known + unknown or 1)
+
+    def refuse(self, block: Block, report: Report) -> Block:
+        """Report each record with unknown fields, and return the others."""
+        refused = self.rows(block)
+        if not refused:
+            return block
+        for row in refused:
+            payload = block.payload(row)
+            report(block.error(DecodeError, row, self.reason(payload)), payload)
+        return block.take(array("q", sorted(set(range(len(block))).difference(refused))))
+
+    def reason(self, payload: bytes) -> str:
+        """Why a record that has unknown fields is refused."""
+        descriptor = self._type.DESCRIPTOR
+        place = next(_places(self._type.FromString(payload), descriptor.name), "in an Any")
+        advice = "check the message type"
+        if descriptors.is_example(descriptor) and not UnknownFields(protos.SequenceExample).rows(
+            Block.of([payload])
+        ):
+            advice = "read it as a SequenceExample, which it looks like"
+        return (
+            f"has unknown fields ({place}) that this target has no place for; {advice}, "
+            f"or leave them out with {option('drop_unknown', True)}"
+        )
+
+    def _scan(self, block: Block) -> tuple[list[int], int, int]:
+        return unknown_kernel.scan(self._table, block.data, block.starts, block.ends)
+
+    def _holds_unknown(self, payload: bytes) -> bool:
+        try:
+            return discard_unknown(self._type.FromString(payload))
+        except PARSE_ERRORS:
+            return False
+
+
+def discard_unknown(message: Message) -> bool:
+    """Remove a message's unknown fields, and say whether it had any."""
+    size = len(message.SerializePartialToString())
+    message.DiscardUnknownFields()
+    return len(message.SerializePartialToString()) != size
+
+
+def _places(message: Message, path: str) -> Iterator[str]:
+    """Where the unknown fields are, in words."""
+    unknown = UnknownFieldSet(message)
+    for at in range(len(unknown)):
+        yield f"number {unknown[at].field_number} in {path}"
+    for field, value in message.ListFields():
+        if descriptors.is_map(field):
+            held = value.values()
+        else:
+            held = value if descriptors.is_repeated(field) else [value]
+        if field.message_type is not None:
+            for item in held:
+                if isinstance(item, Message):
+                    yield from _places(item, f"{path}.{field.name}")
+
+
+def _entries(descriptor: descriptors.AnyDescriptor) -> Iterator[tuple[int, int, str, int]]:
+    """What the kernel does for each tag that a type and its parts accept."""
+    types = descriptors.reachable(descriptor)
+    scopes = {held.full_name: scope for scope, held in enumerate(types)}
+    for scope, held in enumerate(types):
+        for field in descriptors.all_fields(held):
+            action, target, enum = "plain", 0, field.enum_type
+            if field.type == FieldDescriptor.TYPE_GROUP:
+                action = "group"
+            elif field.message_type is not None:
+                action, target = "message", scopes[field.message_type.full_name]
+            elif enum is not None and enum.is_closed:
+                if enum.full_name not in scopes:
+                    scopes[enum.full_name] = len(scopes)
+                    for value in enum.values:
+                        yield scopes[enum.full_name], value.number, "plain", 0
+                action, target = "enum", scopes[enum.full_name]
+            wire_type = descriptors.wire_type(field)
+            yield scope, field.number << 3 | wire_type, action, target
+            if descriptors.is_repeated(field) and wire_type not in (
+                descriptors.DELIMITED,
+                descriptors.GROUP,
+            ):
+                packed = "packed enum" if action == "enum" else action
+                yield scope, field.number << 3 | descriptors.DELIMITED, packed, target

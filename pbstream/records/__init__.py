@@ -1,1 +1,0 @@
-"""Records and messages, one at a time."""

@@ -1,1 +1,0 @@
-"""Message types: loading them, carrying them between processes, and their text forms."""

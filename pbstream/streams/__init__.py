@@ -1,1 +1,0 @@
-"""Blocks from sources and blocks to targets: where storage meets framing."""

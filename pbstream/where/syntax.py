@@ -1,0 +1,143 @@
+"""From an expression's text to a syntax tree, and errors that point at a place in it."""
+
+import ast
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from pbstream.core.errors import Error
+
+MAX_LENGTH = 200_000
+MAX_DEPTH = 100
+_SHOWN = 45  # characters on each side of a fault
+
+_STRING_OR_BREAK = re.compile(
+    r"""(?P<string>(?P<quote>'{3}|"{3}|'|")(?:\\.|[^\\])*?(?:(?P=quote)|\\?\Z))|#[^\n]*|\s""",
+    re.DOTALL,
+)
+_HABITS = {
+    r"===|!==": "write `==` or `!=`",
+    r"=[<>]": "write `<=` or `>=`",
+    r"(?<![=!<>:])=(?!=)": "write `==` to compare",
+    r"<>": "write `!=`",
+    r"&&|\b(?:AND|And)\b": "write `and`",
+    r"\|\||\b(?:OR|Or)\b": "write `or`",
+    r"\b(?i:is\s+not\s+null)\b": "write `is not None`",
+    r"\b(?i:is\s+null)\b": "write `is None`",
+    r"\b(?i:(?:not\s+)?i?like)\b": 'write `x.startswith("a")`, `x.endswith("a")` or `"a" in x`',
+    r"\b(?i:between)\b": "write `1 <= x <= 5`",
+    r"!(?!=)|\b(?:NOT|Not)\b": "write `not`",
+    r"\b(?:IN|In)\b": "write `in`",
+    r"\A\s*(?i:where)\b": "leave out the word `where`",
+    r"`": "backticks do not quote a name",
+}
+
+
+def near(name: str, names: Iterable[str]) -> list[str]:
+    """The few names that `name` may be a slip for, best first."""
+    by_lower = {candidate.lower(): candidate for candidate in names if candidate != name}
+    close = get_close_matches(name.lower()[:200], by_lower, n=3, cutoff=0.7)
+    close += [lower for lower in by_lower if name.lower() in re.split(r"[\W_]", lower)]
+    return [by_lower[lower] for lower in dict.fromkeys(close)][:3]
+
+
+def suggestion(name: str, names: Iterable[str], plural: str) -> str:
+    """The end of a sentence about a name that is not there."""
+    names = list(names)
+    if close := near(name, names):
+        return f"; did you mean {' or '.join(close)}?"
+    listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+    return f"; its {plural} are {listed}" if names else ""
+
+
+class Source:
+    """An expression's text and its tree. `naming_hint` tells how to write an awkward name."""
+
+    def __init__(self, expression: str, naming_hint: str) -> None:
+        if len(expression) > MAX_LENGTH:
+            raise Error(
+                f"where: the expression has {len(expression):,} characters, and the limit is "
+                f"{MAX_LENGTH:,}; pass a function instead"
+            )
+        # Line breaks and comments may go anywhere, as they could between brackets.
+        self.text = _STRING_OR_BREAK.sub(lambda found: found["string"] or " ", expression).strip()
+        if not self.text:
+            raise Error("where: the expression is empty; write a condition such as `label < 5`")
+        self._naming_hint = naming_hint
+        self.tree = self._parse()
+        self._utf8 = self.text.encode()
+        self._line_starts = [0, *(found.end() for found in re.finditer(rb"\r\n?|\n", self._utf8))]
+        self._check_depth()
+
+    def _parse(self) -> ast.expr:
+        if bad := re.search("[\0\ud800-\udfff]", self.text):
+            raise self._error_at(*bad.span(), r'this is not text; write such bytes as b"\xff"')
+        try:
+            return ast.parse(self.text, "<where>", "eval").body
+        except (RecursionError, MemoryError):
+            raise self._too_deep() from None
+        except SyntaxError as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: SyntaxError) -> Error:
+        if "too many nested" in error.msg:
+            return self._too_deep()
+        lines_before = self.text.split("\n")[: (error.lineno or 1) - 1]
+        at = sum(len(line) + 1 for line in lines_before) + (error.offset or len(self.text) + 1) - 1
+        code = _STRING_OR_BREAK.sub(lambda found: found[0][0] * len(found[0]), self.text)
+        habits = [
+            (found.span(), hint)
+            for pattern, hint in _HABITS.items()
+            if (found := re.search(pattern, code))
+        ]
+        if habits:
+            span, hint = min(habits, key=lambda habit: habit[0][0])
+            naming = f"; {self._naming_hint}" if code[span[0]] == "`" else ""
+            return self._error_at(*span, f"the syntax is Python's: {hint}{naming}")
+        if at >= len(self.text):
+            return self._error_at(len(self.text), len(self.text), "the expression ends too soon")
+        awkward = re.match(r"(?:class|from|global|import|pass|return|with|\d+[a-z_])\b", code[at:])
+        return self._error_at(at, at, f"{error.msg}; {self._naming_hint}" if awkward else error.msg)
+
+    def _check_depth(self) -> None:
+        level: list[ast.AST] = [self.tree]
+        for _ in range(MAX_DEPTH):
+            level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if level:
+            raise self._too_deep()
+
+    def _too_deep(self) -> Error:
+        return Error(
+            f"where: the expression nests more than {MAX_DEPTH} deep; "
+            "simplify it, or pass a function instead"
+        )
+
+    def _span(self, node: ast.expr) -> tuple[int, int]:
+        assert node.end_lineno is not None and node.end_col_offset is not None
+        return (
+            self._line_starts[node.lineno - 1] + node.col_offset,
+            self._line_starts[node.end_lineno - 1] + node.end_col_offset,
+        )
+
+    def spelling(self, node: ast.expr) -> str:
+        """A node as it was typed. The tree's own names have been through Unicode normalisation."""
+        return self._utf8[slice(*self._span(node))].decode()
+
+    def quote(self, node: ast.expr) -> str:
+        """A node's text, short enough for a message."""
+        start, end = self._span(node)
+        shown = self._utf8[start : min(end, start + 80)].decode(errors="ignore")
+        return shown + ("..." if end - start > 80 else "")
+
+    def error(self, node: ast.expr, problem: str) -> Error:
+        start, end = (len(self._utf8[:at].decode()) for at in self._span(node))
+        return self._error_at(start, end, problem)
+
+    def _error_at(self, start: int, end: int, problem: str) -> Error:
+        end = max(start + 1, min(end, start + _SHOWN))
+        first, last = max(0, start - _SHOWN), end + _SHOWN
+        lead = "..." if first else ""
+        line = "".join(c if c.isprintable() else " " for c in self.text[first:last])
+        tail = "..." if last < len(self.text) else ""
+        carets = " " * (len(lead) + start - first) + "^" * (end - start)
+        return Error(f"where: {problem}\n  {lead}{line}{tail}\n  {carets}")

@@ -1,0 +1,1 @@
+"""Primitives of the protobuf wire format that several kernels inline."""

@@ -1,0 +1,130 @@
+"""Blocks to the bytes of one file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import BinaryIO, NamedTuple
+
+from pbstream.compression.segments import Codec, Segment
+from pbstream.core.block import Block
+from pbstream.core.errors import Error, TooLargeError, option
+from pbstream.core.threads import OrderedPool
+from pbstream.formats.options import DOCUMENT_FORMATS, WriteOptions
+from pbstream.framing import frame_kernel
+from pbstream.framing.frames import Quota, frame
+from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE, LARGEST_RECORD
+from pbstream.storage.names import format_by_name
+from pbstream.storage.output import write_all
+
+SEGMENT_SIZE = 1 << 20
+# Uncompressed blocks are joined only up to this size, since joining copies them.
+LEAST_WRITE = 1 << 16
+
+
+class Encoding(NamedTuple):
+    framing: str = "tfrecord"
+    codec: Codec = Codec()
+    max_record_size: int = DEFAULT_MAX_RECORD_SIZE
+
+    @classmethod
+    def choose(cls, name: str, options: WriteOptions, default: str = "tfrecord") -> Encoding:
+        """What the options say, or else the name."""
+        framing, compression = format_by_name(name)
+        framing = options.framing or framing or default
+        if framing in DOCUMENT_FORMATS and not options.documents:
+            raise Error(
+                f"{name}: `convert` writes {framing}; to write records here, name "
+                f"{option('framing')}"
+            )
+        codec = Codec(options.compression or compression or "none", options.level)
+        codec.check()
+        return cls(framing, codec, min(options.max_record_size, LARGEST_RECORD))
+
+    def too_large(self, size: int) -> str:
+        return f"a record of {size} bytes is over {option('max_record_size', self.max_record_size)}"
+
+
+class FileEncoder:
+    """Frames and compresses records into an open file.
+
+    The bytes depend on the records alone: not on how they are cut into blocks, nor on `threads`.
+    """
+
+    def __init__(self, file: BinaryIO, encoding: Encoding, threads: int | None = None) -> None:
+        self.encoding = encoding
+        self.records = 0
+        self.segments: list[Segment] = []
+        self._file = file
+        self._compressed = encoding.codec.name != "none"
+        self._pool: OrderedPool[tuple[bytes | bytearray, Segment]] = OrderedPool(
+            threads if self._compressed else 1
+        )
+        self._quota = Quota(encoding.framing, max_bytes=SEGMENT_SIZE)
+        self._framed: list[bytearray] = []
+        self._framed_records = self._framed_size = 0
+        self._members = 0
+
+    def write_block(self, block: Block) -> None:
+        self._check(block)
+        self.records += len(block)
+        for piece in self._quota.cut(block):
+            if piece is not None:
+                self._framed.append(frame(piece, self.encoding.framing))
+                self._framed_records += len(piece)
+                self._framed_size += len(self._framed[-1])
+            is_due = not self._compressed and self._framed_size >= LEAST_WRITE
+            if self._framed and (piece is None or is_due):
+                self._store(self._pool.submit(self.encoding.codec.compress, *self._take_framed()))
+
+    def write_segment(self, stored: bytes, segment: Segment) -> None:
+        """Add a segment that another encoder of the same encoding has made."""
+        self.settle()
+        self._check_single(segment.records)
+        self.records += segment.records
+        self._store([(stored, segment)])
+
+    def settle(self) -> None:
+        """Write out every record so far. The member goes on."""
+        # On this thread, which would only wait; and no other can be started in an exit handler.
+        last = [self.encoding.codec.compress(*self._take_framed())] if self._framed else []
+        self._quota.reset()
+        self._store([*self._pool.drain(), *last])
+
+    def end_member(self) -> list[Segment]:
+        """Make the file whole, and return the member's segments. More records begin another."""
+        self.settle()
+        segments, self.segments = self.segments, []
+        if segments or not self._members:
+            header = b"" if segments else self.encoding.codec.header
+            write_all(self._file, header + self.encoding.codec.trailer(segments))
+            self._members += 1
+        return segments
+
+    def close(self) -> None:
+        """Stop the threads. The file is the caller's."""
+        self._pool.close()
+
+    def _check(self, block: Block) -> None:
+        row = frame_kernel.first_longer(block.starts, block.ends, self.encoding.max_record_size)
+        if row >= 0:
+            size = block.ends[row] - block.starts[row]
+            raise block.error(TooLargeError, row, self.encoding.too_large(size))
+        self._check_single(len(block))
+        if self.encoding.framing == "single" and len(block) and not block.payload_size:
+            raise Error('framing "single" cannot hold an empty message: it would read as no record')
+
+    def _check_single(self, more: int) -> None:
+        if self.encoding.framing == "single" and self.records + more > 1:
+            raise Error('framing "single" holds one record, and there are more')
+
+    def _take_framed(self) -> tuple[bytes | bytearray, int]:
+        framed, self._framed = self._framed, []
+        records, self._framed_records, self._framed_size = self._framed_records, 0, 0
+        return framed[0] if len(framed) == 1 else b"".join(framed), records
+
+    def _store(self, results: Iterable[tuple[bytes | bytearray, Segment]]) -> None:
+        for stored, segment in results:
+            if not self.segments:
+                write_all(self._file, self.encoding.codec.header)
+            write_all(self._file, stored)
+            self.segments.append(segment)

@@ -1,0 +1,159 @@
+"""Staged files, and how their records are dealt into shards without being encoded again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from types import TracebackType
+from typing import NamedTuple, Self
+
+from pbstream.compression.segments import Segment
+from pbstream.core.block import Block
+from pbstream.core.errors import RecordError
+from pbstream.framing.deframer import Deframer
+from pbstream.framing.frames import UNLIMITED
+from pbstream.framing.window import Window
+from pbstream.storage.chunks import read_chunks
+from pbstream.storage.filesystem import FileSystem
+from pbstream.writing.encoding import Encoding, FileEncoder
+
+
+class Part(NamedTuple):
+    """A whole file of records that is not published yet."""
+
+    filesystem: FileSystem
+    path: str
+    encoding: Encoding
+    segments: list[Segment]
+
+    @property
+    def records(self) -> int:
+        return sum(segment.records for segment in self.segments)
+
+    @property
+    def size(self) -> int:
+        """Before compression."""
+        return sum(segment.size for segment in self.segments)
+
+    def is_whole(self) -> bool:
+        """Whether the file is still there, with the size that it was written with."""
+        codec, entry = self.encoding.codec, self.filesystem.entry(self.path)
+        stored = sum(segment.stored_size for segment in self.segments)
+        wrapping = len(codec.header) + len(codec.trailer(self.segments))
+        return entry is not None and entry.size == stored + wrapping
+
+
+class Span(NamedTuple):
+    """The records of a part from `first` up to `stop`."""
+
+    part: Part
+    first: int = 0
+    stop: int = UNLIMITED
+
+    @property
+    def is_whole(self) -> bool:
+        return self.first == 0 and self.stop >= self.part.records
+
+    def copy_to(self, encoder: FileEncoder) -> None:
+        """Only a segment that the span cuts through is decoded."""
+        for stored, segment, rows in self._segments():
+            if rows.start == 0 and rows.stop >= segment.records:
+                encoder.write_segment(stored, segment)
+            else:
+                encoder.write_block(self._decoded(stored, rows))
+
+    def blocks(self) -> Iterator[Block]:
+        return (self._decoded(stored, rows) for stored, _, rows in self._segments())
+
+    def _segments(self) -> Iterator[tuple[bytes, Segment, slice]]:
+        part = self.part
+        offset, row = len(part.encoding.codec.header), 0
+        with part.filesystem.open(part.path) as file:
+            for segment in part.segments:
+                if row < self.stop and self.first < row + segment.records:
+                    file.seek(offset)
+                    size = segment.stored_size
+                    stored = b"".join(read_chunks(file, part.path, size, size))
+                    yield stored, segment, slice(max(self.first - row, 0), self.stop - row)
+                offset += segment.stored_size
+                row += segment.records
+
+    def _decoded(self, stored: bytes, rows: slice) -> Block:
+        encoding, blocks = self.part.encoding, []
+        window = Window(iter([encoding.codec.decompress(stored)]))
+        for item in Deframer(window, encoding.framing, self.part.path, max_record_size=UNLIMITED):
+            if isinstance(item, RecordError):
+                raise item
+            blocks.append(item)
+        return Block.joined(blocks).take(rows)
+
+
+class PartWriter(FileEncoder):
+    """Writes a new part. As a context manager, it finishes the part or else abandons it."""
+
+    def __init__(
+        self,
+        filesystem: FileSystem,
+        path: str,
+        encoding: Encoding,
+        *,
+        threads: int | None = None,
+        durable: bool = True,
+    ) -> None:
+        super().__init__(filesystem.create(path), encoding, threads)
+        self.part = Part(filesystem, path, encoding, [])
+        self._durable = durable
+        self._is_finished = False
+
+    def finish(self) -> Part:
+        try:
+            self.part.segments.extend(self.end_member())
+            self.part.filesystem.finish(self._file, durable=self._durable)
+        except BaseException:
+            self.abandon()
+            raise
+        self.close()
+        self._is_finished = True
+        return self.part
+
+    def abandon(self) -> None:
+        self.close()
+        if not self._is_finished:
+            self.part.filesystem.abandon(self._file)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
+    ) -> None:
+        if kind:
+            self.abandon()
+        else:
+            self.finish()
+
+
+def deal(parts: Sequence[Part], count: int) -> list[list[Span]]:
+    """The parts' records, in order, as `count` shards whose sizes differ by one at most."""
+    sizes = [part.records for part in parts]
+    total = sum(sizes)
+    shards: list[list[Span]] = []
+    number = base = 0
+    for first, stop in pairwise(-(-total * shard // count) for shard in range(count + 1)):
+        shards.append([])
+        while first < stop:
+            end = min(stop, base + sizes[number])
+            if end > first:
+                shards[-1].append(Span(parts[number], first - base, end - base))
+            if end == base + sizes[number]:
+                number, base = number + 1, end
+            first = end
+    return shards
+
+
+def assemble(spans: Iterable[Span], filesystem: FileSystem, path: str, encoding: Encoding) -> str:
+    """Write the spans as one synced file, and return its path."""
+    with PartWriter(filesystem, path, encoding, threads=1) as writer:
+        for span in spans:
+            span.copy_to(writer)
+    return path

@@ -1,0 +1,41 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+import pbstream
+from pbstream.core.threads import ahead, ordered_map
+
+
+def numbers_then_fault():
+    yield from range(50)
+    raise OSError("gone")
+
+
+@pytest.mark.parametrize("relay", [ahead, lambda items: ordered_map(abs, items, 3)])
+def test_items_before_a_fault_come_first(relay):
+    taken = []
+    with pytest.raises(OSError, match="gone"):
+        taken.extend(relay(numbers_then_fault()))
+    assert taken == list(range(50))
+
+
+@pytest.mark.parametrize(
+    "later", ["atexit.register(work)", "threading.Thread(target=work).start()"]
+)
+@pytest.mark.parametrize(
+    "work",
+    [
+        "write('b.gz', read('a.gz'))",
+        "convert('a.gz', 'b.gz')",
+        "convert('a.gz', 'b.gz', map=bytes, jobs=2)",
+    ],
+)
+def test_work_after_the_main_thread_has_ended(tmp_path, later, work):
+    pbstream.write(tmp_path / "a.gz", (os.urandom(100) * 10 for _ in range(9000)))
+    script = "import atexit, threading\nfrom pbstream import convert, read, write\n"
+    script += f"work = lambda: {work}\n{later}"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert list(pbstream.read(tmp_path / "b.gz")) == list(pbstream.read(tmp_path / "a.gz"))
