@@ -8,6 +8,12 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pbstream.core.threads import core_count
+from tests.isolation import isolate
+
+IS_ISOLATED = pytest.StashKey()
+MOST_WORKERS = 8
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -30,13 +36,48 @@ class UncompiledKernels:
         return spec_from_file_location(name, folder / f"{name.rpartition('.')[2]}.py")
 
 
+class ForbiddenSkips:
+    """Where every tool is meant to be installed, a skip hides a test that no longer runs."""
+
+    @staticmethod
+    def fail(report):
+        if report.skipped and not hasattr(report, "wasxfail"):
+            report.outcome, report.longrepr = "failed", f"--forbid-skips: {report.longrepr[2]}"
+        return report
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self):
+        return self.fail((yield))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self):
+        return self.fail((yield))
+
+
 def pytest_addoption(parser):
     parser.addoption("--uncompiled", action="store_true", help="run the kernels as plain Python")
+    parser.addoption("--forbid-skips", action="store_true", help="count a skip as a failure")
 
 
 def pytest_configure(config):
     if config.getoption("--uncompiled"):
         sys.meta_path.insert(0, UncompiledKernels)
+    if config.getoption("--forbid-skips"):
+        config.pluginmanager.register(ForbiddenSkips())
+    # Each worker has a namespace of its own, so their servers may use the same ports.
+    config.stash[IS_ISOLATED] = isolate()
+
+
+def pytest_xdist_auto_num_workers(config):
+    """The whole suite takes all cores. Tests that are named run in this process."""
+    return 0 if config.args_source == config.ArgsSource.ARGS else min(core_count(), MOST_WORKERS)
+
+
+@pytest.fixture(scope="session")
+def loopback_only(pytestconfig):
+    """For tests of clusters and cloud clients, which would otherwise look for other hosts."""
+    if not pytestconfig.stash[IS_ISOLATED]:
+        pytest.skip("a network namespace cannot be made here")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,2 @@
+# Java's protobuf runtime, with which tests exchange streams.
+debian default-jdk-headless libprotobuf-java protobuf-compiler
