@@ -1,4 +1,6 @@
-# The Python of the main test run, with PyTorch. PyPI's build for Linux brings 3 GB of CUDA;
-# conda-forge's needs the C++ runtime that comes with conda-forge's Python.
+# The Python of the main test run, with PyTorch. PyPI's build for Linux brings 3 GB of CUDA.
 conda_forge python=3.11 pytorch-cpu=2.13
 provide PBSTREAM_CI_PYTHON "$PREFIX/env/bin/python"
+# This PyTorch needs a newer C++ runtime than Debian's, which a wheel imported before it would load.
+echo "import ctypes; ctypes.CDLL('$PREFIX/env/lib/libstdc++.so.6')" \
+  >env/lib/python3.11/site-packages/libstdc++.pth
