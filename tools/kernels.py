@@ -3,6 +3,9 @@
 Cython's pure-Python mode cannot inline a function from another module. So shared primitives live
 in `*_inline.py` files, and the build puts their text in place of the line that imports them.
 Uncompiled, that line is an ordinary import.
+
+Other modules never import `cython`, so that a compiled install works without it. Constants that
+they share with a kernel are written `NAME: Final = 3`, which the build turns into a C constant.
 """
 
 import hashlib
@@ -13,6 +16,8 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 INLINE_IMPORT = re.compile(r"^from (pbstream[\w.]*_inline) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
+SHARED_CONSTANT = re.compile(r"^(\w+): Final = (\d+)\b", re.MULTILINE)
+C_CONSTANT = r"\1 = cython.declare(cython.const[cython.int], \2)"
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": False,
@@ -37,7 +42,8 @@ def spliced(path: Path, seen: set[str]) -> str:
         seen.add(match[1])
         return spliced(ROOT.joinpath(*match[1].split(".")).with_suffix(".py"), seen)
 
-    return INLINE_IMPORT.sub(text_of, path.read_text(encoding="utf-8"))
+    text = SHARED_CONSTANT.sub(C_CONSTANT, path.read_text(encoding="utf-8"))
+    return INLINE_IMPORT.sub(text_of, text)
 
 
 def digest(path: Path) -> str:

@@ -12,31 +12,28 @@ from typing import Any
 
 import cython
 
+from pbstream.columns.decode.table_inline import (
+    A_BYTES,
+    A_LAYOUT,
+    A_LENGTH,
+    A_NEXT,
+    A_NULLABLE,
+    A_PARENT,
+    A_PRESENT,
+    A_ROW,
+    A_SIZE,
+    A_TOTAL,
+    A_VALIDITY,
+    A_VALUES,
+    A_WIDTH,
+    BINARY,
+    BITS,
+    LIST,
+    NULLS,
+    WORDS32,
+    WORDS64,
+)
 from pbstream.wire.bytes_inline import copy_bytes
-
-# How an array is laid out. A fixed-size list is like a struct: it has only a validity bitmap.
-NULLS = cython.declare(cython.const[cython.int], 0)
-STRUCT = cython.declare(cython.const[cython.int], 1)
-BITS = cython.declare(cython.const[cython.int], 2)
-WORDS32 = cython.declare(cython.const[cython.int], 3)
-WORDS64 = cython.declare(cython.const[cython.int], 4)
-LIST = cython.declare(cython.const[cython.int], 5)
-BINARY = cython.declare(cython.const[cython.int], 6)
-
-# A row of the table. The first row stands for the batch.
-A_LAYOUT = cython.declare(cython.const[cython.int], 0)
-A_PARENT = cython.declare(cython.const[cython.int], 1)  # how far back; 0 means the batch
-A_WIDTH = cython.declare(cython.const[cython.int], 2)  # items for each of a STRUCT parent's
-A_NULLABLE = cython.declare(cython.const[cython.int], 3)
-A_PRESENT = cython.declare(cython.const[cython.int], 4)  # how many values will be put
-A_SIZE = cython.declare(cython.const[cython.int], 5)  # a LIST's items, or a BINARY's bytes
-A_LENGTH = cython.declare(cython.const[cython.int], 6)
-A_VALIDITY = cython.declare(cython.const[cython.int], 7)  # in bytes; 0 if there is no bitmap
-A_VALUES = cython.declare(cython.const[cython.int], 8)  # or offsets; in units of one item
-A_BYTES = cython.declare(cython.const[cython.int], 9)
-A_NEXT = cython.declare(cython.const[cython.int], 10)  # the first offset not yet written
-A_TOTAL = cython.declare(cython.const[cython.int], 11)  # the offset that comes next
-A_ROW = cython.declare(cython.const[cython.int], 12)
 
 SPARE_ITEMS = cython.declare(cython.const[cython.int], 256)
 MAX_OFFSET = cython.declare(cython.const[cython.longlong], 0x7FFFFFFF)

@@ -14,8 +14,6 @@ from typing import Any
 import cython
 
 from pbstream.columns.decode.arrays_inline import (
-    A_BYTES,
-    A_VALUES,
     Arrays,
     byte_pointer,
     copy_long,
@@ -40,6 +38,7 @@ from pbstream.columns.decode.routes_inline import (
     PASS_OVER,
     UNPLANNED,
 )
+from pbstream.columns.decode.table_inline import A_BYTES, A_VALUES
 from pbstream.columns.decode.values_inline import (
     count_varints,
     is_text,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from pbstream.columns.decode import arrays_inline as arrays
+from pbstream.columns.decode import table_inline as arrays
 from pbstream.core.errors import Error
 
 if sys.byteorder != "little":

@@ -15,12 +15,6 @@ from typing import Any
 import cython
 
 from pbstream.columns.decode.arrays_inline import (
-    A_BYTES,
-    A_PRESENT,
-    A_ROW,
-    A_SIZE,
-    A_TOTAL,
-    A_VALUES,
     Arrays,
     byte_pointer,
     copy_long,
@@ -63,6 +57,14 @@ from pbstream.columns.decode.nodes_inline import (
     N_SHORT_TAGS,
     N_STAMP,
     N_TICK,
+)
+from pbstream.columns.decode.table_inline import (
+    A_BYTES,
+    A_PRESENT,
+    A_ROW,
+    A_SIZE,
+    A_TOTAL,
+    A_VALUES,
 )
 from pbstream.columns.decode.values_inline import (
     count_varints,

@@ -11,35 +11,45 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import Message
 
 from pbstream.columns.decode import nodes_inline as kernel
-from pbstream.columns.decode.arrays_inline import A_PRESENT, A_ROW
 from pbstream.columns.decode.layout import Layout, Place, never_null, tabulate
 from pbstream.columns.decode.message_kernel import Walk
 from pbstream.columns.decode.pending_block import PendingBlock, too_large
+from pbstream.columns.decode.table_inline import A_PRESENT, A_ROW
 from pbstream.columns.schema import fields_of, is_message_set
 from pbstream.core.errors import option
-from pbstream.messages.descriptors import AnyDescriptor, AnyField, is_map, is_repeated, is_required
-from pbstream.wire import wire_inline as wire
+from pbstream.messages.descriptors import (
+    DELIMITED,
+    FIXED32,
+    FIXED64,
+    GROUP,
+    VARINT,
+    AnyDescriptor,
+    AnyField,
+    is_map,
+    is_repeated,
+    is_required,
+)
 
 # By a field's type: its wire type, and the action unless its column asks for another.
 _FORMS = {
-    Field.TYPE_DOUBLE: (wire.FIXED64, kernel.AS_FIXED64),
-    Field.TYPE_FIXED64: (wire.FIXED64, kernel.AS_FIXED64),
-    Field.TYPE_SFIXED64: (wire.FIXED64, kernel.AS_FIXED64),
-    Field.TYPE_FLOAT: (wire.FIXED32, kernel.AS_FIXED32),
-    Field.TYPE_FIXED32: (wire.FIXED32, kernel.AS_FIXED32),
-    Field.TYPE_SFIXED32: (wire.FIXED32, kernel.AS_FIXED32),
-    Field.TYPE_INT64: (wire.VARINT, kernel.AS_INT64),
-    Field.TYPE_UINT64: (wire.VARINT, kernel.AS_INT64),
-    Field.TYPE_INT32: (wire.VARINT, kernel.AS_INT32),
-    Field.TYPE_UINT32: (wire.VARINT, kernel.AS_INT32),
-    Field.TYPE_SINT64: (wire.VARINT, kernel.AS_SINT64),
-    Field.TYPE_SINT32: (wire.VARINT, kernel.AS_SINT32),
-    Field.TYPE_BOOL: (wire.VARINT, kernel.AS_BOOL),
-    Field.TYPE_ENUM: (wire.VARINT, kernel.AS_ENUM_NUMBER),
-    Field.TYPE_BYTES: (wire.DELIMITED, kernel.AS_BYTES),
-    Field.TYPE_STRING: (wire.DELIMITED, kernel.AS_TEXT_BYTES),
-    Field.TYPE_MESSAGE: (wire.DELIMITED, kernel.AS_STRUCT),
-    Field.TYPE_GROUP: (wire.START_GROUP, kernel.AS_STRUCT),
+    Field.TYPE_DOUBLE: (FIXED64, kernel.AS_FIXED64),
+    Field.TYPE_FIXED64: (FIXED64, kernel.AS_FIXED64),
+    Field.TYPE_SFIXED64: (FIXED64, kernel.AS_FIXED64),
+    Field.TYPE_FLOAT: (FIXED32, kernel.AS_FIXED32),
+    Field.TYPE_FIXED32: (FIXED32, kernel.AS_FIXED32),
+    Field.TYPE_SFIXED32: (FIXED32, kernel.AS_FIXED32),
+    Field.TYPE_INT64: (VARINT, kernel.AS_INT64),
+    Field.TYPE_UINT64: (VARINT, kernel.AS_INT64),
+    Field.TYPE_INT32: (VARINT, kernel.AS_INT32),
+    Field.TYPE_UINT32: (VARINT, kernel.AS_INT32),
+    Field.TYPE_SINT64: (VARINT, kernel.AS_SINT64),
+    Field.TYPE_SINT32: (VARINT, kernel.AS_SINT32),
+    Field.TYPE_BOOL: (VARINT, kernel.AS_BOOL),
+    Field.TYPE_ENUM: (VARINT, kernel.AS_ENUM_NUMBER),
+    Field.TYPE_BYTES: (DELIMITED, kernel.AS_BYTES),
+    Field.TYPE_STRING: (DELIMITED, kernel.AS_TEXT_BYTES),
+    Field.TYPE_MESSAGE: (DELIMITED, kernel.AS_STRUCT),
+    Field.TYPE_GROUP: (GROUP, kernel.AS_STRUCT),
 }
 # By the type id of a column: the action that it asks for.
 _MESSAGE_ACTIONS = {
@@ -185,7 +195,7 @@ class MessagePlan:
             if place is not None:
                 never_null(self._table, place)
             if action <= kernel.AS_FIXED64:
-                tags[field.number << 3 | wire.DELIMITED] = node
+                tags[field.number << 3 | DELIMITED] = node
         kind = None if place is None else place.type
         if place is not None:
             self._set(node, N_ARRAY=place.at)
