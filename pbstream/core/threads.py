@@ -8,18 +8,25 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from pbstream.core.container import cpu_quota, memory_limit
+
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+# A worker process with Arrow loaded and its blocks in flight, and room for the user's function.
+MEMORY_PER_WORKER = 256 << 20
+
 
 def core_count() -> int:
-    """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """How many workers to run by default: the cores that this process has time and memory for."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1, cpu_quota()]
+    if memory := memory_limit():
+        limits.append(max(1, memory // MEMORY_PER_WORKER))
+    return min(filter(None, limits))
 
 
 class Threads:
