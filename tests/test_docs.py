@@ -29,6 +29,7 @@ def script_of(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_page_runs(page, tmp_path):
     script = script_of(page)
     for peer in PEERS.findall(script):

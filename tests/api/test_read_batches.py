@@ -253,6 +253,7 @@ def test_bad_options_fail_before_any_reading(file_of, options):
         read_batches(file_of([]), Example, **options)
 
 
+@pytest.mark.slow
 def test_tensorflows_own_class_gives_what_tensorflow_parses(file_of):
     tf = pytest.importorskip("tensorflow")
     payloads = [each.SerializeToString() for each in labelled(20)]

@@ -178,6 +178,7 @@ def test_pandas_values_outside_a_frame_stay_exact():
     ]
 
 
+@pytest.mark.slow
 def test_torch_tensors():
     torch = pytest.importorskip("torch")
     assert column(torch.arange(4).reshape(2, 2)) == [[0, 1], [2, 3]]
@@ -326,6 +327,7 @@ def test_a_batch_is_freed_without_waiting_for_the_garbage_collector():
     assert max(held) - held[0] < 50 * 2**20
 
 
+@pytest.mark.slow
 def test_tensorflow_parses_what_is_written(tmp_path):
     tf = pytest.importorskip("tensorflow")
     path = str(tmp_path / "out.tfrecord")

@@ -6,6 +6,8 @@ import pytest
 
 from tests.beam.support import run_isolated
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("module", "needs"),

@@ -23,6 +23,7 @@ def run(name, *arguments):
     runpy.run_path(str(ROOT / "pipelines" / f"{name}.py"))["main"]([*arguments, *IN_PROCESS])
 
 
+@pytest.mark.slow
 def test_convert_on_two_processes():
     script = [sys.executable, ROOT / "pipelines" / "convert.py", "in.tfrecord", "out@2.pb"]
     done = subprocess.run([*script, "--where", "label < 5", *TWO_PROCESSES], capture_output=True)
@@ -30,6 +31,7 @@ def test_convert_on_two_processes():
     assert ids("out@2.pb") == KEPT
 
 
+@pytest.mark.slow
 def test_the_command_passes_options_to_beam():
     command = [Path(sys.executable).with_name("pbstream"), "convert", "in.tfrecord", "out@2.pb"]
     command += ["--where", "label < 5", *IN_PROCESS, "--direct_num_workers", "2"]

@@ -33,6 +33,8 @@ from tests.beam.support import (
 
 COUNT = 6000
 
+pytestmark = pytest.mark.slow
+
 
 def private_class():
     file = descriptor_pb2.FileDescriptorProto(name="private.proto", package="own", syntax="proto3")

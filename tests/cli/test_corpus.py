@@ -2,10 +2,12 @@ import shutil
 from pathlib import Path
 
 import pyarrow.parquet as pq
+import pytest
 
 from tests.cli.support import flip, process, terminal
 
 
+@pytest.mark.slow
 def test_every_verb_works_on_every_real_file(cli, manifest):
     for number, entry in enumerate(manifest):
         source, records = [entry["path"]], entry["records"]

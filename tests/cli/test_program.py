@@ -166,6 +166,7 @@ def test_a_live_pipe_is_printed_as_it_comes():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("runner", [[], ["--runner=FnApiRunner"]])
+@pytest.mark.slow
 def test_a_stopped_job_leaves_nothing(data, number, runner):
     Path("slow.py").write_text("import time\ndef f(x): print('in', flush=True); time.sleep(60)")
     with spawn("convert", data, "out/a", "-t", "Example", "--map", "slow:f", *runner) as child:

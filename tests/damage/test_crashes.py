@@ -20,6 +20,7 @@ def outcomes(scenario, folder, *wrapper):
     return json.loads(result.stdout)
 
 
+@pytest.mark.slow
 def test_200_kills_at_random_moments(tmp_path):
     seen = outcomes("kills", tmp_path)
     assert sum(seen.values()) == 200

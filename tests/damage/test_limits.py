@@ -9,7 +9,10 @@ from pbstream.compression.segments import Codec
 from tests.formats.support import CODECS, python, read_all, wrapped, zstd
 from tests.wire import T, framed, tfrecord_header, varint
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's"),
+]
 
 MIB = 1 << 20
 CAPPED = """

@@ -19,6 +19,7 @@ def run(name, path):
     return subprocess.check_output(command, text=True).splitlines()
 
 
+@pytest.mark.slow
 def test_event_scalars(corpus):
     tf = pytest.importorskip("tensorflow")
     [path] = (corpus / "katib").iterdir()
@@ -41,6 +42,7 @@ def test_event_scalars_of_the_older_kinds(tmp_path):
     assert run("event_scalars", tmp_path / "events")[1:] == ['"a,b",2,0.5', "listed,2,3.0"]
 
 
+@pytest.mark.slow
 def test_profile_operations(corpus):
     pytest.importorskip("tensorflow")
     from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace

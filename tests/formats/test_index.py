@@ -66,6 +66,7 @@ pickle.dump([bytes(record) for half in halves for record in half], sys.stdout.bu
 """
 
 
+@pytest.mark.slow
 def test_the_tfrecord_package_writes_the_same_and_reads_ours(tmp_path):
     if not find_spec("tfrecord"):
         pytest.skip("tfrecord is not installed")

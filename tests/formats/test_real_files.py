@@ -55,6 +55,7 @@ def records():
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
+@pytest.mark.slow
 def test_tensorflow_reads_what_we_write(tf, tmp_path, records, compression):
     options = {"compression": compression}
     pbstream.write(plain := tmp_path / "plain", records)
@@ -71,6 +72,7 @@ def test_tensorflow_reads_what_we_write(tf, tmp_path, records, compression):
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP"])
+@pytest.mark.slow
 def test_tensorflow_reads_what_we_append(tf, tmp_path, compression):
     for record in b"a", b"b":
         pbstream.write(tmp_path / "log", [record], append=True, compression=compression)
@@ -79,6 +81,7 @@ def test_tensorflow_reads_what_we_append(tf, tmp_path, compression):
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
+@pytest.mark.slow
 def test_we_read_what_tensorflow_writes(tf, tmp_path, records, compression):
     with tf.io.TFRecordWriter(str(tmp_path / "theirs"), compression) as writer:
         for record in records:

@@ -26,10 +26,13 @@ JAVA_CLASSES = {
     "Legacy": "kinds.LegacyOuterClass$Legacy",
 }
 
-pytestmark = pytest.mark.skipif(
-    not (JAR.exists() and all(map(shutil.which, ["java", "javac", "protoc"]))),
-    reason="needs a JDK, libprotobuf-java and protobuf-compiler",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (JAR.exists() and all(map(shutil.which, ["java", "javac", "protoc"]))),
+        reason="needs a JDK, libprotobuf-java and protobuf-compiler",
+    ),
+]
 
 
 @pytest.fixture(scope="module")

@@ -109,6 +109,7 @@ def test_a_function_that_cannot_travel(source, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_worker_that_loads_a_large_model_is_kept(source, tmp_path):
     class Heavy(Stamp):
         def setup(self):

@@ -52,6 +52,7 @@ def facts(root):
 
 
 @pytest.mark.parametrize("name", UPSTREAM)
+@pytest.mark.slow
 def test_each_family_matches_its_upstream(name):
     pytest.importorskip(UPSTREAM[name].partition(".")[0])
     ours = facts(getattr(protos, name))
@@ -68,6 +69,7 @@ def test_the_families_cover_every_bundled_message():
     assert {cls.DESCRIPTOR.full_name for cls in classes} <= covered
 
 
+@pytest.mark.slow
 def test_plain_functions_take_tensorflows_classes():
     tf = pytest.importorskip("tensorflow")
     message = update(example({"a": tf.constant([[1, 2]])}, tf.train.Example), {"b": 0.5})
@@ -95,6 +97,7 @@ assert list(pbstream.read(sys.argv[1], TypeProto)) == [TypeProto(denotation="x")
 
 @pytest.mark.skipif(not (find_spec("tensorflow") and find_spec("onnx")), reason="needs both peers")
 @pytest.mark.parametrize("imports", [(OURS, THEIRS), (THEIRS, OURS)], ids=["before", "after"])
+@pytest.mark.slow
 def test_imports_beside_tensorflow_and_onnx(imports, tmp_path):
     script = "\n".join([*imports, TOGETHER])
     subprocess.run([sys.executable, "-c", script, tmp_path / "a.tfrecord"], check=True)

@@ -9,6 +9,8 @@ from tests.training.support import put_examples
 
 grain = pytest.importorskip("grain")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def dataset(tmp_path):

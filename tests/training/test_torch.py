@@ -16,7 +16,7 @@ from pbstream.protos import Example
 from tests.training.support import joined, put, put_examples
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 
 from torch.utils.data import DataLoader  # noqa: E402
 
