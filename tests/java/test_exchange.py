@@ -16,7 +16,7 @@ from tests.messages.messages import fill, wire
 
 HERE = Path(__file__).parent
 BUNDLED = HERE.parents[1] / "protos"
-KINDS = HERE.parent / "schemas" / "protos"
+KINDS = HERE.parent / "messages" / "protos"
 JAR = Path("/usr/share/java/protobuf.jar")
 JAVA_CLASSES = {
     "Feature": "tensorflow.ExampleOuterClass$Feature",
