@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pbstream.api.verifying import Verification, repair, verify
     from pbstream.api.writer import Writer, write
     from pbstream.api.writing_batches import write_batches
+    from pbstream.columns.tensor import Tensor
     from pbstream.core.block import Position
     from pbstream.core.summary import Summary
     from pbstream.formats.framed.indexing import write_index
@@ -43,6 +44,7 @@ _MODULES = {
     "api.describing": ("statistics",),
     "where": ("stable_hash",),
     "api.writing_batches": ("write_batches",),
+    "columns.tensor": ("Tensor",),
     "core.block": ("Position",),
     "api.converting": ("convert",),
     "api.verifying": ("Verification", "repair", "verify"),
@@ -70,6 +72,7 @@ __all__ = [
     "RecordError",
     "Statistics",
     "Summary",
+    "Tensor",
     "TooLargeError",
     "TruncatedError",
     "Verification",

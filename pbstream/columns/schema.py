@@ -12,18 +12,21 @@ Other messages map by their descriptor; see `arrow_schema`.
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
 
+from pbstream.columns.tensor import Tensor
 from pbstream.core.errors import Error, option
 from pbstream.messages.descriptors import AnyDescriptor as AnyDescriptor
-from pbstream.messages.descriptors import all_fields
+from pbstream.messages.descriptors import all_fields, is_example, is_sequence_example
 from pbstream.messages.descriptors import is_map as is_map
 from pbstream.messages.descriptors import is_repeated as is_repeated
 from pbstream.messages.descriptors import is_required as is_required
+from pbstream.messages.parsing import check_type
 
 SchemaLike: TypeAlias = "pa.Schema | Mapping[str, Any]"
 
@@ -38,13 +41,17 @@ KINDS_KEY = b"pbstream.kinds"
 # Field metadata of an inferred feature: b"kindless" if each of its nulls is a key with no kind, and
 # b"mixed" if only some are.
 NULLS_KEY = b"pbstream.nulls"
+# Field metadata of an inferred feature that has nulls, and of a column that `pad` has made dense.
+GAPS_KEY = b"pbstream.gaps"
+PADDED_KEY = b"pbstream.padded"
 # A last column in Parquet, for the features whose own columns leave their kind open. It is a struct
 # with a string for each: the kind's name, `NO_KIND`, or null where the record lacks the key.
 KINDS_COLUMN = "__pbstream_kinds__"
 NO_KIND = "none"
 
+TIMESTAMP = "google.protobuf.Timestamp"
 TIME_TYPES = {
-    "google.protobuf.Timestamp": pa.timestamp("ns", "UTC"),
+    TIMESTAMP: pa.timestamp("ns", "UTC"),
     "google.protobuf.Duration": pa.duration("ns"),
 }
 SCALAR_TYPES = {
@@ -70,6 +77,28 @@ SCALAR_TYPES = {
 MAX_LEVELS = 20
 # Types that refer to each other in many ways unfold into exponentially many columns.
 MAX_FIELDS = 10_000
+
+
+def has_features(message_type: type[Message]) -> bool:
+    """Whether the columns of this type are features, so that only its records can name them."""
+    descriptor = check_type(message_type).DESCRIPTOR
+    return is_example(descriptor) or is_sequence_example(descriptor)
+
+
+def feature_names(fields: Iterable[pa.Field], *, sequences: bool) -> list[str]:
+    """The features that a schema has, spelt as in `columns`."""
+    names = []
+    for field in fields:
+        if sequences and field.name == FEATURE_LISTS and isinstance(field.type, pa.StructType):
+            names += [f"{FEATURE_LISTS}.{steps.name}" for steps in field.type]
+        else:
+            names.append(field.name)
+    return names
+
+
+def with_fact(field: pa.Field, key: bytes) -> pa.Field:
+    """The field, with `key` in its metadata."""
+    return field.with_metadata({**(field.metadata or {}), key: b"true"})
 
 
 def arrow_schema(descriptor: AnyDescriptor, *, enum_numbers: bool = False) -> pa.Schema:
@@ -100,8 +129,11 @@ def is_message_set(descriptor: AnyDescriptor) -> bool:
 class Unfolding:
     """Turns descriptors into types, to a depth of `levels` messages."""
 
-    def __init__(self, levels: int, enum_numbers: bool = False) -> None:
+    def __init__(
+        self, levels: int, enum_numbers: bool = False, timestamps: str | None = None
+    ) -> None:
         self.levels = levels
+        self.time_types = {**TIME_TYPES, TIMESTAMP: pa.timestamp(timestamps or "ns", "UTC")}
         self.enum_numbers = enum_numbers
 
     def fields(self, descriptor: AnyDescriptor, within: tuple[Any, ...]) -> list[pa.Field]:
@@ -123,7 +155,7 @@ class Unfolding:
             numbered = self.enum_numbers and field.enum_type is not None
             return pa.int32() if numbered else SCALAR_TYPES[field.type]
         if message.full_name in TIME_TYPES and field.type != FieldDescriptor.TYPE_GROUP:
-            return TIME_TYPES[message.full_name]
+            return self.time_types[message.full_name]
         if _is_cut_off(message, within, self.levels):
             return pa.binary()
         fields = self.fields(message, (*within, message))
@@ -155,6 +187,11 @@ def unfolded_levels(descriptor: AnyDescriptor) -> int:
 
 def as_schema(schema: SchemaLike) -> pa.Schema:
     """What a user gave as `schema=`, as a `pa.Schema`."""
+    if isinstance(schema, Mapping):
+        schema = [
+            kind.field(name) if isinstance(kind, Tensor) else (name, kind)
+            for name, kind in schema.items()
+        ]
     try:
         result = schema if isinstance(schema, pa.Schema) else pa.schema(schema)
     except (TypeError, ValueError) as error:

@@ -30,8 +30,9 @@ def example(features: Mapping[str, Any], message_type: type[Message] | None = No
     """An Example with these features.
 
     A value is a number, text, bytes, or a list or array of them, which is flattened. Integers and
-    booleans become int64, floats are rounded to float32, and text becomes UTF-8. `None` and `[]`
-    give a feature with no kind. `message_type` may be any class of Example's shape.
+    booleans become int64, floats become float32, and text becomes UTF-8. A float from 2**24 up is
+    refused if that would change it. `None` and `[]` give a feature with no kind. `message_type` may
+    be any class of Example's shape.
     """
     cls = message_type or protos.Example
     if not _has_shape(cls, descriptors.is_example):
@@ -148,7 +149,7 @@ def _flatten(value: Any, depth: int = 0) -> tuple[list[Any], int]:
     if isinstance(value, bytearray | memoryview):
         return [bytes(value)], _KINDLESS
     if hasattr(value, "__array__"):  # NumPy's arrays and scalars, and pandas' and tensors too
-        array = value.__array__().ravel()
+        array = _as_array(value).ravel()
         if _has_gaps(value):
             raise MisfitError(
                 "a feature cannot have gaps, but this array has null or masked values"
@@ -163,6 +164,14 @@ def _flatten(value: Any, depth: int = 0) -> tuple[list[Any], int]:
     if depth > _MAX_DIMENSIONS:
         raise MisfitError(f"has lists nested more than {_MAX_DIMENSIONS} deep")
     return [leaf for item in value for leaf in _flatten(item, depth + 1)[0]], _KINDLESS
+
+
+def _as_array(value: Any) -> Any:
+    import numpy as np  # whoever has an array has loaded it
+
+    array = value.__array__()
+    # A TensorFlow scalar string gives its bytes, of which NumPy's own type would drop final zeros.
+    return np.asarray(array, object if isinstance(array, bytes | str) else None)
 
 
 def _has_gaps(array: Any) -> bool:

@@ -6,7 +6,7 @@ which returns a list of such values, and the kind that it has even if it is empt
 """
 
 from collections.abc import Callable, Mapping
-from struct import unpack_from
+from struct import pack, unpack, unpack_from
 from typing import Any
 
 import cython
@@ -34,16 +34,33 @@ from pbstream.wire.wire_inline import (
 )
 
 Flatten = Callable[[Any], tuple[list[Any], int]]
+FLOAT32_END = cython.declare(cython.double, 2.0**128 - 2.0**103)  # from here it would be infinite
 
 
 @cython.cfunc
 def classify(value: Any, flatten: Any) -> tuple:  # type: ignore[type-arg]
     values = value if type(value) is list else [] if value is None else [value]
     kind: cython.int = kind_of(values)
-    if kind != FOREIGN:
-        return values, kind
-    values, kind = flatten(value)
-    return values, kind or kind_of(values)
+    if kind == FOREIGN:
+        values, kind = flatten(value)
+        kind = kind or kind_of(values)
+    if kind == FLOAT_LIST:
+        refuse_rounding(values)
+    return values, kind
+
+
+@cython.cfunc
+def refuse_rounding(values: list) -> cython.void:  # type: ignore[type-arg]
+    """From 2**24 up, float32 cannot even hold every whole number."""
+    number: cython.double
+    for value in values:
+        if isinstance(value, float):
+            number = value
+            if 2.0**24 < abs(number) < FLOAT32_END and unpack("f", pack("f", number))[0] != number:
+                raise MisfitError(
+                    f"float32 would change {shown(number)}; pass an int, or numpy.float32(value) "
+                    "to round it"
+                )
 
 
 @cython.cfunc

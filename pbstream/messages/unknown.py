@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterator
+from functools import cache
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
@@ -20,6 +21,10 @@ class UnknownFields:
     def __init__(self, message_type: type[Message]) -> None:
         self._type = message_type
         self._table = unknown_kernel.build_table(list(_entries(message_type.DESCRIPTOR)))
+
+    def has_suspects(self, block: Block) -> bool:
+        """False if no record has unknown fields. It parses none."""
+        return bool(self._scan(block)[0])
 
     def rows(self, block: Block) -> list[int]:
         """The rows with unknown fields. One that does not parse is left for its decoder."""
@@ -44,17 +49,19 @@ class UnknownFields:
             report(block.error(DecodeError, row, self.reason(payload)), payload)
         return block.take(array("q", sorted(set(range(len(block))).difference(refused))))
 
-    def reason(self, payload: bytes) -> str:
+    def is_foreign(self, block: Block) -> bool:
+        """Whether these records, the first of a file, seem to be of another type."""
+        return self.share(block) > 0.5
+
+    def reason(self, payload: bytes, lack: str = "this target has no place for") -> str:
         """Why a record that has unknown fields is refused."""
         descriptor = self._type.DESCRIPTOR
         place = next(_places(self._type.FromString(payload), descriptor.name), "in an Any")
         advice = "check the message type"
-        if descriptors.is_example(descriptor) and not UnknownFields(protos.SequenceExample).rows(
-            Block.of([payload])
-        ):
+        if descriptors.is_example(descriptor) and not _sequences().rows(Block.of([payload])):
             advice = "read it as a SequenceExample, which it looks like"
         return (
-            f"has unknown fields ({place}) that this target has no place for; {advice}, "
+            f"has unknown fields ({place}) that {lack}; {advice}, "
             f"or leave them out with {option('drop_unknown', True)}"
         )
 
@@ -66,6 +73,11 @@ class UnknownFields:
             return discard_unknown(self._type.FromString(payload))
         except PARSE_ERRORS:
             return False
+
+
+@cache
+def _sequences() -> UnknownFields:
+    return UnknownFields(protos.SequenceExample)
 
 
 def discard_unknown(message: Message) -> bool:

@@ -87,7 +87,7 @@ class Frequencies:
         kept = np.flatnonzero(self.weights > cut)
         starts = sizes = None
         if self.starts is not None and self.sizes is not None:
-            starts, sizes = self.starts.take(buffers.index_array(entries[kept])), self.sizes[kept]
+            starts, sizes = self.starts.take(buffers.number_array(entries[kept])), self.sizes[kept]
         weights = self.weights[kept] - cut
         return Frequencies(
             self.keys[kept], self.counts[kept], weights, self.error + cut, starts, sizes

@@ -33,7 +33,13 @@ def batches(
 ) -> Iterator[tuple[pa.RecordBatch, Block]]:
     if has_features(message_type):
         # A decoder keeps a column for every feature that it has met, so each block gets a new one.
-        decoder = Decoder(message_type, columns=columns, mixed_kinds=True)
+        decoder = Decoder(
+            message_type,
+            columns=columns,
+            optional=columns or (),
+            mixed_kinds=True,
+            drop_unknown=True,
+        )
         decoder.learn(block)
     else:
         decoder = _field_decoder(message_type, columns)  # type: ignore[arg-type]  # it hashes

@@ -25,6 +25,8 @@ def condition(operands: Operands, node: ast.expr) -> Condition:
             return _negated(condition(operands, operand))
         case ast.Compare():
             return _comparison(operands, node)
+        case ast.IfExp(test=test, body=body, orelse=orelse):
+            return _chosen(*(condition(operands, each) for each in (test, body, orelse)))
         case ast.Constant(value=bool(flag)):
             return lambda scope: Truth(scope.full(flag), scope.full(not flag))
         case ast.Call(func=ast.Name(id="any" | "all" as name), args=[argument], keywords=[]):
@@ -38,6 +40,27 @@ def condition(operands: Operands, node: ast.expr) -> Condition:
         case ast.Tuple():
             raise operands.source.error(node, "join conditions with `and` or `or`, not commas")
     return _flag(operands, operands.term(node))
+
+
+def is_condition(node: ast.expr) -> bool:
+    """Whether `node` can only be true, false or unknown."""
+    match node:
+        case ast.IfExp(body=body, orelse=orelse):
+            return is_condition(body) or is_condition(orelse)
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+            return name in ("any", "all", *_TEXT_TESTS)
+        case ast.BoolOp() | ast.Compare() | ast.UnaryOp(op=ast.Not()):
+            return True
+    return False
+
+
+def _chosen(test: Condition, body: Condition, orelse: Condition) -> Condition:
+    def evaluate(scope: Scope) -> Truth:
+        true, false = test(scope)
+        first, second = body(scope.only(true)), orelse(scope.only(false))
+        return Truth(*(true & a | false & b for a, b in zip(first, second, strict=True)))
+
+    return evaluate
 
 
 def _negated(inner: Condition) -> Condition:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pbstream.columns.schema import FEATURE_LISTS, MAX_LEVELS, fields_of
 from pbstream.core.errors import Error, option
-from pbstream.where import hashing, lists, operations, times
+from pbstream.where import clock, hashing, lists, operations, times
 from pbstream.where.records import FeatureNames, FieldNames
 from pbstream.where.syntax import Source, suggestion
 from pbstream.where.terms import (
@@ -19,6 +19,7 @@ from pbstream.where.terms import (
     TEXT,
     TEXTUAL,
     TIMES,
+    Condition,
     Evaluate,
     Sort,
     Term,
@@ -50,7 +51,7 @@ _FOREIGN_OPERATORS: dict[type, str] = {
 }
 _FOREIGN_NAMES = {"true": "True", "false": "False", "null": "`is None`", "none": "`is None`"}
 _CALLS = {
-    **{name: f"{name}(x)" for name in ("len", "abs", "hash")},
+    **{name: f"{name}(x)" for name in ("len", "abs", "hash", "date", "hour")},
     **{name: f"{name}(x > 3 for x in tokens)" for name in ("any", "all")},
     **{name: f'x.{name}("a")' for name in ("startswith", "endswith")},
     **{name: f"tags.{name}()" for name in ("keys", "values")},
@@ -63,20 +64,27 @@ _UNSUPPORTED = (
 
 
 class Operands:
-    """Compiles values. `variables` are the loop variables in force, outermost first."""
+    """Compiles values.
+
+    `condition` compiles the test of an `if`. `variables` are the loop variables in force,
+    outermost first.
+    """
 
     def __init__(
         self,
         source: Source,
         names: FeatureNames | FieldNames,
+        condition: "Callable[[Operands, ast.expr], Condition]",
         variables: tuple[tuple[str, Type], ...] = (),
     ) -> None:
         self.source = source
         self.names = names
+        self._condition = condition
         self.variables = variables
 
     def within(self, variable: str, collection: Type) -> "Operands":
-        return Operands(self.source, self.names, (*self.variables, (variable, collection)))
+        variables = (*self.variables, (variable, collection))
+        return Operands(self.source, self.names, self._condition, variables)
 
     def wrong_sort(self, term: Term, wanted: str) -> Error:
         text = self.source.quote(term.node)
@@ -94,7 +102,8 @@ class Operands:
             feature, text = term.evaluate, self.source.quote(term.node)
             too_many = (
                 f"{text} holds several values, where the expression needs one; "
-                f"write {text}[0], any(x > 0 for x in {text}) or `len({text}) == 1 and ...`"
+                f"write {text}[0], `1 in {text}`, any(x > 0 for x in {text}) or "
+                f"`len({text}) == 1 and ...`"
             )
             term = Term(
                 term.node,
@@ -140,6 +149,8 @@ class Operands:
                 return self._signed(node, operand, "-" if isinstance(op, ast.USub) else "+")
             case ast.Call(keywords=[]):
                 return self._call(node)
+            case ast.IfExp():
+                return self._choice(node)
             case ast.Compare() | ast.BoolOp() | ast.UnaryOp():
                 raise self._not_a_value(node)
             case ast.Tuple() | ast.List() | ast.Set():
@@ -274,6 +285,34 @@ class Operands:
             raise self.source.error(node, problem)
         return self.literal(node, values[name].number, type_)
 
+    def _choice(self, node: ast.IfExp) -> Term:
+        """`a if c else b`: unknown where `c` is, and where the chosen side is `None`."""
+        test = self._condition(self, node.test)
+        nodes = (node.body, node.orelse)
+        given = [
+            each for each in nodes if not (isinstance(each, ast.Constant) and each.value is None)
+        ]
+        wanted = "`if` chooses between single values"
+        terms = [self.scalar(self.term(each), SCALAR, wanted) for each in given or nodes]
+        if len(terms) == 2:
+            terms = list(self.comparable(*terms))
+        sorts = {term.sort for term in terms}
+        type_ = terms[0].type
+        if len(sorts) > 1:
+            type_ = Type(Sort.FEATURE_VALUE) if Sort.FEATURE_VALUE in sorts else NUMBER
+        sides = [(each is node.body, term) for each, term in zip(given, terms, strict=True)]
+
+        def evaluate(scope: Scope) -> Value:
+            true, false = test(scope)
+            value = []
+            for is_body, term in sides:
+                rows = true if is_body else false
+                parts = term.evaluate(scope.only(rows))
+                value += [part._replace(valid=part.valid & rows) for part in parts]
+            return value
+
+        return Term(node, type_, evaluate)
+
     def _arithmetic(self, node: ast.BinOp) -> Term:
         symbol, function = _ARITHMETIC[type(node.op)]
         left, right = self._unbounded(node.left), self._unbounded(node.right)
@@ -347,6 +386,8 @@ class Operands:
                 return Term(node, NUMBER, self._length(node, self.term(argument)))
             case ast.Name(id="abs"), [argument]:
                 return self._signed(node, argument, "abs")
+            case ast.Name(id="date" | "hour" as name), [argument]:
+                return self._time_part(node, name, self.term(argument))
             case ast.Name(id="hash"), [_, *_]:
                 each = [self._hash(self.term(argument)) for argument in node.args]
                 return Term(
@@ -369,6 +410,14 @@ class Operands:
                 hint = suggestion(name, _CALLS, "functions")
                 raise self.source.error(node.func, f"the language has no function {name:.80}{hint}")
         raise self.source.error(node, _UNSUPPORTED)
+
+    def _time_part(self, node: ast.expr, name: str, time: Term) -> Term:
+        sorts = (Sort.TIMESTAMP, Sort.NUMBER, Sort.FEATURE_VALUE)
+        time = self.scalar(time, sorts, f"{name} needs a Timestamp, or seconds since 1970")
+        ticks = times.SECOND if time.sort is Sort.TIMESTAMP else 1
+        type_, part_of = (TEXT, clock.dates) if name == "date" else (NUMBER, clock.hours)
+        text = self.source.quote(node)
+        return Term(node, type_, lambda scope: part_of(scope, time.evaluate(scope), ticks, text))
 
     def _length(self, node: ast.expr, term: Term) -> Evaluate:
         if term.sort in COLLECTIONS:

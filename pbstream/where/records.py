@@ -104,11 +104,19 @@ class FeatureNames:
             return set(record.features.feature)  # type: ignore[attr-defined]
         return {*record.context.feature, *map(_list_label, record.feature_lists.feature_list)}  # type: ignore[attr-defined]
 
-    def unseen_problem(self, label: str, seen: Collection[str]) -> str:
+    def is_among(self, label: str, names: Collection[str]) -> bool:
+        """Whether one of `names`, which are spelt as in `columns`, means this feature."""
+        name, is_list = self._places[label]
+        return name in names or (is_list and f"{FEATURE_LISTS}.{name}" in names)
+
+    def unseen_problem(self, label: str, seen: Collection[str], path: str | None) -> str:
+        """`path` is the text around the name, if the whole of it could be one name."""
         name, is_list = self._places[label]
         spellings = {_name_in(other): _spelling(other) for other in sorted(seen)}
         close = [name] if name in spellings else near(name, spellings)
         problem = f"no record has the {'feature list' if is_list else 'feature'} {name!r:.200}"
+        if path and (path in spellings or not close):
+            return f"{problem}; this is read as arithmetic, so for one name write {_spelling(path)}"
         if close:
             return f"{problem}; did you mean {' or '.join(spellings[each] for each in close)}?"
         return f"{problem}; `pbstream schema` lists the features (a text value needs quotes)"

@@ -15,6 +15,7 @@ _STRING_OR_BREAK = re.compile(
     r"""(?P<string>(?P<quote>'{3}|"{3}|'|")(?:\\.|[^\\])*?(?:(?P=quote)|\\?\Z))|#[^\n]*|\s""",
     re.DOTALL,
 )
+_PATH = re.compile(rb"[\w\x80-\xff]+(?:[/-][\w\x80-\xff]+)*")
 _HABITS = {
     r"===|!==": "write `==` or `!=`",
     r"=[<>]": "write `<=` or `>=`",
@@ -51,18 +52,22 @@ def suggestion(name: str, names: Iterable[str], plural: str) -> str:
 
 
 class Source:
-    """An expression's text and its tree. `naming_hint` tells how to write an awkward name."""
+    """An expression's text and its tree.
 
-    def __init__(self, expression: str, naming_hint: str) -> None:
+    `naming_hint` tells how to write an awkward name, and errors start with the option `asked_by`.
+    """
+
+    def __init__(self, expression: str, naming_hint: str, asked_by: str) -> None:
+        self.asked_by = asked_by
         if len(expression) > MAX_LENGTH:
             raise Error(
-                f"where: the expression has {len(expression):,} characters, and the limit is "
+                f"{asked_by}: the expression has {len(expression):,} characters, and the limit is "
                 f"{MAX_LENGTH:,}; pass a function instead"
             )
         # Line breaks and comments may go anywhere, as they could between brackets.
         self.text = _STRING_OR_BREAK.sub(lambda found: found["string"] or " ", expression).strip()
         if not self.text:
-            raise Error("where: the expression is empty; write a condition such as `label < 5`")
+            raise Error(f"{asked_by}: the expression is empty; write one such as `label < 5`")
         self._naming_hint = naming_hint
         self.tree = self._parse()
         self._utf8 = self.text.encode()
@@ -108,7 +113,7 @@ class Source:
 
     def _too_deep(self) -> Error:
         return Error(
-            f"where: the expression nests more than {MAX_DEPTH} deep; "
+            f"{self.asked_by}: the expression nests more than {MAX_DEPTH} deep; "
             "simplify it, or pass a function instead"
         )
 
@@ -122,6 +127,14 @@ class Source:
     def spelling(self, node: ast.expr) -> str:
         """A node as it was typed. The tree's own names have been through Unicode normalisation."""
         return self._utf8[slice(*self._span(node))].decode()
+
+    def path_around(self, node: ast.expr) -> str | None:
+        """Text such as `image/height` or `user-id`, if `node` is a part of it."""
+        start, end = self._span(node)
+        for found in _PATH.finditer(self._utf8):
+            if found.start() <= start and end <= found.end() and found.span() != (start, end):
+                return found[0].decode()
+        return None
 
     def quote(self, node: ast.expr) -> str:
         """A node's text, short enough for a message."""
@@ -140,4 +153,4 @@ class Source:
         line = "".join(c if c.isprintable() else " " for c in self.text[first:last])
         tail = "..." if last < len(self.text) else ""
         carets = " " * (len(lead) + start - first) + "^" * (end - start)
-        return Error(f"where: {problem}\n  {lead}{line}{tail}\n  {carets}")
+        return Error(f"{self.asked_by}: {problem}\n  {lead}{line}{tail}\n  {carets}")

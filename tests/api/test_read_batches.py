@@ -150,7 +150,8 @@ def test_a_feature_that_no_record_has_is_noticed(file_of):
     with pytest.raises(Error, match="lable"):
         read_table(path, Example, where="lable > 1")
     assert read_table(path, Example, columns=["rare"], where="label > 0")["rare"].null_count == 49
-    assert read_table(path, Example, schema={"lable": pa.int64()})["lable"].null_count == 51
+    with pytest.raises(Error, match="schema= names the feature 'lable'"):
+        read_table(path, Example, schema={"lable": pa.int64()})
     assert read_table(file_of([], "empty"), Example, columns=["lable"]).shape == (0, 1)
 
 
@@ -223,7 +224,7 @@ def test_numpy(file_of):
     assert (batch["pair"].dtype, batch["pair"].tolist()) == (np.float32, [[1, 2], [1, 3]])
     values, offsets = batch["tokens"]
     assert (values.tolist(), offsets.tolist()) == ([2, 2, 3, 3, 3], [0, 2, 5])
-    assert batch["raw"].tolist() == [b"a\0".decode()] * 2
+    assert batch["raw"].tolist() == [b"a\0"] * 2
     assert batch["rare"].tolist() == [None, 2**62 + 1]
 
 

@@ -39,7 +39,7 @@ def check_messages(decoder, message_type, payloads, *, is_projected=False):
 
 
 def check_examples(message_type, payloads):
-    batch, errors = decode(Decoder(message_type, mixed_kinds=True), payloads)
+    batch, errors = decode(Decoder(message_type, mixed_kinds=True, drop_unknown=True), payloads)
     rows = iter(generate.rows_of(batch))
     names = set(batch.schema.names)
     if FEATURE_LISTS in names:

@@ -120,8 +120,8 @@ def test_row_groups_and_origins():
 @pytest.mark.parametrize(
     ("value", "schema", "expected"),
     [
-        (0.1, {"x": pa.float32()}, {"x": [pytest.approx(0.1)]}),
-        ([0.5, 0.1], {"x": pa.list_(pa.float32())}, {"x": [0.5, pytest.approx(0.1)]}),
+        (1700000001.5, {"x": pa.float32()}, {"x": [1.7e9]}),
+        ([0.5, 1700000001.5], {"x": pa.list_(pa.float32())}, {"x": [0.5, 1.7e9]}),
         (12345678901.0, {"x": pa.int64()}, {"x": [12345678901]}),
         (datetime.datetime(1970, 1, 1, 0, 0, 1), {"x": pa.int64()}, {"x": [10**6]}),
         (decimal.Decimal("0.10"), {"x": pa.string()}, {"x": [b"0.10"]}),
@@ -136,7 +136,7 @@ def test_what_a_feature_cannot_hold_is_refused_with_a_way_out(value, schema, exp
 
 
 def test_rows_that_do_not_fit_are_reported_in_their_place():
-    file = foreign({"x": [0.5, 1.0, 0.1, 2.0, 0.3, None]}, row_group_size=4)
+    file = foreign({"x": [0.5, 0.1, 2**24 + 0.5, 2.0, 2**24 + 1.0, None]}, row_group_size=4)
     events = []
     for block in parquet_blocks(file, "in", Example, lambda error, _: events.append(error)):
         events.extend(block.origin.indices)

@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 from google.protobuf.message import Message
 
-from pbstream.columns.decode.features import FeatureDecoder, Selection
+from pbstream.columns.decode.features import FeatureDecoder
 from pbstream.columns.decode.message_plan import MessagePlan
 from pbstream.columns.decode.message_types import decoded_schema
 from pbstream.columns.decode.pending_block import PendingBlock
 from pbstream.columns.decode.schema_cast import SchemaCast
-from pbstream.columns.schema import SchemaLike, as_schema
+from pbstream.columns.decode.searching import FeatureSearch
+from pbstream.columns.decode.shaping import Shaping
+from pbstream.columns.schema import SchemaLike, as_schema, feature_names, has_features
 from pbstream.core.block import Block
 from pbstream.core.checks import names_in
 from pbstream.core.errors import Error, Report, option
 from pbstream.core.threads import ordered_map
-from pbstream.messages.descriptors import is_example, is_sequence_example
-from pbstream.messages.parsing import check_type
+from pbstream.messages.descriptors import is_sequence_example
 
-_SAMPLE_ROWS = 16  # the records whose feature names are offered for a misspelt one
-
-
-def has_features(message_type: type[Message]) -> bool:
-    """Whether the columns of this type are features, so that only its records can name them."""
-    descriptor = check_type(message_type).DESCRIPTOR
-    return is_example(descriptor) or is_sequence_example(descriptor)
+__all__ = ["Decoder", "column_names", "has_features"]
 
 
 def column_names(columns: Sequence[str] | None) -> list[str] | None:
@@ -48,6 +43,13 @@ class Decoder:
             context feature and the feature list alike, and each appears once a record has it;
             `feature_lists.NAME` means the list, and `feature_lists` all of them.
         schema: The columns' types. Without `columns`, it also says which columns there are.
+        optional: Features that `check_seen` does not ask for: the names in `defaults`.
+        pad: For some columns, the value that pads their lists. `decode` pads to a size that
+            `schema` fixes, and `padded` to a batch's longest.
+        timestamps: "us" cuts a `Timestamp` to microseconds.
+        drop_unknown: Whether an Example may hold more than features. By default it may if `columns`
+            or `schema` is given.
+        sparse: With very many features, a batch has only those of its records; see `join_sparse`.
         mixed_kinds: Make every feature (or step) a struct of kinds, so that none fails for its
             kind. The struct is valid where the record has the key, even with no kind.
         enum_numbers: Give enums as int32.
@@ -60,47 +62,79 @@ class Decoder:
         *,
         columns: Sequence[str] | None = None,
         schema: SchemaLike | None = None,
+        optional: Collection[str] = (),
+        pad: Mapping[str, Any] | None = None,
+        timestamps: str | None = None,
+        drop_unknown: bool | None = None,
+        sparse: bool = False,
         mixed_kinds: bool = False,
         enum_numbers: bool = False,
         allow_partial: bool = False,
     ) -> None:
+        if timestamps not in (None, "ns", "us"):
+            raise Error(f'{option("timestamps")} is "ns" or "us", not {timestamps!r:.80}')
         columns = column_names(columns)
-        self._wanted = None if schema is None else as_schema(schema)
-        self._sample: Block | None = None
+        self._shaping = Shaping(None if schema is None else as_schema(schema), pad)
+        self._wanted = wanted = self._shaping.stored
         self._plan: FeatureDecoder | MessagePlan
+        sequences = has_features(message_type) and is_sequence_example(message_type.DESCRIPTOR)
+        named: dict[str, Iterable[str]] = {}
         if has_features(message_type):
-            sequences = is_sequence_example(message_type.DESCRIPTOR)
+            is_whole = columns is None and schema is None
             self._plan = FeatureDecoder(
-                columns, self._wanted, sequences=sequences, mixed_kinds=mixed_kinds
+                columns,
+                wanted,
+                sequences=sequences,
+                mixed_kinds=mixed_kinds,
+                refuses_foreign=is_whole if drop_unknown is None else not drop_unknown,
+                sparse=sparse,
             )
+            typed = feature_names(wanted or (), sequences=sequences)
+            named = {"columns": columns or (), "schema": typed, "pad": self._shaping.pad}
         else:
             decoded = decoded_schema(
-                message_type.DESCRIPTOR, columns, self._wanted, enum_numbers=enum_numbers
+                message_type.DESCRIPTOR,
+                columns,
+                wanted,
+                enum_numbers=enum_numbers,
+                timestamps=timestamps,
             )
-            self._plan = MessagePlan(message_type, decoded, allow_partial=allow_partial)
-        decoded = self._plan.layout.schema
-        self._fitting = None if self._wanted is None else SchemaCast(decoded, self._wanted)
+            self._plan = MessagePlan(
+                message_type, decoded, allow_partial=allow_partial, cuts_times=timestamps == "us"
+            )
+        for name in self._shaping.pad:
+            if not self._plan.reads(name):
+                raise Error(f"{option('pad')} names {name!r}, which is not among the columns")
+        self.search = FeatureSearch(named, optional, sequences=sequences)
+        self._fields = {field.name: field for field in wanted or ()}
+        self._cast = None if wanted is None else SchemaCast(self._plan.schema, wanted)
 
     @property
     def schema(self) -> pa.Schema:
         """The schema of the next batch, unless its records widen it."""
-        decoded = self._plan.layout.schema
-        fitting = self._fitting_of(decoded)
-        return decoded if fitting is None else fitting.schema
+        decoded = self._plan.schema
+        cast = self._cast_of(decoded)
+        return self._shaping.schema(decoded if cast is None else cast.schema)
 
     @property
     def can_widen(self) -> bool:
         return self._plan.can_widen
 
     @property
+    def is_sparse(self) -> bool:
+        """Whether a batch now has only the features of its own records."""
+        return isinstance(self._plan, FeatureDecoder) and self._plan.is_sparse
+
+    @property
     def lacks_kinds(self) -> bool:
-        """Whether a feature that `columns` names has had no kind so far."""
-        return isinstance(self._plan, FeatureDecoder) and self._plan.lacks_kinds
+        """Whether a feature that `columns` or `pad` names has had no kind so far."""
+        plan = self._plan
+        return isinstance(plan, FeatureDecoder) and plan.lacks_kinds(self._shaping.pad)
 
     @property
     def array_count(self) -> int:
         """The arrays in a batch, nested ones too. Each takes memory for every row, null or not."""
-        return self._plan.layout.array_count
+        return self._plan.array_count + self._shaping.cells
 
     def decode(self, block: Block, report: Report) -> tuple[pa.RecordBatch, Block]:
         """The batch, and the block less the records that were reported, row for row."""
@@ -115,15 +149,21 @@ class Decoder:
 
         A feature's first record decides its kind, so threads must not race to widen.
         """
-        draft = PendingBlock(block)
-        while (batch := self._plan.decode(draft, may_widen=may_widen)) is not None:
-            self._keep_sample(block)
-            fitting = self._fitting_of(batch.schema)
-            batch, misfits = (batch, {}) if fitting is None else fitting.apply(batch)
+        self.search.notice(block)
+        pending = PendingBlock(block)
+        while (batch := self._plan.decode(pending, may_widen=may_widen)) is not None:
+            cast = self._cast_of(batch.schema)
+            batch, misfits = (batch, {}) if cast is None else cast.apply(batch)
             if not misfits:
-                return batch, draft.finish(report)
-            draft.reject(misfits)
+                batch, misfits = self._shaping.apply(batch)
+            if not misfits:
+                return batch, pending.finish(report)
+            pending.reject(misfits)
         return None
+
+    def padded(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """A batch of its final size, with the lists that `pad` names as long as their longest."""
+        return self._shaping.padded(batch)
 
     def learn(self, block: Block) -> None:
         """Widen the schema as decoding this block would."""
@@ -139,37 +179,18 @@ class Decoder:
 
     def notice(self, block: Block) -> None:
         """Let `check_seen` count the features of records that will not be decoded."""
-        if isinstance(self._plan, FeatureDecoder) and self._plan.unseen:
-            self._plan.notice(PendingBlock(block))
-            self._keep_sample(block)
+        self.search.notice(block)
 
     def check_seen(self) -> None:
-        """Raise if there were records, and `columns` names a feature that none of them had."""
-        if isinstance(self._plan, FeatureDecoder) and self._plan.unseen and self._sample:
-            sequences = self._plan.selection.sequences
-            raise unseen_feature(min(self._plan.unseen), self._sample, sequences=sequences)
+        """Raise if there were records, and an option names a feature that none of them had."""
+        self.search.check()
 
-    def _keep_sample(self, block: Block) -> None:
-        if isinstance(self._plan, FeatureDecoder) and self._plan.unseen and not self._sample:
-            self._sample = sample_of(block)
-
-    def _fitting_of(self, decoded: pa.Schema) -> SchemaCast | None:
-        fitting = self._fitting
-        if fitting is not None and self.can_widen and not fitting.decoded.equals(decoded):
-            fitting = self._fitting = SchemaCast(decoded, self._wanted)
-        return fitting
-
-
-def sample_of(block: Block) -> Block:
-    return block.take(slice(_SAMPLE_ROWS))
-
-
-def unseen_feature(column: str, sample: Block, *, sequences: bool) -> Error:
-    found = Selection(None, sequences=sequences).parse(PendingBlock(sample)).found()
-    names = sorted({name.decode() for _, name in found})
-    near = difflib.get_close_matches(column, names) or names[:10]
-    return Error(
-        f"{option('columns')} names the feature {column!r}, which no record has"
-        + (f"; the first records have {', '.join(map(repr, near))}" if near else "")
-        + f". To get nulls for it, give its type in {option('schema')}"
-    )
+    def _cast_of(self, decoded: pa.Schema) -> SchemaCast | None:
+        cast = self._cast
+        if cast is None or not (self.can_widen or self.is_sparse) or cast.decoded.equals(decoded):
+            return cast
+        if self.is_sparse:
+            fields = [self._fields[name] for name in decoded.names if name in self._fields]
+            return SchemaCast(decoded, pa.schema(fields))
+        self._cast = cast = SchemaCast(decoded, self._wanted)
+        return cast

@@ -41,6 +41,7 @@ from pbstream.columns.decode.routes_inline import (
 from pbstream.columns.decode.table_inline import A_BYTES, A_VALUES
 from pbstream.columns.decode.values_inline import (
     count_varints,
+    has_controls,
     is_text,
     is_utf8,
     mix,
@@ -135,6 +136,7 @@ class Tape:
     wanted: cython.p_const_uchar
     closed: cython.int  # a bit for each space in which only wanted names count
     has_sequences: cython.bint
+    minds_foreign: cython.bint  # whether a record with another field is unusual
     cells: cython.p_uint
     cells_end: cython.Py_ssize_t
     cells_limit: cython.Py_ssize_t
@@ -145,11 +147,14 @@ class Tape:
     bucket_shift: cython.int
     arrays: Arrays
 
-    def __init__(self, block: Any, has_sequences: cython.bint, allocate: Any) -> None:
+    def __init__(
+        self, block: Any, has_sequences: cython.bint, minds_foreign: cython.bint, allocate: Any
+    ) -> None:
         self.block = block
         self.data = block.data
         self.limit = len(block.data)
         self.has_sequences = has_sequences
+        self.minds_foreign = minds_foreign
         self.allocate = allocate
 
     def parse(self, wanted: Any, expected_keys: int, max_keys: int) -> list[int] | None:
@@ -305,6 +310,8 @@ class Tape:
                 outcome = self.parse_map(start, at, row, tag == FIELD_2)
                 if outcome != DONE:
                     return outcome
+            elif self.minds_foreign:
+                return UNUSUAL
             else:
                 at = skip_field(self.data, at, end, tag, 0)
             if at < 0:
@@ -586,7 +593,9 @@ class Tape:
                 at = end
             else:
                 start, at = read_span(self.data, at + 1, end)
-            facts[row + V_BINARY] = not is_text(self.data, start, at, self.limit)
+            facts[row + V_BINARY] = has_controls(self.data, start, at) or not is_text(
+                self.data, start, at, self.limit
+            )
         # Three bytes hold 21 bits, so a float holds any list of them.
         while kind == INTS and end - at > 3 and facts[row + V_DIGITS] <= DOUBLE_DIGITS:
             at, value = read_varint(self.data, at, end)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
@@ -27,6 +27,10 @@ SEQUENCE: int = kernel.SEQUENCE
 KIND_NAMES = dict(enumerate(KINDS, 1))  # by field number, as the kernel has them
 MAX_FEATURES = 2**16
 MAX_CELLS = 2**29  # rows times arrays in one batch: each takes four bytes, even if null
+# Past this many features, a sparse decoder gives a batch only those of its own records.
+MAX_DENSE_FEATURES = 2**10
+# What such a batch counts as, which keeps it to some tens of rows.
+_SPARSE_ARRAYS = 2**16
 
 _NULL = pa.null()
 _NO_KINDS = frozenset[int]()
@@ -46,9 +50,13 @@ _LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
 class Selection:
     """Which features are read. `names[space]` is None for all of that space."""
 
-    def __init__(self, columns: Sequence[str] | None, *, sequences: bool) -> None:
+    def __init__(
+        self, columns: Sequence[str] | None, *, sequences: bool, refuses_foreign: bool = False
+    ) -> None:
+        """With `refuses_foreign`, a record that holds more than features is a fault."""
         self.sequences = sequences
-        self.keys = {column: self._keys_of(column) for column in columns or ()}
+        self._refuses_foreign = refuses_foreign
+        self.keys = {column: self.keys_of(column) for column in columns or ()}
         keys = dict.fromkeys(key for keys in self.keys.values() for key in keys)
         self.rank = {key: rank for rank, key in enumerate(keys)}
         self.names: list[list[bytes] | None] = [None, None]
@@ -57,7 +65,7 @@ class Selection:
             if sequences and FEATURE_LISTS in columns:
                 self.names[SEQUENCE] = None
 
-    def _keys_of(self, column: str) -> list[Key]:
+    def keys_of(self, column: str) -> list[Key]:
         name = column.encode(errors="replace")
         if not self.sequences:
             return [(CONTEXT, name)]
@@ -72,20 +80,22 @@ class Selection:
             return sorted(keys)
         return sorted(keys, key=lambda key: (key[0], self.rank.get(key, len(self.rank)), key[1]))
 
-    def parse(self, draft: PendingBlock, expected_keys: int = 0) -> Tape:
-        """The tape of a draft's records, once the runtime has dealt with the unusual ones."""
+    def parse(self, pending: PendingBlock, expected_keys: int = 0) -> Tape:
+        """The tape of the records, once the runtime has dealt with the unusual ones."""
         for is_canonical in (False, True, True):
-            tape = Tape(draft.block, self.sequences, pa.allocate_buffer)
+            tape = Tape(pending.block, self.sequences, self._refuses_foreign, pa.allocate_buffer)
             unusual = tape.parse(self.names, expected_keys, MAX_FEATURES)
             if unusual is None:
                 raise too_many_features()
             if not unusual:
                 break
             if is_canonical:
-                draft.reject(dict.fromkeys(unusual, "the record's features are malformed"))
+                pending.reject(dict.fromkeys(unusual, "the record's features are malformed"))
             else:
                 message_type = protos.SequenceExample if self.sequences else protos.Example
-                draft.canonicalize(unusual, message_type, allow_partial=True)
+                pending.canonicalize(
+                    unusual, message_type, allow_partial=True, refuses_unknown=self._refuses_foreign
+                )
         return tape
 
     def schema_of(self, fields: dict[Key, pa.Field]) -> pa.Schema:
@@ -193,8 +203,6 @@ class _Plan:
     """The features known so far. A plan never changes, so threads can share it."""
 
     def __init__(self, columns: dict[Key, Column], selection: Selection) -> None:
-        if len(columns) > MAX_FEATURES:
-            raise too_many_features()
         self.columns = {key: columns[key] for key in selection.ordered(columns)}
         self.routes: dict[Key, tuple[int, array[int]]] = {}
         table = struct_row()
@@ -210,7 +218,7 @@ class _Plan:
 
 
 class FeatureDecoder:
-    """Decodes drafts of Examples or SequenceExamples. Its schema widens as features appear."""
+    """Decodes Examples or SequenceExamples. Its schema widens as features appear."""
 
     def __init__(
         self,
@@ -219,59 +227,75 @@ class FeatureDecoder:
         *,
         sequences: bool,
         mixed_kinds: bool,
+        refuses_foreign: bool,
+        sparse: bool,
     ) -> None:
         fixed = {} if schema is None else _fixed_types(schema, sequences=sequences)
-        self.selection = Selection(columns, sequences=sequences)
+        self.selection = Selection(columns, sequences=sequences, refuses_foreign=refuses_foreign)
         if columns is None and schema is not None:
             self.selection.rank = {key: rank for rank, key in enumerate(fixed)}
             self.selection.names = [[name for at, name in fixed if at == space] for space in (0, 1)]
         self._mixed_kinds = mixed_kinds
+        self._may_be_sparse = sparse
         self._kinds: dict[Key, frozenset[int]] = {}
-        self._lock = threading.Lock()
-        self.unseen = {
-            column
-            for column, keys in self.selection.keys.items()
-            if keys and fixed.keys().isdisjoint(keys)
-        }
-        planned = {
+        self._lock = threading.RLock()
+        self._columns = {
             key: Column.of(key, _routed(kind, key[0], True))
             for key, kind in fixed.items()
-            if self.selection.names[key[0]] is None or key in self.selection.rank
+            if self._is_read(key)
         }
-        self._fixed = set(planned)
+        self._fixed = set(self._columns)
         open_keys = [keys for keys in self.selection.keys.values() if self._fixed.isdisjoint(keys)]
         self.can_widen = bool(open_keys) or None in self.selection.names
         if not sequences:  # only the records can tell in which space a SequenceExample has a name
-            planned.update((key, self._open_column(key, _NO_KINDS)) for [key] in open_keys)
-        self._plan = _Plan(planned, self.selection)
+            self._columns.update((key, self._open_column(key, _NO_KINDS)) for [key] in open_keys)
+        self._lists = [key for key in self._columns if key[0] == SEQUENCE]
+        if len(self._columns) > MAX_FEATURES:
+            raise too_many_features()
+        self._whole_plan: _Plan | None = _Plan(self._columns, self.selection)
 
     @property
-    def layout(self) -> Layout:
-        return self._plan.layout
+    def schema(self) -> pa.Schema:
+        return self._whole().layout.schema
 
     @property
-    def lacks_kinds(self) -> bool:
+    def array_count(self) -> int:
+        return _SPARSE_ARRAYS if self.is_sparse else self._whole().layout.array_count
+
+    @property
+    def is_sparse(self) -> bool:
+        return self._may_be_sparse and len(self._columns) > MAX_DENSE_FEATURES
+
+    def reads(self, column: str) -> bool:
+        keys = self.selection.keys_of(column)
+        return not keys or any(map(self._is_read, keys))
+
+    def _is_read(self, key: Key) -> bool:
+        return self.selection.names[key[0]] is None or key in self.selection.rank
+
+    def lacks_kinds(self, others: Iterable[str]) -> bool:
+        """Whether a feature in `columns` or `others` has had no kind so far."""
         return any(
             keys and not any(key in self._fixed or self._kinds.get(key) for key in keys)
-            for keys in self.selection.keys.values()
+            for keys in (*self.selection.keys.values(), *map(self.selection.keys_of, others))
         )
 
-    def news(self, draft: PendingBlock) -> Tape | None:
+    def news(self, pending: PendingBlock) -> Tape | None:
         """What to `widen` by, if these records have a feature or a kind that is not planned for."""
-        tape = self._parse(draft)
-        return None if tape.route(self._plan.routes) else tape
+        tape = self._parse(pending)
+        return None if tape.route(self._plan_for(tape).routes) else tape
 
-    def decode(self, draft: PendingBlock, *, may_widen: bool) -> pa.RecordBatch | None:
+    def decode(self, pending: PendingBlock, *, may_widen: bool) -> pa.RecordBatch | None:
         while True:
-            tape, plan = self._parse(draft), self._plan
-            if not tape.route(plan.routes):
+            tape = self._parse(pending)
+            if not tape.route((plan := self._plan_for(tape)).routes):
                 if not may_widen:
                     return None
-                plan = self.widen(tape)
-                tape.route(plan.routes)
-            if len(draft.block) * plan.layout.array_count > MAX_CELLS:
+                self.widen(tape)
+                tape.route((plan := self._plan_for(tape)).routes)
+            if len(pending.block) * plan.layout.array_count > MAX_CELLS:
                 raise Error(
-                    f"{len(draft.block)} records with {len(plan.columns)} features between them "
+                    f"{len(pending.block)} records with {len(plan.columns)} features between them "
                     f"are too many for one batch; choose features with {option('columns')}"
                 )
             batch, misfits = tape.fill(plan.layout)
@@ -279,26 +303,10 @@ class FeatureDecoder:
                 return batch
             if not misfits:
                 raise too_large()
-            draft.reject({row: self._explain(plan, *misfit) for row, misfit in misfits.items()})
+            pending.reject({row: self._explain(plan, *misfit) for row, misfit in misfits.items()})
 
-    def notice(self, draft: PendingBlock) -> None:
-        """Strike from `unseen` the columns that these records have."""
-        self._parse(draft)
-
-    def _parse(self, draft: PendingBlock) -> Tape:
-        tape = self.selection.parse(draft, len(self._plan.columns) * 5 // 4)
-        if self.unseen:
-            found = set(tape.found())
-            keys = self.selection.keys
-            with self._lock:
-                self.unseen = {column for column in self.unseen if found.isdisjoint(keys[column])}
-        return tape
-
-    def widen(self, tape: Tape) -> _Plan:
+    def widen(self, tape: Tape) -> None:
         with self._lock:
-            if tape.route(self._plan.routes):  # another block has brought the same news
-                return self._plan
-            columns = dict(self._plan.columns)
             for key, cells, first_kind, *_ in tape.survey(False):
                 known = self._kinds.get(key, _NO_KINDS)
                 if known and not self._mixed_kinds:
@@ -307,11 +315,30 @@ class FeatureDecoder:
                     kinds = known.union(kind for kind in KIND_NAMES if cells[kind])
                 else:
                     kinds = frozenset([first_kind]) if first_kind else _NO_KINDS
-                if key not in self._fixed and (kinds != known or key not in columns):
+                if key not in self._fixed and (kinds != known or key not in self._columns):
+                    if key[0] == SEQUENCE and key not in self._columns:
+                        self._lists.append(key)
                     self._kinds[key] = kinds
-                    columns[key] = self._open_column(key, kinds)
-            self._plan = _Plan(columns, self.selection)
-            return self._plan
+                    self._columns[key] = self._open_column(key, kinds)
+                    self._whole_plan = None
+            if len(self._columns) > MAX_FEATURES:
+                raise too_many_features()
+
+    def _parse(self, pending: PendingBlock) -> Tape:
+        return self.selection.parse(pending, 0 if self.is_sparse else len(self._columns) * 5 // 4)
+
+    def _whole(self) -> _Plan:
+        with self._lock:
+            self._whole_plan = self._whole_plan or _Plan(self._columns, self.selection)
+            return self._whole_plan
+
+    def _plan_for(self, tape: Tape) -> _Plan:
+        if not self.is_sparse:
+            return self._whole()
+        with self._lock:
+            keys = (*tape.found(), *self._lists)
+            own = {key: self._columns[key] for key in keys if key in self._columns}
+        return _Plan(own, self.selection)
 
     def _open_column(self, key: Key, kinds: frozenset[int]) -> Column:
         return Column.of(key, _open_routed(kinds, self._mixed_kinds, key[0]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 from google.protobuf.message import Message
 
 from pbstream.columns.decode import routes_inline as kernel
-from pbstream.columns.decode.decoder import column_names, has_features, sample_of, unseen_feature
+from pbstream.columns.decode.decoder import column_names
 from pbstream.columns.decode.features import (
     KIND_NAMES,
     MAX_FEATURES,
@@ -21,7 +21,8 @@ from pbstream.columns.decode.features import (
 )
 from pbstream.columns.decode.message_types import decoded_schema
 from pbstream.columns.decode.pending_block import PendingBlock
-from pbstream.columns.schema import KINDS_KEY, NULLS_KEY
+from pbstream.columns.decode.searching import FeatureSearch
+from pbstream.columns.schema import GAPS_KEY, KINDS_KEY, NULLS_KEY, has_features
 from pbstream.core.block import Block
 from pbstream.core.errors import RecordError, Report
 from pbstream.core.threads import ordered_map
@@ -39,7 +40,7 @@ class Usage:
         first_kind: The field number of its first kind; 0 if it never had one.
         fewest: The fewest values that it had with a kind.
         most: The most.
-        is_binary: Whether some bytes were not UTF-8.
+        is_binary: Whether some bytes were not UTF-8, or had control characters.
         digits: The binary digits that a float needs for its integers; 0 if float32's will do.
     """
 
@@ -69,6 +70,8 @@ class Usage:
         kindless = self.cells[0]
         is_absent = key[0] != SEQUENCE and sum(self.cells) < rows
         metadata = {NULLS_KEY: b"mixed" if is_absent else b"kindless"} if kindless else {}
+        if is_absent or kindless:
+            metadata[GAPS_KEY] = b"true"
         if not kinds:
             kind = pa.null()
         elif len(kinds) == 1:
@@ -96,27 +99,35 @@ def infer_from_blocks(
     report: Report,
     columns: Sequence[str] | None = None,
     *,
+    optional: Collection[str] = (),
+    timestamps: str | None = None,
+    drop_unknown: bool = False,
     threads: int | None = None,
 ) -> pa.Schema:
     """The schema for these records. Only those of Examples and SequenceExamples are read."""
     columns = column_names(columns)
     if not has_features(message_type):
-        return decoded_schema(message_type.DESCRIPTOR, columns, None, enum_numbers=False)
-    selection = Selection(columns, sequences=is_sequence_example(message_type.DESCRIPTOR))
+        return decoded_schema(
+            message_type.DESCRIPTOR, columns, None, enum_numbers=False, timestamps=timestamps
+        )
+    sequences = is_sequence_example(message_type.DESCRIPTOR)
+    refuses_foreign = columns is None and not drop_unknown
+    selection = Selection(columns, sequences=sequences, refuses_foreign=refuses_foreign)
+    search = FeatureSearch({"columns": columns or ()}, optional, sequences=sequences)
     usages: dict[Key, Usage] = {}
 
     def survey(block: Block) -> tuple[list[Any], Block, list[_Fault]]:
-        draft = PendingBlock(block)
+        pending = PendingBlock(block)
         faults: list[_Fault] = []
-        found = selection.parse(draft, len(usages) * 5 // 4).survey(True)
-        return found, draft.finish(lambda error, payload: faults.append((error, payload))), faults
+        found = selection.parse(pending, len(usages) * 5 // 4).survey(True)
+        return found, pending.finish(lambda error, payload: faults.append((error, payload))), faults
 
-    rows, sample = 0, None
+    rows = 0
     for found, kept, faults in ordered_map(survey, blocks, threads):
         for fault in faults:
             report(*fault)
         rows += len(kept)
-        sample = sample or sample_of(kept)
+        search.notice(kept)
         for key, *facts in found:
             if key in usages:
                 usages[key].add(Usage(*facts))
@@ -124,8 +135,6 @@ def infer_from_blocks(
                 usages[key] = Usage(*facts)
         if len(usages) > MAX_FEATURES:
             raise too_many_features()
-    for column, keys in selection.keys.items():
-        if sample and keys and usages.keys().isdisjoint(keys):
-            raise unseen_feature(column, sample, sequences=selection.sequences)
+    search.check()
     ordered = selection.ordered(usages)
     return selection.schema_of({key: usages[key].field(key, rows) for key in ordered})

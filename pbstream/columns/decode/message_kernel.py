@@ -45,6 +45,7 @@ from pbstream.columns.decode.nodes_inline import (
     N_ARRAY,
     N_BIT,
     N_CLOSED,
+    N_CUTS,
     N_DEFAULTS,
     N_GUARD,
     N_LIST,
@@ -615,6 +616,8 @@ class Walk:
             return MALFORMED
         if abs(nanos) >= NANOSECONDS:
             return MALFORMED
+        if self.nodes[node + N_CUTS]:
+            nanos -= nanos % tick
         if seconds < 0 < nanos:
             seconds, nanos = seconds + 1, nanos - NANOSECONDS
         if not -self.nodes[node + N_MAX_SECONDS] <= seconds <= self.nodes[node + N_MAX_SECONDS]:

@@ -64,13 +64,20 @@ _GUIDE_ROWS = 8  # fewer say too little about the next block
 
 
 class MessagePlan:
-    """Decodes drafts of one message type into `schema`, which `message_types` has chosen."""
+    """Decodes blocks of one message type into `schema`, which `message_types` has chosen."""
 
     can_widen = False
 
     def __init__(
-        self, message_type: type[Message], schema: pa.Schema, *, allow_partial: bool
+        self,
+        message_type: type[Message],
+        schema: pa.Schema,
+        *,
+        allow_partial: bool,
+        cuts_times: bool = False,
     ) -> None:
+        """With `cuts_times`, a `Timestamp` loses the digits that its column has no room for."""
+        self._cuts_times = cuts_times
         self._message_type = message_type
         self._allow_partial = allow_partial
         self._table, root = tabulate(pa.struct(schema))
@@ -90,15 +97,19 @@ class MessagePlan:
         self._set(node, **self._members(message_type.DESCRIPTOR, root))
         self._link_checkers()
         self.layout = Layout(schema, self._table)
+        self.schema, self.array_count = schema, self.layout.array_count
 
-    def decode(self, draft: PendingBlock, *, may_widen: bool) -> pa.RecordBatch:
-        size = draft.block.payload_size + 1
+    def reads(self, column: str) -> bool:
+        return column in self.schema.names
+
+    def decode(self, pending: PendingBlock, *, may_widen: bool) -> pa.RecordBatch:
+        size = pending.block.payload_size + 1
         batch = None
         if earlier := self._earlier:
-            walk = Walk(draft.block, self, False)
+            walk = Walk(pending.block, self, False)
             batch = walk.fill_unmeasured(earlier[0], size / earlier[1])
         if batch is None:
-            walk = self._measured(draft)
+            walk = self._measured(pending)
             batch = walk.fill()
         if batch is None:
             raise too_large()
@@ -109,12 +120,12 @@ class MessagePlan:
         self._earlier = (table, size) if is_guide else None
         return batch
 
-    def _measured(self, draft: PendingBlock) -> Walk:
-        walk = Walk(draft.block, self, False)
+    def _measured(self, pending: PendingBlock) -> Walk:
+        walk = Walk(pending.block, self, False)
         if unusual := walk.measure():
-            draft.canonicalize(unusual, self._message_type, allow_partial=self._allow_partial)
-            while misfits := (walk := Walk(draft.block, self, True)).measure():
-                draft.reject({row: self._explain(node) for row, node in misfits.items()})
+            pending.canonicalize(unusual, self._message_type, allow_partial=self._allow_partial)
+            while misfits := (walk := Walk(pending.block, self, True)).measure():
+                pending.reject({row: self._explain(node) for row, node in misfits.items()})
         return walk
 
     def _explain(self, node: int) -> str:
@@ -126,10 +137,12 @@ class MessagePlan:
                 f"{field.full_name} is not UTF-8, as an Arrow string must be; "
                 f"give it the type pyarrow.binary() in {option('schema')}"
             )
+        problem = f"{field.full_name} is invalid or out of range for {kind}"
+        if pa.types.is_timestamp(kind) and not self._cuts_times:
+            problem += f"; {option('timestamps', 'us')} holds the years 1 to 9999 in microseconds"
         return (
-            f"{field.full_name} is invalid or out of range for {kind}; in {option('schema')}, "
-            "give it another "
-            "unit, or a struct of its seconds and nanos"
+            f"{problem}; in {option('schema')}, it can have another unit, or be a struct of its "
+            "seconds and nanos"
         )
 
     def _new_node(self, **values: int) -> int:
@@ -218,6 +231,7 @@ class MessagePlan:
         elif action in (kernel.AS_TIMESTAMP, kernel.AS_DURATION):
             tick = _TICKS[place.type.unit]
             self._set(node, N_TICK=tick, N_MAX_SECONDS=(2**63 - 1) // (10**9 // tick))
+            self._set(node, N_CUTS=self._cuts_times and action == kernel.AS_TIMESTAMP)
         else:
             self.has_maps |= is_map(field)
             self._set(node, **self._members(field.message_type, place, node * is_map(field)))

@@ -33,13 +33,33 @@ def decoded_schema(
     schema: pa.Schema | None,
     *,
     enum_numbers: bool,
+    timestamps: str | None = None,
 ) -> pa.Schema:
     """The columns asked for, each as the type nearest to `schema`'s that the kernel can write."""
     if is_message_set(descriptor):
         raise Error(f"{descriptor.full_name} is a MessageSet, which has no columns; read messages")
-    chooser = _Chooser(unfolded_levels(descriptor), enum_numbers)
+    chooser = _Chooser(unfolded_levels(descriptor), enum_numbers, timestamps)
     tree = None if columns is None else _tree_of(columns)
     return pa.schema(chooser.chosen_fields(descriptor, (descriptor,), tree, schema))
+
+
+def spelt_out(descriptor: AnyDescriptor, columns: list[str] | None, wanted: Any) -> list[str]:
+    """`columns`, or all of them, as paths that also reach what a struct in `wanted` omits."""
+    fields = fields_of(descriptor)
+    types = {field.name: field.type for field in wanted}
+    paths = []
+    for column in fields if columns is None else columns:
+        name, _, inside = (column, "", "") if column in fields else column.partition(".")
+        field, kind = fields.get(name), types.get(name)
+        if field is not None and is_map(field):
+            field, kind = field.message_type.fields_by_number[2], getattr(kind, "item_type", None)
+        kind = getattr(kind, "value_type", kind)
+        if field is not None and field.message_type and isinstance(kind, pa.StructType):
+            inner = spelt_out(field.message_type, [inside] if inside else None, kind)
+            paths += [f"{name}.{path}" for path in inner] or [name]
+        else:
+            paths.append(column)
+    return paths
 
 
 def _tree_of(paths: Sequence[str]) -> Tree:

@@ -40,4 +40,5 @@ N_CLOSED: Final = 12
 N_TICK: Final = 13  # nanoseconds in the unit of a time
 N_MAX_SECONDS: Final = 14
 N_SHORT_TAGS: Final = 15  # a message's nodes by tags of one byte
-N_ROW: Final = 16
+N_CUTS: Final = 16  # whether a time loses what is under a tick
+N_ROW: Final = 17

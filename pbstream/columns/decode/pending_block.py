@@ -11,6 +11,7 @@ from google.protobuf import message
 from pbstream.core.block import Block
 from pbstream.core.errors import DecodeError, Error, Report, option
 from pbstream.messages.required import missing_fields
+from pbstream.messages.unknown import UnknownFields, discard_unknown
 
 # Kernels and Arrow's lists count in 32 bits, and so does protobuf.
 MAX_DATA_SIZE = 2**31 - 1
@@ -26,7 +27,7 @@ class PendingBlock:
     def __init__(self, block: Block) -> None:
         self.block = self._original = block
         self._rows: np.ndarray | None = None  # the original row of each; None while all are in
-        self._faults: dict[int, str] = {}
+        self.faults: dict[int, str] = {}  # why each record is out, by its original row
         if len(block.data) > MAX_DATA_SIZE:
             if block.payload_size > MAX_DATA_SIZE:
                 raise too_large()
@@ -36,15 +37,21 @@ class PendingBlock:
         if not reasons:
             return
         rows = np.arange(len(self.block)) if self._rows is None else self._rows
-        self._faults.update((int(rows[row]), reason) for row, reason in reasons.items())
+        self.faults.update((int(rows[row]), reason) for row, reason in reasons.items())
         kept = np.delete(np.arange(len(rows), dtype=np.longlong), list(reasons))
         self._rows = rows[kept]
         self.block = self.block.take(kept)
 
     def canonicalize(
-        self, rows: Iterable[int], message_type: type[message.Message], *, allow_partial: bool
+        self,
+        rows: Iterable[int],
+        message_type: type[message.Message],
+        *,
+        allow_partial: bool,
+        refuses_unknown: bool = False,
     ) -> None:
         """Let the runtime parse these records and write them anew. Those it refuses are out."""
+        unknown = UnknownFields(message_type) if refuses_unknown else None
         name = message_type.DESCRIPTOR.full_name
         starts, ends = self.block.starts[:], self.block.ends[:]
         pieces = [self.block.data]
@@ -64,6 +71,9 @@ class PendingBlock:
                     f"pass {option('allow_partial', True)} to read it anyway"
                 )
                 continue
+            if unknown and discard_unknown(parsed):
+                reasons[row] = unknown.reason(self.block.payload(row), "no column can hold")
+                continue
             parsed.DiscardUnknownFields()
             pieces.append(parsed.SerializePartialToString(deterministic=True))
             starts[row] = size
@@ -77,6 +87,6 @@ class PendingBlock:
         """Report the records that are out, and return the others as they came."""
         if self._rows is None:
             return self._original
-        for row, reason in sorted(self._faults.items()):
+        for row, reason in sorted(self.faults.items()):
             report(self._original.error(DecodeError, row, reason), self._original.payload(row))
         return self._original.take(array("q", self._rows.astype(np.int64).tobytes()))

@@ -66,6 +66,23 @@ def is_text(
 
 
 @cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def has_controls(
+    data: cython.p_const_uchar, at: cython.Py_ssize_t, end: cython.Py_ssize_t
+) -> cython.bint:
+    """Whether there is an ASCII control character other than white space and escape."""
+    step: cython.Py_ssize_t
+    byte: cython.uchar
+    found: cython.uchar = 0
+    for step in range(at, end):  # with no branch, so that C compilers vectorise it
+        byte = data[step]
+        found |= (byte < 9) | (byte > 13) & (byte < 32) & (byte != 27)
+    return found != 0
+
+
+@cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
 def is_utf8(

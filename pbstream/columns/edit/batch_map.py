@@ -10,19 +10,26 @@ from typing import Any
 import pyarrow as pa
 from google.protobuf.message import Message
 
-from pbstream.columns.decode.decoder import Decoder, column_names, has_features
+from pbstream.columns.decode.decoder import Decoder, column_names
 from pbstream.columns.decode.features import CONTEXT, Selection
+from pbstream.columns.decode.message_types import spelt_out
 from pbstream.columns.decode.pending_block import PendingBlock
 from pbstream.columns.decode.schema_cast import widened
+from pbstream.columns.decode.searching import FeatureSearch
 from pbstream.columns.edit.merging import Merger
-from pbstream.columns.edit.projection import Projection
 from pbstream.columns.encode.arrays import Unfit
 from pbstream.columns.encode.encoder import Encoder
 from pbstream.columns.encode.from_data import to_batches
-from pbstream.columns.schema import FEATURE_LISTS, SchemaLike, as_schema, fields_of
+from pbstream.columns.schema import (
+    FEATURE_LISTS,
+    SchemaLike,
+    as_schema,
+    feature_names,
+    has_features,
+)
 from pbstream.core.block import Block
-from pbstream.core.errors import Error, FunctionError, RecordError, Report, ignore_error, option
-from pbstream.messages.descriptors import AnyDescriptor, is_map, is_sequence_example
+from pbstream.core.errors import Error, FunctionError, RecordError, Report, option
+from pbstream.messages.descriptors import is_sequence_example
 from pbstream.messages.unknown import UnknownFields
 
 
@@ -36,11 +43,10 @@ class BatchMap:
             that it returns replace those of the same name in the original records.
         schema: Types for what the function sees. It hides no column: that would lose its values.
         first_types: Types for the features in `columns` while no record has given them a kind.
+        optional: Features that `check_seen` does not ask for.
+        timestamps: As for `Decoder`.
         drop_unknown: Whether to go on where the function cannot see all that it replaces.
         allow_partial: Whether proto2 required fields may be missing.
-
-    Attributes:
-        seen: The features in `columns` that some record so far has had.
     """
 
     def __init__(
@@ -51,6 +57,8 @@ class BatchMap:
         columns: Sequence[str] | None = None,
         schema: SchemaLike | None = None,
         first_types: pa.Schema | None = None,
+        optional: Collection[str] = (),
+        timestamps: str | None = None,
         drop_unknown: bool = False,
         allow_partial: bool = False,
     ) -> None:
@@ -59,21 +67,26 @@ class BatchMap:
         self._has_features = has_features(message_type)
         self._descriptor = message_type.DESCRIPTOR
         self._schema = None if schema is None else as_schema(schema)
-        self._new_decoder = functools.partial(
-            Decoder, message_type, schema=self._schema, allow_partial=allow_partial
-        )
         shown = columns = column_names(columns)
+        sequences = is_sequence_example(self._descriptor)
+        typed = feature_names(self._schema or (), sequences=sequences)
+        named = {"columns": columns or (), "schema": typed} if self._has_features else {}
+        self._search = FeatureSearch(named, optional, sequences=sequences)
+        self._new_decoder = functools.partial(
+            Decoder,
+            message_type,
+            schema=self._schema,
+            optional=[*(columns or ()), *typed],
+            timestamps=timestamps,
+            drop_unknown=True,  # they are refused below, if they would be lost
+            allow_partial=allow_partial,
+        )
         self._names_follow_records = self._has_features and columns is None and schema is not None
         if self._schema is not None and not self._has_features:
-            shown = _spelt_out(self._descriptor, columns, self._schema)
+            shown = spelt_out(self._descriptor, columns, self._schema)
         self._decoder = self._new_decoder(columns=shown)
         # What is merged is only part of a message, so the merger checks for required fields.
         self._encoder = Encoder(message_type, allow_partial=allow_partial or columns is not None)
-        self.seen: set[str] = set()
-        # A feature that `schema` describes is meant, and may well be missing from some files.
-        typed = () if self._schema is None else self._schema.names
-        self._expected = [n for n in columns or () if self._has_features and n not in typed]
-        self._finder = Projection(message_type, select=self._expected) if self._expected else None
         self._merger = None
         self._unknown = None
         if columns is not None:
@@ -108,15 +121,20 @@ class BatchMap:
             return _fail(block, range(len(block)), reason, error, report)
         return self._merged(self._merger, block, batch, batches, report)
 
+    @property
+    def seen(self) -> frozenset[str]:
+        """The features in `columns` and `schema` that some record so far has had."""
+        return self._search.names.difference(self._search.unseen)
+
     def check_seen(self, seen: Collection[str]) -> None:
-        """Raise for a feature in `columns` that is not in `seen`, the union of every `.seen`."""
-        if self._finder:
-            self._finder.check_seen(seen, "columns")
+        """Raise for a named feature that is not in `seen`, the union of every `.seen`."""
+        for name in self._search.unseen:
+            if name not in seen:
+                raise self._search.error(name)
 
     def notice(self, block: Block) -> None:
         """Add to `seen` the features of records that the function may never be given."""
-        if self._finder and not self.seen.issuperset(self._expected):
-            self.seen |= self._finder.apply(block, ignore_error).seen
+        self._search.notice(block)
 
     def _decoder_for(self, block: Block) -> Decoder:
         """One that gives the features that `schema` leaves out as well."""
@@ -177,25 +195,6 @@ def _filled_in(fields: Iterable[pa.Field], known: Iterable[pa.Field]) -> list[pa
         elif field.type not in (pa.null(), pa.list_(pa.null())) or other is field:
             filled[field.name] = field
     return list(filled.values())
-
-
-def _spelt_out(descriptor: AnyDescriptor, columns: list[str] | None, wanted: Any) -> list[str]:
-    """`columns`, or all of them, as paths that also reach what a struct in `wanted` omits."""
-    fields = fields_of(descriptor)
-    types = {field.name: field.type for field in wanted}
-    paths = []
-    for column in fields if columns is None else columns:
-        name, _, inside = (column, "", "") if column in fields else column.partition(".")
-        field, kind = fields.get(name), types.get(name)
-        if field is not None and is_map(field):
-            field, kind = field.message_type.fields_by_number[2], getattr(kind, "item_type", None)
-        kind = getattr(kind, "value_type", kind)
-        if field is not None and field.message_type and isinstance(kind, pa.StructType):
-            inner = _spelt_out(field.message_type, [inside] if inside else None, kind)
-            paths += [f"{name}.{path}" for path in inner] or [name]
-        else:
-            paths.append(column)
-    return paths
 
 
 def _in_function(wording: str) -> str:

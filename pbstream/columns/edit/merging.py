@@ -9,12 +9,15 @@ import pyarrow as pa
 from google.protobuf import message as runtime
 from google.protobuf.descriptor import FieldDescriptor
 
-from pbstream.columns.edit.projection import CONTEXT, LISTS, Cut, Paths, field_paths
+from pbstream.columns.edit.cutting import Cut
+from pbstream.columns.edit.naming import CONTEXT, LISTS, Key
+from pbstream.columns.edit.paths import Paths, field_paths
+from pbstream.columns.edit.projection import without_faults
 from pbstream.columns.edit.projection_kernel import join
 from pbstream.columns.encode.examples import holds_feature_lists, holds_steps
 from pbstream.columns.schema import fields_of
 from pbstream.core.block import Block
-from pbstream.core.errors import DecodeError, Error, Report, option
+from pbstream.core.errors import Error, Report, option
 from pbstream.messages.descriptors import (
     DELIMITED,
     AnyDescriptor,
@@ -72,26 +75,22 @@ class Merger:
             fused = [fields_of(self._descriptor)[name] for name in paths if paths[name] is not None]
             faults = self._lost_fields(originals, paths)
         rest, malformed, _ = cut.apply(originals)
-        faults |= dict.fromkeys(malformed, "the record is not well-formed protobuf")
+        faults |= malformed
         tags = [f.number << 3 | DELIMITED for f in fused if f.type == FieldDescriptor.TYPE_MESSAGE]
         data, edges = join(rest, columns, array("q", tags))
         merged = Block(data, edges[:-1], edges[1:], originals.origin)
         if self._needs_required:
             faults = self._incomplete(merged) | faults
-        for row in sorted(faults):
-            report(originals.error(DecodeError, row, faults[row]), originals.payload(row))
-        if faults:
-            return merged.take(array("q", (row for row in range(len(merged)) if row not in faults)))
-        return merged
+        return without_faults(merged, originals, faults, report)
 
-    def _keys(self, schema: pa.Schema) -> list[tuple[int, str]]:
+    def _keys(self, schema: pa.Schema) -> list[Key]:
         keys = []
         for field in schema:
             if self._sequences and holds_feature_lists(field):
-                keys += [(LISTS, child.name) for child in field.type]
+                keys += [Key(LISTS, child.name) for child in field.type]
             else:
                 keys.append(
-                    (LISTS if self._sequences and holds_steps(field) else CONTEXT, field.name)
+                    Key(LISTS if self._sequences and holds_steps(field) else CONTEXT, field.name)
                 )
         return keys
 

@@ -1,37 +1,24 @@
-"""`select=` and `drop=`: features and fields cut out of records on the wire."""
+"""`select`, `drop`, `drop_unknown` and `rename`: records edited on the wire."""
 
 from __future__ import annotations
 
-import re
 from array import array
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple
 
-from google.protobuf import message as runtime
-from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
 
-from pbstream.columns.edit.projection_kernel import ACTIONS, Cutter
-from pbstream.columns.encode.fields import near_names
-from pbstream.columns.schema import FEATURE_LISTS, fields_of
+from pbstream.columns.decode.searching import unseen_feature
+from pbstream.columns.edit.cutting import Cut
+from pbstream.columns.edit.naming import Key, keys_of
+from pbstream.columns.edit.paths import Paths, field_paths, kept_columns
+from pbstream.columns.edit.rewriting import Edited, renaming
+from pbstream.columns.schema import FEATURE_LISTS, has_features
 from pbstream.core.block import Block
 from pbstream.core.checks import names_in
 from pbstream.core.errors import DecodeError, Error, Report, option
-from pbstream.messages.descriptors import (
-    AnyDescriptor,
-    is_example,
-    is_map,
-    is_repeated,
-    is_required,
-    is_sequence_example,
-)
-
-CONTEXT, LISTS = 1, 2  # the numbers of the fields that hold features and feature lists
-MAX_PATH_LENGTH = 50  # a step into a map is two levels, and messages nest 100 deep
-_STEP = re.compile(r"\.(?![^\[]*\])")  # a dot that is not inside an extension's brackets
-
-Rule: TypeAlias = tuple[int, int, int, int, int]
-Paths: TypeAlias = "dict[str, Paths | None]"
-"""Field names, each with the paths named inside it, or None if it is named whole."""
+from pbstream.messages.descriptors import is_sequence_example
+from pbstream.messages.unknown import UnknownFields
 
 
 class Projected(NamedTuple):
@@ -42,197 +29,117 @@ class Projected(NamedTuple):
 
 
 class Projection:
-    """Keeps only what `select` names, less what `drop` names. Safe to use from several threads.
+    """Keeps what `select` names, less what `drop` names, and renames it. Threads can share one.
 
-    For an Example or a SequenceExample the names are features and feature lists, and otherwise
-    dotted field paths. Unknown fields go under `select`, except inside a field that is selected
-    whole, and stay under `drop`.
+    For an Example or a SequenceExample the names are features and feature lists, or `prefix/*`, and
+    otherwise dotted field paths. Unknown fields go under `select`, except inside a field that is
+    selected whole, and everywhere under `drop_unknown`. `optional` features need not occur.
+
+    Attributes:
+        features: The names that some record must have, each with its option.
     """
 
     def __init__(
         self,
-        message_type: type[runtime.Message],
+        message_type: type[Message],
         *,
         select: str | Iterable[str] | None = None,
         drop: str | Iterable[str] | None = None,
+        rename: Mapping[str, str] | None = None,
+        drop_unknown: bool = False,
+        optional: Collection[str] = (),
         allow_partial: bool = False,
     ) -> None:
-        descriptor = message_type.DESCRIPTOR
-        self._cuts: list[Cut] = []
+        self._type = message_type
+        self._passes: list[Callable[[Block], Edited]] = []
+        self._paths: dict[str, Paths] = {}
         self.features: dict[str, str] = {}
         # Dropping comes first, so that it sees the features that are not selected.
         for asked_by, given in (("drop", drop), ("select", select)):
-            if given is None:
-                continue
-            names, keep = names_in(asked_by, given), asked_by == "select"
-            if keep and not names:
-                raise Error(f"{option('select')} names nothing, so every record would be empty")
-            if is_example(descriptor) or is_sequence_example(descriptor):
-                whole = FEATURE_LISTS in names and is_sequence_example(descriptor)
-                keys = _feature_keys(names, is_sequence_example(descriptor))
-                self._cuts.append(Cut.of_features(message_type, keys, keep, whole))
-                self.features |= {n: asked_by for n in names if not (whole and n == FEATURE_LISTS)}
-            else:
-                paths = field_paths(descriptor, names, asked_by)
-                self._cuts.append(Cut.of_fields(message_type, paths, keep, allow_partial))
+            if given is not None:
+                self._passes.append(self._cut(asked_by, names_in(asked_by, given), allow_partial))
+        if drop_unknown:
+            self._passes.append(_UnknownCut(message_type).apply)
+        if rename is not None:
+            self._passes.append(renaming(message_type, rename).apply)
+            self.features |= dict.fromkeys(rename, "rename")
+        self.features = {name: by for name, by in self.features.items() if name not in optional}
+
+    @property
+    def columns(self) -> list[str] | None:
+        """Paths to the fields that are left. None if all are, or if the records have features."""
+        if not self._paths:
+            return None
+        select, drop = self._paths.get("select"), self._paths.get("drop", {})
+        return kept_columns(self._type.DESCRIPTOR, select, drop)
 
     def apply(self, block: Block, report: Report) -> Projected:
-        """Cut each record. A malformed one is reported and left out."""
-        source, rows = block, range(len(block))
-        malformed: set[int] = set()
+        """Edit each record. One that fails is reported and left out."""
+        edited = block
+        faults: dict[int, str] = {}
         seen: set[str] = set()
-        for cut in self._cuts:
-            block, bad, found = cut.apply(block)
-            malformed.update(bad)
+        for each in self._passes:
+            edited, failed, found = each(edited)
+            faults = failed | faults
             seen.update(found)
-        for row in sorted(malformed):
-            error = source.error(DecodeError, row, "the record is not well-formed protobuf")
-            report(error, source.payload(row))
-        if malformed:
-            block = block.take(array("q", (row for row in rows if row not in malformed)))
-        return Projected(block, frozenset(seen))
+        return Projected(without_faults(edited, block, faults, report), frozenset(seen))
 
     def check_seen(self, seen: Collection[str], asked_by: str | None = None) -> None:
         """Raise for a named feature that is not in `seen`, the union of every `Projected.seen`."""
         for name, named_by in self.features.items():
             if name not in seen:
-                raise Error(
-                    f"{option(asked_by or named_by)} names the feature {name!r}, which no record "
-                    "has; "
-                    "check its spelling (`pbstream schema` lists the features)"
+                is_late = named_by == "rename" and len(self._passes) > 1
+                hint = (
+                    f"check its spelling, and that {option('select')} and {option('drop')} keep it"
                 )
+                raise unseen_feature(asked_by or named_by, name, hint if is_late else None)
+
+    def _cut(
+        self, asked_by: str, names: list[str], allow_partial: bool
+    ) -> Callable[[Block], Edited]:
+        descriptor, keep = self._type.DESCRIPTOR, asked_by == "select"
+        if keep and not names:
+            raise Error(f"{option('select')} names nothing, so every record would be empty")
+        if not has_features(self._type):
+            self._paths[asked_by] = paths = field_paths(descriptor, names, asked_by)
+            return Cut.of_fields(self._type, paths, keep, allow_partial).apply
+        sequences = is_sequence_example(descriptor)
+        whole = sequences and FEATURE_LISTS in names
+        keys: dict[Key, list[str]] = {}
+        for name in names:
+            # What is read as an Example may be a SequenceExample, whose lists must not leak.
+            for key in keys_of(name, sequences=sequences or not keep, prefixes=True):
+                keys.setdefault(key, []).append(name)
+        self.features |= {n: asked_by for n in names if not (whole and n == FEATURE_LISTS)}
+        return Cut.of_features(self._type, keys, keep, whole).apply
 
 
-class Cut:
-    """The tables for one pass of the kernel."""
+class _UnknownCut:
+    """The kernel removes unknown numbers, and the runtime the rest, such as unknown enum values."""
 
-    def __init__(
-        self,
-        message_type: type[runtime.Message],
-        rules: list[Rule],
-        keep_named: bool,
-        keys: Mapping[tuple[int, str], list[str]],
-    ) -> None:
-        self._message_type = message_type
-        encoded = (
-            (number, key.encode(errors="replace"), names) for (number, key), names in keys.items()
-        )
-        entries = sorted((number, len(key), key, names) for number, key, names in encoded)
-        table, start = array("q"), 0
-        for number, size, _, _ in entries:
-            table.extend((number, size, start))
-            start += size
-        flat_rules = array("q", (value for rule in sorted(rules) for value in rule))
-        self._tables = (flat_rules, keep_named, b"".join(entry[2] for entry in entries), table)
-        self._names = [entry[3] for entry in entries]
+    def __init__(self, message_type: type[Message]) -> None:
+        self._type = message_type
+        self._unknown = UnknownFields(message_type)
+        self._cut = Cut.of_known_fields(message_type)
 
-    @classmethod
-    def of_features(
-        cls,
-        message_type: type[runtime.Message],
-        keys: Mapping[tuple[int, str], list[str]],
-        keep_named: bool,
-        all_lists: bool = False,
-    ) -> Cut:
-        """`keys` maps `CONTEXT` or `LISTS` and a key to the names that are seen when it is."""
-        rules: list[Rule] = []
-        for field in message_type.DESCRIPTOR.fields:
-            number = field.number
-            rules.append((number, ACTIONS["enter"], number, False, -1))
-            action = "filter_named" if all_lists and number == LISTS else "filter"
-            rules.append((number << 32 | 1, ACTIONS[action], number, False, -1))
-        return cls(message_type, rules, keep_named, keys)
-
-    @classmethod
-    def of_fields(
-        cls,
-        message_type: type[runtime.Message],
-        paths: Paths,
-        keep_named: bool,
-        allow_partial: bool,
-    ) -> Cut:
-        rules: list[Rule] = []
-        levels: list[tuple[AnyDescriptor, Paths]] = [(message_type.DESCRIPTOR, paths)]
-        for level, (descriptor, named) in enumerate(levels):
-            oneofs: dict[str, int] = {}
-            for name, field in fields_of(descriptor).items():
-                inside = named.get(name)
-                if is_required(field) and not (
-                    allow_partial or inside is not None or (name in named) == keep_named
-                ):
-                    raise Error(
-                        f"{option('select' if keep_named else 'drop')} "
-                        f"{'leaves out' if keep_named else 'removes'} "
-                        f"{field.full_name}, which is required; keep it, or pass "
-                        f"{option('allow_partial', True)}"
-                    )
-                oneof, slot = field.containing_oneof, -1
-                if oneof and any(member.name in named for member in oneof.fields):
-                    slot = oneofs.setdefault(oneof.name, len(rules))
-                action = "named" if name in named else "pass"
-                if inside is not None:
-                    action = "group" if field.type == FieldDescriptor.TYPE_GROUP else "enter"
-                    if is_map(field):
-                        inside = {"value": inside, **({"key": None} if keep_named else {})}
-                    levels.append((field.message_type, inside))
-                if name in named or slot >= 0:
-                    key = level << 32 | field.number
-                    rules.append((key, ACTIONS[action], len(levels) - 1, is_repeated(field), slot))
-        return cls(message_type, rules, keep_named, {})
-
-    def apply(self, block: Block) -> tuple[Block, list[int], list[str]]:
-        """The cut records, row for row; the malformed rows, left empty; the names seen."""
-        cutter = Cutter(*self._tables)
-        data, edges, malformed, switching = cutter.cut(block)
-        if switching:  # rare: the runtime decides which member of each oneof counts
+    def apply(self, block: Block) -> Edited:
+        if not self._unknown.has_suspects(block):
+            return Edited(block, {}, [])
+        block, faults, _ = self._cut.apply(block)
+        if rows := self._unknown.rows(block):
             payloads = block.payloads()
-            for row in switching:
-                try:
-                    message = self._message_type.FromString(payloads[row])
-                    payloads[row] = message.SerializePartialToString(deterministic=True)
-                except (runtime.DecodeError, UnicodeDecodeError):
-                    payloads[row] = b"\0"  # which the kernel will find malformed
-            data, edges, malformed, _ = cutter.cut(Block.of(payloads))
-        marked = zip(self._names, cutter.seen, strict=True)
-        seen = [name for names, mark in marked if mark for name in names]
-        return Block(data, edges[:-1], edges[1:], block.origin), malformed, seen
+            for row in rows:
+                message = self._type.FromString(payloads[row])
+                message.DiscardUnknownFields()
+                payloads[row] = message.SerializePartialToString(deterministic=True)
+            block = Block.of(payloads, block.origin)
+        return Edited(block, faults, [])
 
 
-def _feature_keys(names: list[str], sequences: bool) -> dict[tuple[int, str], list[str]]:
-    keys: dict[tuple[int, str], list[str]] = {}
-    for name in names:
-        meanings = {(CONTEXT, name)}
-        if sequences:
-            meanings |= {(LISTS, name), (LISTS, name.removeprefix(f"{FEATURE_LISTS}."))}
-        for key in meanings:
-            keys.setdefault(key, []).append(name)
-    return keys
-
-
-def field_paths(root: AnyDescriptor, names: list[str], asked_by: str) -> Paths:
-    """Dotted paths as a tree. One that the type lacks is an error in the name of `asked_by`."""
-    paths: Paths = {}
-    for name in sorted(names, key=len, reverse=True):  # a whole field overrides paths inside it
-        steps, descriptor = _STEP.split(name), root
-        if len(steps) > MAX_PATH_LENGTH:
-            raise Error(f"{option(asked_by)} has a path of more than {MAX_PATH_LENGTH} fields")
-        for index, step in enumerate(steps):
-            if descriptor is None:
-                raise Error(
-                    f"{option(asked_by)} names {name!r}, but {steps[index - 1]!r} is not a message"
-                )
-            fields = fields_of(descriptor)
-            if step not in fields:
-                raise Error(
-                    f"{option(asked_by)} names {name!r}, but {descriptor.full_name} has no field "
-                    f"{step!r}" + near_names(step, fields)
-                )
-            field = fields[step]
-            descriptor = (
-                field.message_type.fields_by_number[2] if is_map(field) else field
-            ).message_type
-        inside = paths
-        for step in steps[:-1]:
-            inside = inside.setdefault(step, {})  # type: ignore[assignment]
-        inside[steps[-1]] = None
-    return paths
+def without_faults(edited: Block, source: Block, faults: dict[int, str], report: Report) -> Block:
+    """Report the failed rows as they are in `source`, and return the other rows of `edited`."""
+    if not faults:
+        return edited
+    for row in sorted(faults):
+        report(source.error(DecodeError, row, faults[row]), source.payload(row))
+    return edited.take(array("q", (row for row in range(len(edited)) if row not in faults)))

@@ -11,6 +11,7 @@ from typing import Any
 
 import cython
 
+from pbstream.columns.edit.names_inline import Names, entry_key
 from pbstream.wire.bytes_inline import copy_bytes, store_varint
 from pbstream.wire.wire_inline import (
     DELIMITED,
@@ -28,13 +29,16 @@ PASS = cython.declare(cython.const[cython.int], 0)
 NAMED = cython.declare(cython.const[cython.int], 1)
 ENTER = cython.declare(cython.const[cython.int], 2)
 ENTER_GROUP = cython.declare(cython.const[cython.int], 3)
-FILTER = cython.declare(cython.const[cython.int], 4)
-FILTER_NAMED = cython.declare(cython.const[cython.int], 5)  # every key counts as named
+# A field that the type lacks: kept whole if it is no message, and removed if cutting empties it.
+ENTER_FOREIGN = cython.declare(cython.const[cython.int], 4)
+FILTER = cython.declare(cython.const[cython.int], 5)
+FILTER_NAMED = cython.declare(cython.const[cython.int], 6)  # every key counts as named
 ACTIONS = {
     "pass": PASS,
     "named": NAMED,
     "enter": ENTER,
     "group": ENTER_GROUP,
+    "enter_foreign": ENTER_FOREIGN,
     "filter": FILTER,
     "filter_named": FILTER_NAMED,
 }
@@ -56,20 +60,12 @@ class Cutter:
     Args:
         rules: The rule table, flat.
         keep_named: Whether what is named stays and the rest goes, or the reverse.
-        names: The keys for `FILTER`, joined, sorted by map, length and bytes.
-        name_table: For each key its map, its length and its start in `names`.
-
-    Attributes:
-        seen: For each key, whether a record had it.
+        names: The keys for `FILTER`, as `Names` takes them.
     """
 
     rules: cython.const[cython.longlong][::1]
     keep_named: cython.bint
-    name_bytes: bytes
-    names: cython.p_const_uchar
-    name_table: cython.const[cython.longlong][::1]
-    seen = cython.declare(bytearray, visibility="readonly")
-    marks: cython.p_uchar
+    names: Names
     data: cython.p_const_uchar
     out: cython.p_uchar
     # For each oneof: the message in which a member was last met, and which one it was.
@@ -77,16 +73,17 @@ class Cutter:
     messages: cython.longlong
     switched: cython.bint
 
-    def __init__(self, rules: Any, keep_named: bool, names: bytes, name_table: Any) -> None:
+    def __init__(self, rules: Any, keep_named: bool, names: Any) -> None:
         self.rules = rules
         self.keep_named = keep_named
-        self.name_bytes = names
-        self.names = names
-        self.name_table = name_table
-        self.seen = bytearray(len(name_table) // 3)
-        self.marks = self.seen
+        self.names = Names(names)
         self.members = array("q", (0, 0)) * (len(rules) // RULE_SIZE)
         self.messages = 0
+
+    @property
+    def seen(self) -> bytearray:
+        """For each key, whether a record had it."""
+        return self.names.seen
 
     def cut(self, block: Any) -> "tuple[bytes, array[int], list[int], list[int]]":
         """Cut the records of a `Block`.
@@ -144,6 +141,7 @@ class Cutter:
         rule: cython.Py_ssize_t = -1
         action: cython.longlong = PASS
         named: cython.bint
+        size: cython.Py_ssize_t
         if depth > MAX_DEPTH:
             return MALFORMED, to
         while at < end:
@@ -165,13 +163,24 @@ class Cutter:
                 to = copy_bytes(self.out, to, data, kept, at - kept)
                 at, to = self._enter(at, end, to, rule, tag, depth + 1, message)
                 kept = at
+            elif action == ENTER_FOREIGN and tag & 7 == DELIMITED:
+                to = copy_bytes(self.out, to, data, kept, field - kept)
+                start = copy_bytes(self.out, to, data, field, at - field)
+                kept, size = self._enter(at, end, start, rule, tag, depth + 1, message)
+                if kept < 0:
+                    kept = field
+                elif size > start + 1 or kept == at + 1:
+                    to = size
+                at = skip_field(data, at, end, tag, depth)
             else:
                 named = action == NAMED
                 if action >= FILTER and tag & 7 == DELIMITED:
                     start, at = read_span(data, at, end)
-                    start = self._entry(start, at, self.rules[rule + TARGET], depth + 1)
-                    named = start > 0 or action == FILTER_NAMED
-                    at = MALFORMED if start < 0 else at
+                    start, size = entry_key(data, start, at, depth + 1)
+                    if start < 0:
+                        return MALFORMED, to
+                    named = self.names.matches(data, start, size, self.rules[rule + TARGET])
+                    named = named or action == FILTER_NAMED
                 else:
                     at = skip_field(data, at, end, tag, depth)
                 if named != self.keep_named:
@@ -248,64 +257,6 @@ class Cutter:
             self.switched = True
         self.members[slot] = message
         self.members[slot + 1] = rule
-
-    @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def _entry(
-        self,
-        at: cython.Py_ssize_t,
-        end: cython.Py_ssize_t,
-        which_map: cython.longlong,
-        depth: cython.int,
-    ) -> cython.Py_ssize_t:
-        """1 if a map entry's key is named, 0 if not, negative if the entry is malformed."""
-        tag: cython.uint
-        key: cython.Py_ssize_t = 0
-        key_end: cython.Py_ssize_t = 0
-        while 0 <= at < end:
-            at, tag = read_tag(self.data, at, end)
-            if tag == 1 << 3 | DELIMITED:
-                key, key_end = read_span(self.data, at, end)
-                at = key_end
-            elif tag == 2 << 3 | DELIMITED:
-                at = read_span(self.data, at, end)[1]
-            elif at >= 0:
-                at = skip_field(self.data, at, end, tag, depth)
-        return MALFORMED if at < 0 else self._is_named(which_map, key, key_end - key)
-
-    @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def _is_named(
-        self, which_map: cython.longlong, key: cython.Py_ssize_t, size: cython.Py_ssize_t
-    ) -> cython.Py_ssize_t:
-        low: cython.Py_ssize_t = 0
-        high: cython.Py_ssize_t = len(self.name_table) // 3
-        middle: cython.Py_ssize_t
-        step: cython.Py_ssize_t
-        name: cython.longlong
-        order: cython.longlong
-        while low < high:
-            middle = (low + high) >> 1
-            order = self.name_table[3 * middle] - which_map
-            if order == 0:
-                order = self.name_table[3 * middle + 1] - size
-            name = self.name_table[3 * middle + 2]
-            step = 0
-            while order == 0 and step < size:
-                order = self.names[name + step] - self.data[key + step]
-                step += 1
-            if order == 0:
-                self.marks[middle] = 1
-                return 1
-            if order < 0:
-                low = middle + 1
-            else:
-                high = middle
-        return 0
 
 
 @cython.final

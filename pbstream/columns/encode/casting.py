@@ -31,10 +31,9 @@ _BYTES = {kind.id for kind in (pa.binary(), pa.large_binary(), pa.binary(1))}
 
 
 class Rounding(enum.Enum):
-    """Which float64 values may be rounded to float32."""
+    """Which float64 values may be rounded to float32: those under 2**24, or all that are cast."""
 
-    NONE = enum.auto()
-    FRACTIONS = enum.auto()
+    SMALL = enum.auto()
     ALL = enum.auto()
 
 
@@ -107,22 +106,20 @@ def _refuse_rounded_integers(array: pa.Array, name: str) -> None:
 def _narrowed(array: pa.Array, name: str, rounding: Rounding) -> pa.Array:
     result = array.cast(pa.float32(), safe=False)
     before = array.to_numpy(zero_copy_only=False)  # a null becomes NaN, which passes
-    if rounding is not Rounding.NONE and not (np.abs(before) > FLOAT32_WHOLE).any():
+    if not (np.abs(before) > FLOAT32_WHOLE).any():
         return result
     after = result.to_numpy(zero_copy_only=False)
-    changed = (after != before) & ~np.isnan(before)
+    changed = (after != before) & (np.abs(before) > FLOAT32_WHOLE)
     if (overflow := changed & np.isinf(after)).any():
         raise Unfit(name, f"{_shown(array, overflow)} is beyond the range of float32")
-    rounds = f"{schema_hint(name, 'pa.float32()')} to round it"
-    if rounding is not Rounding.ALL and (whole := changed & (before == np.trunc(before))).any():
-        raise Unfit(
-            name,
-            f"float32 would change the whole number {_shown(array, whole)}; pass "
-            f"{schema_hint(name, 'pa.int64()')} to write integers, or {rounds}",
-        )
-    if rounding is Rounding.NONE and changed.any():
-        raise Unfit(name, f"float32 would change {_shown(array, changed)}; pass {rounds}")
-    return result
+    if rounding is Rounding.ALL or not changed.any():
+        return result
+    value = float(before[changed][0])
+    advice = f"{schema_hint(name, 'pa.float32()')} to round it"
+    if value.is_integer():
+        advice = f"{schema_hint(name, 'pa.int64()')} to write integers, or {advice}"
+    whole = "the whole number " * value.is_integer()
+    raise Unfit(name, f"float32 would change {whole}{value!r}; pass {advice}")
 
 
 def to_bytes(array: pa.Array, name: str, *, text: bool = False) -> tuple[pa.Array, bool]:

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 from google.protobuf.message import Message
 
-from pbstream.columns.decode.decoder import has_features
 from pbstream.columns.encode.arrays import Unfit, children, plain
-from pbstream.columns.encode.casting import Rounding, conform
+from pbstream.columns.encode.casting import conform
 from pbstream.columns.encode.encode_kernel import Node, write_records
 from pbstream.columns.encode.examples import (
     Column,
@@ -17,8 +16,9 @@ from pbstream.columns.encode.examples import (
     holds_feature_lists,
     is_kinds_struct,
 )
-from pbstream.columns.encode.fields import MessageNodes, check_fields
-from pbstream.columns.schema import SchemaLike, as_schema
+from pbstream.columns.encode.fields import MessageNodes, check_fields, near_names
+from pbstream.columns.schema import SchemaLike, as_schema, has_features
+from pbstream.columns.tensor import Tensor
 from pbstream.core.block import Block
 from pbstream.core.errors import DecodeError, Error, option
 from pbstream.messages.descriptors import is_sequence_example
@@ -33,8 +33,7 @@ class Encoder:
         message_type: The class of the records.
         schema: Types to cast columns to first. Other columns are written as they are.
         allow_partial: Whether proto2 required fields may be missing.
-        stored: Whether the batches come from a file, whose values nobody has looked at. Then no
-            float is rounded unless `schema` says so, and nulls go back to what the metadata says.
+        stored: Whether the batches come from a file, whose metadata says what its nulls were.
     """
 
     def __init__(
@@ -48,12 +47,18 @@ class Encoder:
         self._has_features = has_features(message_type)
         self._descriptor = message_type.DESCRIPTOR
         self._wanted = {} if schema is None else {field.name: field for field in as_schema(schema)}
-        rounding = Rounding.NONE if stored else Rounding.FRACTIONS
+        for name, field in self._wanted.items():
+            if (tensor := Tensor.of_field(field)) and tensor.encoding:
+                raise Error(
+                    f"a Tensor with an encoding can only be read; to write {name!r}, give its "
+                    "bytes as a binary column"
+                )
+        self._names: set[str] = set()
         self._sequences = is_sequence_example(self._descriptor)
         if not self._has_features:
             check_fields(self._descriptor, self._wanted)
-        self._examples = ExampleNodes(self._sequences, rounding, stored, frozenset(self._wanted))
-        self._messages = MessageNodes(rounding, allow_partial)
+        self._examples = ExampleNodes(self._sequences, stored, frozenset(self._wanted))
+        self._messages = MessageNodes(allow_partial)
         self._record_size = 1024  # of the last batch: only a guess at how much room to take
 
     def encode(self, batch: pa.RecordBatch, first_row: int = 0) -> Block:
@@ -83,6 +88,15 @@ class Encoder:
         elif batch.num_rows:
             yield first_row, outcome
 
+    def check_seen(self) -> None:
+        """Raise if there were rows, and `schema` names a column that no batch had."""
+        for name in self._wanted if self._names else ():
+            if name not in self._names:
+                raise Error(
+                    f"{option('schema')} names the column {name!r}, which the data does not have"
+                    + near_names(name, self._names)
+                )
+
     def _block(self, batch: pa.RecordBatch) -> Block:
         rows = batch.num_rows
         try:
@@ -111,6 +125,7 @@ class Encoder:
     ) -> Iterator[Column]:
         """A column as `schema` wants it. A struct that it names gives a feature for each field."""
         name = field.name
+        self._names.add(name)
         wanted = self._wanted.get(name)
         if wanted is not None:
             values = conform(values, wanted, name)

@@ -84,14 +84,12 @@ class ExampleNodes:
 
     Attributes:
         sequences: Whether the records are SequenceExamples.
-        rounding: Which float64 values may become float32.
         restore_kindless: Whether to write a null as a key with no kind, where field metadata says
             that this is what it was.
         cast: The features whose kind the user has chosen, whatever `KINDS_COLUMN` says.
     """
 
     sequences: bool
-    rounding: Rounding
     restore_kindless: bool = False
     cast: frozenset[str] = frozenset()
 
@@ -190,9 +188,9 @@ class ExampleNodes:
                 + _way_out(name, array.type)
             )
         if tag == FLOAT_LIST or (not tag and pa.types.is_floating(kind)):
-            floats = to_number(values, _FLOAT32, name, self.rounding)
+            floats = to_number(values, _FLOAT32, name, Rounding.SMALL)
             return lists.node(PackedFixed(floats, FIRST), FLOAT_LIST)
-        integers = to_number(values, _INT64, name, self.rounding)
+        integers = to_number(values, _INT64, name, Rounding.SMALL)
         return lists.node(PackedVarints(integers, FIRST), INT64_LIST)
 
 

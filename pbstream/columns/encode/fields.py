@@ -88,7 +88,6 @@ def check_fields(descriptor: AnyDescriptor, columns: Iterable[str], prefix: str 
 class MessageNodes:
     """Builds the nodes for a batch."""
 
-    rounding: Rounding
     allow_partial: bool
 
     def body(
@@ -193,7 +192,7 @@ class MessageNodes:
         if field.enum_type is not None:
             numbers = _enum_numbers(field, array, name)
         elif is_number(array.type):
-            numbers = to_number(array, SCALAR_TYPES[field.type], name, self.rounding)
+            numbers = to_number(array, SCALAR_TYPES[field.type], name, Rounding.SMALL)
         else:
             raise _mismatch(field, array, name)
         if field.type in _FIXED:
@@ -309,7 +308,7 @@ def _enum_numbers(field: AnyField, array: pa.Array, name: str) -> pa.Array:
         array = pc.replace_with_mask(numbers.cast(pa.int64()), is_unnamed, unnamed.cast(pa.int64()))
     elif not is_number(array.type):
         raise _mismatch(field, array, name)
-    numbers = to_number(array, pa.int32(), name, Rounding.NONE)
+    numbers = to_number(array, pa.int32(), name, Rounding.SMALL)
     if enum.is_closed:
         strangers = numbers.filter(pc.invert(pc.is_in(numbers, known))).drop_null()
         if len(strangers):

@@ -19,6 +19,7 @@ from pbstream.core.errors import DecodeError, Error
 from pbstream.messages.descriptors import AnyDescriptor, AnyField, is_map, is_repeated
 
 _UNCONVERTIBLE = (pa.ArrowException, OverflowError, RecursionError, TypeError, ValueError)
+_HUGGING_FACE_ROWS = 1000  # the library's own batch size
 _SEQUENCES = (list, tuple, range, np.ndarray)
 
 
@@ -44,6 +45,10 @@ def _pieces(data: Any, is_lent: bool) -> Iterator[tuple[Any, bool]]:
     """
     if isinstance(data, pa.RecordBatch):
         yield data, is_lent
+    elif _is_hugging_face(data, "DatasetDict", "IterableDatasetDict"):
+        raise Error(f"a {type(data).__name__} holds splits; pass one of {', '.join(data)}")
+    elif _is_hugging_face(data, "Dataset", "IterableDataset"):
+        yield from _pieces(_hugging_face_batches(data), is_lent)
     elif (columns := _columns(data)) is not None:
         yield columns, is_lent
     elif hasattr(data, "to_batches"):
@@ -72,6 +77,20 @@ def _pieces(data: Any, is_lent: bool) -> Iterator[tuple[Any, bool]]:
 
 def _is_pandas(value: Any, kind: str) -> bool:
     return isinstance(value, getattr(sys.modules.get("pandas"), kind, ()))
+
+
+def _is_hugging_face(value: Any, *kinds: str) -> bool:
+    module = sys.modules.get("datasets")
+    return any(isinstance(value, getattr(module, kind, ())) for kind in kinds)
+
+
+def _hugging_face_batches(dataset: Any) -> Iterable[Any]:
+    """Iterating over the dataset itself gives rows, which could pass for dicts of columns."""
+    shown = getattr(dataset, "format", {})
+    if shown.get("type") != "custom":  # a transform exists only in its own format
+        columns = None if shown.get("output_all_columns", True) else shown["columns"]
+        dataset = dataset.with_format("arrow", **({"columns": columns} if columns else {}))
+    return dataset.iter(_HUGGING_FACE_ROWS)  # type: ignore[no-any-return]
 
 
 def _refuse_polars_objects(data: Any) -> None:

@@ -1,0 +1,82 @@
+"""The search for features that options name, since one that no record has is likely misspelt."""
+
+from __future__ import annotations
+
+import difflib
+import threading
+from collections.abc import Collection, Iterable, Mapping
+
+from pbstream.columns.decode.features import Selection
+from pbstream.columns.decode.pending_block import PendingBlock
+from pbstream.columns.schema import FEATURE_LISTS
+from pbstream.core.block import Block
+from pbstream.core.errors import Error, Option, marked, option
+
+_SAMPLE_ROWS = 16
+
+
+class FeatureSearch:
+    """Looks through blocks until every name has been found. Threads can share one.
+
+    Args:
+        named: For each option, the features that it names, spelt as in `columns`.
+        optional: The names that need not occur.
+    """
+
+    def __init__(
+        self, named: Mapping[str, Iterable[str]], optional: Collection[str], *, sequences: bool
+    ) -> None:
+        self._sequences = sequences
+        exempt = {key for keys in self._keys(list(optional)).values() for key in keys}
+        self.unseen: dict[str, str] = {}
+        for asked_by, names in named.items():
+            for name, keys in self._keys(list(names)).items():
+                if keys and exempt.isdisjoint(keys):
+                    self.unseen.setdefault(name, asked_by)
+        self.names = frozenset(self.unseen)
+        self._sample: Block | None = None
+        self._lock = threading.Lock()
+
+    def _keys(self, names: list[str]) -> dict[str, list[tuple[int, bytes]]]:
+        return Selection(names, sequences=self._sequences).keys
+
+    def notice(self, block: Block) -> None:
+        """Strike from `unseen` the features that these records have."""
+        if not (self.unseen and len(block)):
+            return
+        first, rest = block.take(slice(_SAMPLE_ROWS)), block.take(slice(_SAMPLE_ROWS, None))
+        self._sample = self._sample or first
+        for part in (first, rest):
+            if self.unseen and len(part):
+                selection = Selection(list(self.unseen), sequences=self._sequences)
+                found = set(selection.parse(PendingBlock(part)).found())
+                self.strike(n for n, keys in selection.keys.items() if not found.isdisjoint(keys))
+
+    def strike(self, names: Iterable[str]) -> None:
+        seen = set(names)
+        with self._lock:
+            self.unseen = {name: by for name, by in self.unseen.items() if name not in seen}
+
+    def check(self) -> None:
+        """Raise if there were records, and a name is still unseen."""
+        if self.unseen and self._sample:
+            raise self.error(min(self.unseen))
+
+    def error(self, name: str) -> Error:
+        names: list[str] = []
+        if self._sample:
+            tape = Selection(None, sequences=self._sequences).parse(PendingBlock(self._sample))
+            names = sorted({found.decode() for _, found in tape.found()})
+        bare = name.removeprefix(f"{FEATURE_LISTS}.")
+        near = difflib.get_close_matches(bare, names) or names[:10]
+        hint = f"the first records have {', '.join(map(repr, near))}" if near else None
+        return unseen_feature(self.unseen[name], name, hint)
+
+
+def unseen_feature(asked_by: str, name: str, hint: str | None = None) -> Error:
+    hint = hint or "check its spelling (`pbstream schema` lists the features)"
+    defaults = marked(Option("defaults", f"{{{name!r}: None}}"))
+    return Error(
+        f"{option(asked_by)} names the feature {name!r}, which no record has; {hint}. "
+        f"If it may be absent, pass {defaults}"
+    )

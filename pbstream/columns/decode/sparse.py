@@ -1,0 +1,41 @@
+"""One table from batches that each have only some of its columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from pbstream.columns.decode.schema_cast import widened
+
+
+def join_sparse(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
+    """The rows of `batches` under `schema`. Where a column is absent, its nulls take no memory."""
+    if all(batch.num_columns == len(schema) for batch in batches):
+        return pa.Table.from_batches([widened(batch, schema) for batch in batches], schema)
+    fields = {field.name: field for field in schema}
+    rows = sum(map(len, batches))
+    nulls: dict[str, pa.Array] = {}
+    blank = {}
+    for name, field in fields.items():
+        kind = field.type
+        if (key := str(kind)) not in nulls or nulls[key].type != kind:
+            nulls[key] = pa.nulls(rows, kind)
+        blank[name] = nulls[key]
+    chunks: dict[str, list[pa.Array]] = {name: [] for name in fields}
+    filled = dict.fromkeys(fields, 0)
+    start = 0
+    for batch in batches:
+        names = batch.schema.names
+        own = widened(batch, pa.schema([fields[name] for name in names]))
+        for name, column in zip(names, own.columns, strict=True):
+            if gap := start - filled[name]:
+                chunks[name].append(blank[name].slice(0, gap))
+            chunks[name].append(column)
+            filled[name] = start + len(batch)
+        start += len(batch)
+    columns = [
+        pa.chunked_array([*chunks.pop(name), blank[name].slice(0, rows - filled[name])])
+        for name in fields
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)

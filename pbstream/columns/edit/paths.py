@@ -1,0 +1,63 @@
+"""Dotted field paths, as `select`, `drop` and `columns` take them."""
+
+from __future__ import annotations
+
+import re
+from typing import TypeAlias
+
+from pbstream.columns.encode.fields import near_names
+from pbstream.columns.schema import fields_of
+from pbstream.core.errors import Error, option
+from pbstream.messages.descriptors import AnyDescriptor, AnyField, is_map
+
+MAX_PATH_LENGTH = 50  # a step into a map is two levels, and messages nest 100 deep
+_STEP = re.compile(r"\.(?![^\[]*\])")  # a dot that is not inside an extension's brackets
+
+Paths: TypeAlias = "dict[str, Paths | None]"
+"""Field names, each with the paths named inside it, or None if it is named whole."""
+
+
+def field_paths(root: AnyDescriptor, names: list[str], asked_by: str) -> Paths:
+    """Dotted paths as a tree. One that the type lacks is an error in the name of `asked_by`."""
+    paths: Paths = {}
+    for name in sorted(names, key=len, reverse=True):  # a whole field overrides paths inside it
+        steps, descriptor = _STEP.split(name), root
+        if len(steps) > MAX_PATH_LENGTH:
+            raise Error(f"{option(asked_by)} has a path of more than {MAX_PATH_LENGTH} fields")
+        for index, step in enumerate(steps):
+            if descriptor is None:
+                raise Error(
+                    f"{option(asked_by)} names {name!r}, but {steps[index - 1]!r} is not a message"
+                )
+            fields = fields_of(descriptor)
+            if step not in fields:
+                raise Error(
+                    f"{option(asked_by)} names {name!r}, but {descriptor.full_name} has no field "
+                    f"{step!r}" + near_names(step, fields)
+                )
+            descriptor = _held_by(fields[step])
+        inside = paths
+        for step in steps[:-1]:
+            inside = inside.setdefault(step, {})  # type: ignore[assignment]
+        inside[steps[-1]] = None
+    return paths
+
+
+def kept_columns(descriptor: AnyDescriptor, select: Paths | None, drop: Paths) -> list[str]:
+    """Paths to all that `select` names, or to every field, less what `drop` names."""
+    columns = []
+    for name, field in fields_of(descriptor).items():
+        if (select is not None and name not in select) or (name in drop and drop[name] is None):
+            continue
+        selected, dropped = (select or {}).get(name), drop.get(name)
+        if selected is None and dropped is None:
+            columns.append(name)
+        else:
+            inner = kept_columns(_held_by(field), selected, dropped or {})
+            columns += [f"{name}.{path}" for path in inner]
+    return columns
+
+
+def _held_by(field: AnyField) -> AnyDescriptor:
+    """The type of a field's messages, or of a map's values. None if they are not messages."""
+    return (field.message_type.fields_by_number[2] if is_map(field) else field).message_type
