@@ -19,47 +19,48 @@ if TYPE_CHECKING:
     from pbstream.api.converting import convert
     from pbstream.api.dataset import Dataset
     from pbstream.api.describing import statistics
-    from pbstream.api.reader import Reader, read
-    from pbstream.api.reading_batches import infer_schema, read_batches, read_table
+    from pbstream.api.indexing import write_index
+    from pbstream.api.reader import Reader, count, read
+    from pbstream.api.reading_batches import BatchReader, infer_schema, read_batches, read_table
     from pbstream.api.single_kernel import read_one, write_one
     from pbstream.api.verifying import Verification, repair, verify
-    from pbstream.api.writer import Writer, write
-    from pbstream.api.writing_batches import write_batches
+    from pbstream.api.writer import Writer, write, write_batches
     from pbstream.columns.tensor import Tensor
     from pbstream.core.block import Position
     from pbstream.core.summary import Summary
-    from pbstream.formats.framed.indexing import write_index
     from pbstream.messages.loading import message_type
     from pbstream.messages.plain import example, sequence_example, to_dict, update
-    from pbstream.reading.scan import count
+    from pbstream.reading.scan import Scan
     from pbstream.stats import Statistics
     from pbstream.where import stable_hash
+    from pbstream.writing.sink import Sink
 
 __version__ = "0.1.0"
 
 # Each module is imported when one of its names is first used, to keep start-up short.
 _MODULES = {
-    "api.reading_batches": ("infer_schema", "read_batches", "read_table"),
-    "stats": ("Statistics",),
+    "api.converting": ("convert",),
+    "api.dataset": ("Dataset",),
     "api.describing": ("statistics",),
-    "where": ("stable_hash",),
-    "api.writing_batches": ("write_batches",),
+    "api.indexing": ("write_index",),
+    "api.reader": ("Reader", "count", "read"),
+    "api.reading_batches": ("BatchReader", "infer_schema", "read_batches", "read_table"),
+    "api.single_kernel": ("read_one", "write_one"),
+    "api.verifying": ("Verification", "repair", "verify"),
+    "api.writer": ("Writer", "write", "write_batches"),
     "columns.tensor": ("Tensor",),
     "core.block": ("Position",),
-    "api.converting": ("convert",),
-    "api.verifying": ("Verification", "repair", "verify"),
-    "api.dataset": ("Dataset",),
-    "formats.framed.indexing": ("write_index",),
-    "api.reader": ("Reader", "read"),
-    "reading.scan": ("count",),
-    "api.single_kernel": ("read_one", "write_one"),
-    "api.writer": ("Writer", "write"),
+    "core.summary": ("Summary",),
     "messages.loading": ("message_type",),
     "messages.plain": ("example", "sequence_example", "to_dict", "update"),
-    "core.summary": ("Summary",),
+    "reading.scan": ("Scan",),
+    "stats": ("Statistics",),
+    "where": ("stable_hash",),
+    "writing.sink": ("Sink",),
 }
 
 __all__ = [
+    "BatchReader",
     "CorruptError",
     "Dataset",
     "DecodeError",
@@ -70,6 +71,8 @@ __all__ = [
     "Position",
     "Reader",
     "RecordError",
+    "Scan",
+    "Sink",
     "Statistics",
     "Summary",
     "Tensor",

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import Any, Literal, NamedTuple, TypeAlias, Unpack
+from typing import Any, NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 import pyarrow as pa
 from google.protobuf.message import Message
 
-from pbstream.api.reading_batches import BatchOptions, WhereLike, infer_schema, read_batches
+from pbstream.api.reading_batches import BatchReader, infer_schema
+from pbstream.columns.decode.batching import resized
 from pbstream.columns.decode.decoder import Decoder, column_names, has_features
 from pbstream.columns.decode.numpy_view import Ragged, to_numpy
-from pbstream.columns.decode.pipeline import resized
 from pbstream.columns.schema import SchemaLike
 from pbstream.core.block import Block
 from pbstream.core.checks import check_count, checked_shard
 from pbstream.core.errors import Error, RecordError
 from pbstream.core.faults import Faults
+from pbstream.core.keywords import BatchKeywords, public
 from pbstream.messages.portable import make_picklable
 from pbstream.messages.records_kernel import serialize
-from pbstream.reading.scan import count
+from pbstream.reading.counting import count_records
+from pbstream.reading.scan import Scan
 from pbstream.reading.sources import Source, resolve
 from pbstream.storage.handles import in_this_process
 
@@ -82,24 +84,24 @@ class BatchDataset(IterableDataset):  # type: ignore[misc]
         options: Those of `read_batches`. `shuffle` is a seed, which `set_epoch` varies.
     """
 
+    @public
     def __init__(
         self,
         source: Source,
         message_type: type[Message],
         *,
         batch_size: int,
-        columns: Sequence[str] | None = None,
-        schema: SchemaLike | Literal["infer"] | None = None,
-        where: WhereLike = None,
         drop_last: bool = False,
         equal_batches: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
-        **options: Unpack[BatchOptions],
+        **options: Unpack[BatchKeywords],
     ) -> None:
         check_count("batch_size", batch_size or 0, 1)
         if options.get("shard") or options.get("follow"):
             raise Error("a BatchDataset takes neither shard nor follow: see rank and world_size")
+        if isinstance(source, Mapping):
+            raise Error("a BatchDataset takes a list of sources, and no weights")
         self._rank = None
         if (rank, world_size) != (None, None):
             self._rank = checked_shard((rank, world_size), "(rank, world_size)")
@@ -107,11 +109,12 @@ class BatchDataset(IterableDataset):  # type: ignore[misc]
         if stream := next((input for input in self._inputs if input.size is None), None):
             raise Error(f"{stream.name}: every worker and epoch reads anew, which needs files")
         self._options: dict[str, Any] = {**options}
+        columns, schema, where = map(self._options.get, ("columns", "schema", "where"))
         if isinstance(schema, str) and schema == "infer" and has_features(message_type):
             schema = infer_schema(self._inputs, message_type, columns=columns, **self._quietly())
         self._options.update(columns=column_names(columns), schema=schema, where=where)
         # Bad options are refused here, and not in a worker.
-        read_batches(self._inputs, message_type, **self._options).close()
+        _ = Scan.of(self._inputs, message_type, self._options).columns
         make_picklable(message_type)
         self._type = message_type
         self._batch_size, self._drop_last, self._is_equal = batch_size, drop_last, equal_batches
@@ -148,7 +151,7 @@ class BatchDataset(IterableDataset):  # type: ignore[misc]
         inputs, size = list(map(in_this_process, self._inputs)), self._batch_size
         is_equal = self._is_equal and options["shard"] not in (None, (0, 1))
         own, least, most = self._record_counts(inputs, options) if is_equal else (0, 0, 0)
-        with read_batches(inputs, self._type, **options) as batches:
+        with BatchReader(Scan.of(inputs, self._type, options)) as batches:
             if self._drop_last:
                 full = (each for each in _of_size(batches, size) if each[0] == size)
                 yield from islice(full, least // size if is_equal else None)
@@ -172,10 +175,12 @@ class BatchDataset(IterableDataset):  # type: ignore[misc]
 
     def _count(self, inputs: Source, share: dict[str, Any]) -> int:
         options, quietly = self._options, self._quietly()
-        if "on_error" in quietly or options["where"] is not None:  # only decoding can tell
+        if (
+            "on_error" in quietly or options["where"] is not None or options.get("limit")
+        ):  # only decoding can tell
             changes = {**quietly, **share, "shuffle": None, "max_errors": None, "threads": 1}
-            return sum(map(len, read_batches(inputs, self._type, **{**options, **changes})))
-        return count(inputs, **quietly, **share)
+            return sum(map(len, Scan.of(inputs, self._type, {**options, **changes}).batches()))
+        return count_records(Scan.of(inputs, self._type, {**quietly, **share}))[0]
 
     def _quietly(self) -> dict[str, Any]:
         """The options for a pass ahead of the real one, which is left to report skipped faults."""
@@ -195,6 +200,7 @@ class Collate:
     those of `read_batches`.
     """
 
+    @public
     def __init__(
         self,
         message_type: type[Message],

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from pbstream.core.errors import Error
-from pbstream.core.faults import Faults, OnError
+from pbstream.core.keywords import JobKeywords, public
 from pbstream.core.progress import Progress
 from pbstream.core.summary import Summary
-from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
-from pbstream.jobs.job import Job
-from pbstream.local.engine import Run, run_locally
+from pbstream.jobs.plan import JobPlan
+from pbstream.local.engine import run_locally
 from pbstream.reading.sources import Source
 from pbstream.storage.output import Target
 
@@ -19,37 +17,14 @@ if TYPE_CHECKING:
     from google.protobuf.message import Message
 
 
+@public
 def convert(
     source: Source,
     target: Target,
     message_type: type[Message] | None = None,
     *,
-    where: str | Callable[[Any], object] | None = None,
-    map: Callable[[Any], object] | None = None,
-    map_batches: Callable[[Any], object] | None = None,
-    columns: Sequence[str] | None = None,
-    schema: Any = None,
-    batch_size: int | None = None,
-    select: str | Sequence[str] | None = None,
-    drop: str | Sequence[str] | None = None,
-    limit: int | None = None,
-    framing: str | None = None,
-    compression: str | None = None,
-    level: int | None = None,
-    input_framing: str | None = None,
-    input_compression: str | None = None,
-    plain: bool = False,
-    drop_unknown: bool = False,
-    allow_partial: bool = False,
-    strict_type: bool = False,
-    max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
-    jobs: int | None = None,
-    on_error: OnError = "raise",
-    dead_letter: Target | None = None,
-    max_errors: int | None = None,
-    resume: bool = False,
-    overwrite: bool = False,
     progress: Progress = False,
+    **options: Unpack[JobKeywords],
 ) -> Summary:
     """Filter, transform and re-encode records on all cores, in order.
 
@@ -57,7 +32,7 @@ def convert(
     whole or not at all.
 
     Args:
-        source: As for `read`; also JSON Lines, `.txtpb` and Parquet files.
+        source: As for `read`.
         target: A path, shard set (`out@8`, `out@*`), URL or binary file. Its name chooses the
             format and compression; otherwise the input's framing is kept.
         message_type: The records' class. Without one, functions are given bytes.
@@ -71,8 +46,9 @@ def convert(
         select, drop: Features or field paths to keep, or to leave out.
         limit: Stop when this many records are written.
         framing, compression, level: The target's, in place of what its name says.
+        max_records, max_bytes: With `@*`, the most that a shard holds, before compression.
         input_framing, input_compression: The source's, in place of detection.
-        plain: In JSON Lines, Examples are `{"feature": [values]}`.
+        plain: In a JSON Lines target, Examples are `{"feature": [values]}`.
         drop_unknown: Let a target that has no place for unknown fields leave them out.
         allow_partial: Accept messages that lack a proto2 required field.
         strict_type: A record with fields that `message_type` lacks is a fault.
@@ -89,33 +65,5 @@ def convert(
     """
     if target is None:
         raise Error("convert needs a target; to check records and write none, use verify")
-    job = Job(
-        message_type=message_type,
-        where=where,
-        map=map,
-        map_batches=map_batches,
-        columns=columns,
-        schema=schema,
-        batch_size=batch_size,
-        select=select,
-        drop=drop,
-        limit=limit,
-        framing=framing,
-        compression=compression,
-        level=level,
-        input_framing=input_framing,
-        input_compression=input_compression,
-        plain=plain,
-        drop_unknown=drop_unknown,
-        allow_partial=allow_partial,
-        strict_type=strict_type,
-        max_record_size=max_record_size,
-        max_errors=max_errors,
-    )
-    faults = Faults(
-        "skip" if dead_letter is not None and on_error == "raise" else on_error, max_errors
-    )
-    how = Run(
-        jobs=jobs, dead_letter=dead_letter, resume=resume, overwrite=overwrite, progress=progress
-    )
-    return run_locally(source, target, job, faults, how)
+    plan = JobPlan(target, message_type, options)
+    return run_locally(source, plan, {**options, "progress": progress})

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, ov
 
 from crc32c import crc32c
 
+from pbstream.api.indexing import IndexNames, index_names
 from pbstream.core.block import Position
 from pbstream.core.checks import check_count
 from pbstream.core.errors import DecodeError
-from pbstream.formats.framed.indexing import IndexNames, find_edges, index_names
-from pbstream.formats.framed.lengths import plain_format
-from pbstream.formats.framed.open_files import IndexedFile, OpenFiles
+from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE, public
 from pbstream.formats.options import ReadOptions
-from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
 from pbstream.messages.parsing import missing_required, parser_for
+from pbstream.reading.open_files import IndexedFile, OpenFiles
 from pbstream.reading.sources import Source, resolve
 
 if TYPE_CHECKING:
@@ -65,6 +64,7 @@ class Dataset(Generic[T]):
         max_record_size: int = ...,
         max_open_files: int = ...,
     ) -> None: ...
+    @public
     def __init__(
         self,
         source: Source,
@@ -79,11 +79,16 @@ class Dataset(Generic[T]):
         check_count("max_open_files", max_open_files, 1)
         self._set_type(message_type, allow_partial)
         inputs = resolve(source)
-        options = ReadOptions(framing=framing, max_record_size=max_record_size)
-        files = []
-        for input, name in zip(inputs, index_names(index, inputs), strict=True):
-            format = plain_format(input, options, "random access")
-            files.append(IndexedFile(input, format, find_edges(input, format, name, options)))
+        options = ReadOptions(
+            framing=framing,
+            max_record_size=max_record_size,
+            message_type=message_type,
+            allow_partial=allow_partial,
+        )
+        names = index_names(index, inputs)
+        files = [
+            IndexedFile.of(input, name, options) for input, name in zip(inputs, names, strict=True)
+        ]
         self._set_open_files(OpenFiles(files, options, max_open_files))
 
     def _set_type(self, message_type: type[Message] | None, allow_partial: bool) -> None:

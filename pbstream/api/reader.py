@@ -1,16 +1,16 @@
-"""`read`, and the iterator that it returns."""
+"""`read`, the iterator that it returns, and `count`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
-from itertools import chain
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, Unpack, overload
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, Unpack, cast, overload
 
 from pbstream.core.block import Position
+from pbstream.core.keywords import ReadKeywords, ScanKeywords, Where, public
+from pbstream.framing.frames import UNLIMITED
 from pbstream.messages.parsing import Parser, parser_for
-from pbstream.messages.records_kernel import Records, Selection
-from pbstream.reading.scan import ReaderOptions, Scan
+from pbstream.messages.records_kernel import Records, Runs, Selection
+from pbstream.reading.scan import Scan
 from pbstream.reading.sources import Source
 
 if TYPE_CHECKING:
@@ -20,54 +20,65 @@ T = TypeVar("T")
 M = TypeVar("M", bound="Message")
 
 
-class _Cursor:
-    """An iterator for each block. Apart from the `Reader`, so that no cycle keeps files open."""
-
-    def __init__(self, scan: Scan, parser: Parser | None) -> None:
-        self.scan = scan
-        self.records: Records | None = None
-        self.previous: Position | None = None
-        self._parser = parser
-
-    def position(self) -> Position | None:
-        return _after(self.records) if self.records and self.records.row >= 0 else self.previous
-
-    def runs(self, predicate: Any, with_position: bool) -> Generator[Iterator[Any]]:
-        with closing(iter(self.scan)) as blocks:
-            for block in blocks:
-                self.previous = self.position()
-                records = self.records = Records(block, self._parser, self.scan.faults.report)
-                is_plain = predicate is None and not with_position
-                yield records if is_plain else Selection(records, predicate, with_position)
-
-
-class Reader(chain[T], Generic[T]):
+class Reader(Runs, Generic[T]):
     """An iterator over records, and a context manager that closes the files it has opened."""
 
-    # A `chain`, so that no Python code runs between two records of a block.
-    _cursor: _Cursor
-    _runs: Generator[Iterator[Any]]
+    def __init__(
+        self, scan: Scan, parser: Parser | None, predicate: Any, with_position: bool
+    ) -> None:
+        # The limit is kept here, as parsing and the predicate can still leave records out.
+        super().__init__(UNLIMITED if scan.policy.limit is None else scan.policy.limit)
+        self._parser = parser
+        self._selects = (
+            (predicate, with_position) if predicate is not None or with_position else None
+        )
+        self._pass = scan.blocks()
+        self._blocks = self._pass.deliver(self._pass.items(), None)
+        self._records: Records | None = None
+        self._previous: Position | None = None
+        self._is_closed = False
+
+    if TYPE_CHECKING:
+
+        def __iter__(self) -> Self: ...
+        def __next__(self) -> T: ...
 
     @property
     def skipped(self) -> int:
         """How many records and damaged stretches `on_error` has skipped."""
-        return self._cursor.scan.faults.skipped
+        return self._pass.skipped
 
     @property
     def unknown(self) -> int:
         """How many records were dropped because `where` was neither true nor false."""
-        return self._cursor.scan.unknown
+        return self._pass.findings.unknown
 
     @property
     def position(self) -> Position | None:
         """Where to go on after the record last yielded, for `start=`. None before the first."""
-        return self._cursor.position()
+        records = self._records
+        if records and records.row >= 0:
+            return cast(Position, records.block.position_after(records.row))
+        return self._previous
 
     def close(self) -> None:
         """Stop reading. The caller's own file objects stay open."""
-        self._runs.close()
-        if self._cursor.records:
-            self._cursor.records.stop()
+        self._is_closed = True
+        self._blocks.close()
+        if self._records:
+            self._records.stop()
+
+    def _next_run(self) -> Iterator[Any] | None:
+        if (block := next(self._blocks, None)) is None:
+            return None
+        self._previous = self.position
+        records = self._records = Records(block, self._parser, self._pass.faults.report)
+        return Selection(records, *self._selects) if self._selects else records
+
+    def _end(self) -> None:
+        if not self._is_closed:
+            self.close()
+            self._pass.check_names(is_through=False)
 
     def __enter__(self) -> Self:
         return self
@@ -86,7 +97,7 @@ def read(
     *,
     where: Callable[[bytes], object] | None = None,
     with_position: Literal[False] = False,
-    **options: Unpack[ReaderOptions],
+    **options: Unpack[ReadKeywords],
 ) -> Reader[bytes]: ...
 @overload
 def read(
@@ -95,7 +106,7 @@ def read(
     *,
     where: str | Callable[[M], object] | None = None,
     with_position: Literal[False] = False,
-    **options: Unpack[ReaderOptions],
+    **options: Unpack[ReadKeywords],
 ) -> Reader[M]: ...
 @overload
 def read(
@@ -104,7 +115,7 @@ def read(
     *,
     where: Callable[[bytes], object] | None = None,
     with_position: Literal[True],
-    **options: Unpack[ReaderOptions],
+    **options: Unpack[ReadKeywords],
 ) -> Reader[tuple[Position, bytes]]: ...
 @overload
 def read(
@@ -113,15 +124,16 @@ def read(
     *,
     where: str | Callable[[M], object] | None = None,
     with_position: Literal[True],
-    **options: Unpack[ReaderOptions],
+    **options: Unpack[ReadKeywords],
 ) -> Reader[tuple[Position, M]]: ...
+@public
 def read(
     source: Source,
     message_type: type[Message] | None = None,
     *,
     where: str | Callable[[Any], object] | None = None,
     with_position: bool = False,
-    **options: Unpack[ReaderOptions],
+    **options: Unpack[ReadKeywords],
 ) -> Reader[Any]:
     """Iterate lazily over records, with checksums verified.
 
@@ -130,6 +142,8 @@ def read(
         message_type: The class to parse records as. Without one they come as bytes.
         where: Keeps a record if true: an expression such as `"label < 5"`, or a predicate.
         with_position: Yield `(Position, record)` pairs.
+        select, drop: Features or field paths to keep, or to leave out, before parsing.
+        limit: Stop after this many records.
         start: Begin at this position, passing over the files before it.
         framing, compression: By default, detected from the content.
         on_error: `"raise"`, `"skip"` (logged and counted), or a function given each `RecordError`.
@@ -142,16 +156,26 @@ def read(
         max_record_size: Longer records are a `TooLargeError`.
         progress: True for a bar on the terminal, or a function given bytes done and bytes in all.
     """
-    parser = parser_for(message_type, options.get("allow_partial", False))
     predicate, expression = (where, None) if callable(where) else (None, where)
-    cursor = _Cursor(Scan(source, message_type, expression, **options), parser)
-    runs = cursor.runs(predicate, with_position)
-    reader: Any = Reader.from_iterable(runs)
-    reader._cursor, reader._runs = cursor, runs
-    return reader  # type: ignore[no-any-return]
+    scan = Scan.of(source, message_type, {**options, "where": expression})
+    return Reader(
+        scan, parser_for(message_type, scan.steps.allow_partial), predicate, with_position
+    )
 
 
-def _after(records: Records) -> Position:
-    path, index, _ = records.block.position(records.row)
-    following = None if index is None else index + 1
-    return Position(path, following, records.block.origin.next_offsets[records.row])
+@public
+def count(
+    source: Source,
+    message_type: type[Message] | None = None,
+    *,
+    where: Where = None,
+    **options: Unpack[ScanKeywords],
+) -> int:
+    """How many records there are, or how many pass `where`. The options are those of `read`.
+
+    A file that is untouched since `write_index` is not read, so its payloads are not checked as
+    they otherwise are; `verify` does that. With `where`, or when faults are skipped, all is read.
+    """
+    from pbstream.reading.counting import count_records
+
+    return count_records(Scan.of(source, message_type, {**options, "where": where}))[0]

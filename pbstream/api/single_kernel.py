@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, TypeVar, cast, overl
 
 from pbstream.core.checks import check_count
 from pbstream.core.errors import DecodeError, Error, RecordError, TooLargeError
-from pbstream.formats.options import framing_named
+from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
 from pbstream.framing.deframer import Deframer
 from pbstream.framing.frame_kernel import frame_one
-from pbstream.framing.frames import UNLIMITED
-from pbstream.framing.names import CODES, DEFAULT_MAX_RECORD_SIZE, LARGEST_RECORD
+from pbstream.framing.frames import UNLIMITED, too_long
+from pbstream.framing.names import CODES, FRAMINGS, LARGEST_RECORD
 from pbstream.framing.scan_kernel import take_frame
 from pbstream.framing.window import Window
 from pbstream.messages.parsing import Parser, missing_required, parser_for
@@ -22,7 +22,6 @@ from pbstream.messages.records_kernel import serialize
 from pbstream.storage.chunks import non_blocking, read_chunks
 from pbstream.storage.inputs import Readable, stream_name
 from pbstream.storage.output import Writable, write_all
-from pbstream.writing.encoding import Encoding
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -94,8 +93,7 @@ def write_one(
     framing, _, limit, _ = _prepared(type(stream), framing, None, False, _NOTHING, max_record_size)
     payload = serialize(message, allow_partial)
     if len(payload) > limit or len(payload) > LARGEST_RECORD:
-        encoding = Encoding(max_record_size=min(limit, LARGEST_RECORD))
-        raise TooLargeError(encoding.too_large(len(payload)), stream_name(stream))
+        raise TooLargeError(too_long(len(payload), min(limit, LARGEST_RECORD)), stream_name(stream))
     write_all(stream, frame_one(payload, CODES[framing]))  # type: ignore[arg-type]
 
 
@@ -123,7 +121,8 @@ def _prepare(
     if into_type is not _NOTHING and into_type is not (message_type := message_type or into_type):
         raise Error(f"into must be a {message_type.__name__}, not a {into_type.__name__}")
     check_count("max_record_size", max_record_size, 0)
-    framing = framing_named(framing) or "delimited"
+    if (framing := str(framing or "delimited").lower()) not in FRAMINGS:
+        raise Error(f"unknown framing {framing!r}: choose from {', '.join(FRAMINGS)}")
     code = None if framing == "single" else CODES[framing]
     return framing, code, min(max_record_size, UNLIMITED), parser_for(message_type, allow_partial)
 

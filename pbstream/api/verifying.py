@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from pbstream.core.errors import RecordError, TruncatedError
 from pbstream.core.faults import Faults, OnError
+from pbstream.core.keywords import CopyKeywords, SourceKeywords, public
 from pbstream.core.progress import Progress
 from pbstream.core.summary import Summary
-from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
-from pbstream.jobs.job import Job
-from pbstream.local.engine import Run, refuse_as_target, run_locally
+from pbstream.jobs.guards import refuse_as_target
+from pbstream.jobs.plan import JobPlan
+from pbstream.local.engine import run_locally
 from pbstream.reading.sources import Source, each_source, resolve
 from pbstream.storage.inputs import Input
 from pbstream.storage.matching import MissingShardsError, missing_shards
@@ -44,53 +45,46 @@ class Verification:
         return self.ok
 
 
+@public
 def verify(
     source: Source,
     message_type: type[Message] | None = None,
     *,
-    framing: str | None = None,
-    compression: str | None = None,
-    allow_partial: bool = False,
-    max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
     max_errors: int | None = None,
     jobs: int | None = None,
     progress: Progress = False,
+    **options: Unpack[SourceKeywords],
 ) -> Verification:
     """Find every fault in every file, on all cores. With a `message_type`, parse each record too.
 
     A shard set, glob or folder must also have every shard that its files' names promise.
     """
     inputs, errors = survey(source)
-    job = Job(
-        message_type=message_type,
-        input_framing=framing,
-        input_compression=compression,
-        allow_partial=allow_partial,
-        max_record_size=max_record_size,
-        max_errors=max_errors,
-        parses=message_type is not None,
-        verifies=True,
-    )
-    faults = Faults(errors.append, max_errors)
-    summary = run_locally(inputs, None, job, faults, Run(jobs=jobs, progress=progress))
+    given = {
+        **options,
+        **{f"input_{name}": options.get(name) for name in ("framing", "compression")},
+        "framing": None,
+        "compression": None,
+        "parses": True,
+        "judges_type": True,
+        "on_error": errors.append,
+        "max_errors": max_errors,
+        "jobs": jobs,
+        "progress": progress,
+    }
+    summary = run_locally(inputs, JobPlan(None, message_type, given), given)
     return Verification(summary.written, errors, [input.name for input in inputs])
 
 
+@public
 def repair(
     source: Source,
     target: Target,
     message_type: type[Message] | None = None,
     *,
-    framing: str | None = None,
-    compression: str | None = None,
-    input_framing: str | None = None,
-    input_compression: str | None = None,
-    max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
     on_error: OnError = "skip",
-    dead_letter: Target | None = None,
-    jobs: int | None = None,
-    overwrite: bool = False,
     progress: Progress = False,
+    **options: Unpack[CopyKeywords],
 ) -> Summary:
     """Copy all that can be saved. The source is never changed, so the target cannot replace it.
 
@@ -99,21 +93,13 @@ def repair(
     are those of `convert`.
     """
     inputs, missing = survey(source)
-    refuse_as_target(target, inputs, "repair")
-    job = Job(
-        message_type=message_type,
-        framing=framing,
-        compression=compression,
-        input_framing=input_framing,
-        input_compression=input_compression,
-        max_record_size=max_record_size,
-        parses=message_type is not None,
-    )
-    how = Run(jobs=jobs, dead_letter=dead_letter, overwrite=overwrite, progress=progress)
+    given = {**options, "on_error": on_error, "progress": progress, "parses": True}
+    plan = JobPlan(target, message_type, given)
+    refuse_as_target(plan.sink, inputs, "repair")
     faults = Faults(on_error)
     for error in missing:
         faults.report(error, None)
-    summary = run_locally(inputs, target, job, faults, how)
+    summary = run_locally(inputs, plan, given)
     return replace(summary, read=summary.read + len(missing), failed=summary.failed + len(missing))
 
 

@@ -1,4 +1,4 @@
-"""`Writer` and `write`."""
+"""`Writer`, `write` and `write_batches`."""
 
 from __future__ import annotations
 
@@ -6,148 +6,137 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from types import TracebackType
-from typing import TYPE_CHECKING, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
-from pbstream.core.block import Block
-from pbstream.core.errors import Error, TooLargeError
+from pbstream.core.errors import Error
+from pbstream.core.keywords import WriteKeywords, picked, public
 from pbstream.core.summary import Summary
 from pbstream.formats.options import WriteOptions
-from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
-from pbstream.messages.records_kernel import Collector
-from pbstream.writing.sink import Sink, Target
+from pbstream.messages.parsing import check_type
+from pbstream.storage.output import Target
+from pbstream.writing.part_writer import CLOSED, FORKED, PartWriter
+from pbstream.writing.sink import Sink
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
-BLOCK_SIZE = 1 << 18
-CLOSED = -1  # as the size limit, it makes `write` refuse everything at no cost to an open writer
 
-
-class WriterOptions(TypedDict, total=False):
-    framing: str | None
-    compression: str | None
-    level: int | None
-    append: bool
-    max_records: int | None
-    max_bytes: int | None
-    overwrite: bool
-    allow_partial: bool
-    max_record_size: int
-
-
-class Writer(Collector):
+class Writer(PartWriter):
     """Writes messages or bytes. The output appears whole when it is closed, or not at all.
 
-    Use it as a context manager, from one thread at a time.
+    Use it as a context manager. Threads may share it; forked processes may not.
 
     Args:
         target: A path, shard set (`out@8`, `out@*`), URL or binary file.
+        message_type: The class of records that come as bytes or as rows, if the format needs it.
         framing, compression: By default as the name says, or else plain TFRecord.
         level: The compression level.
         append: Add to a local file in place, keeping its format; `flush` then publishes.
         max_records, max_bytes: With `@*`, the most that a shard holds, before compression.
         overwrite: Replace an existing shard set. A single file is replaced anyway, as by `open`.
+        plain, drop_unknown, schema: For JSON Lines and Parquet, as in `convert`.
         allow_partial: Accept messages that lack a proto2 required field.
         max_record_size: A longer record is refused, and the writer stays usable.
+
+    Attributes:
+        paths: The files written, once the writer is closed.
     """
 
-    _sink: Sink | None = None
+    _is_open = False
 
+    @public
     def __init__(
         self,
         target: Target,
-        *,
-        framing: str | None = None,
-        compression: str | None = None,
-        level: int | None = None,
-        append: bool = False,
-        max_records: int | None = None,
-        max_bytes: int | None = None,
-        overwrite: bool = False,
-        allow_partial: bool = False,
-        max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
+        message_type: type[Message] | None = None,
+        **options: Unpack[WriteKeywords],
     ) -> None:
-        options = WriteOptions(
-            framing=framing,
-            compression=compression,
-            level=level,
-            append=append,
-            max_records=max_records,
-            max_bytes=max_bytes,
-            overwrite=overwrite,
-            max_record_size=max_record_size,
-        )
-        self._sink = Sink(target, options)
-        self._appends = append
-        super().__init__(BLOCK_SIZE, self._sink.encoding.max_record_size, allow_partial)
-
-    if TYPE_CHECKING:
-
-        def write(self, record: Message | bytes) -> None: ...
-        def write_all(self, records: Iterable[Message | bytes]) -> None: ...
-
-    @property
-    def paths(self) -> list[str]:
-        """The files written, once the writer is closed."""
-        return self._open_sink.paths
-
-    def flush(self) -> None:
-        """With `append`, and on a pipe or file object, make all records so far readable."""
-        self._drain()
-        self._open_sink.flush()
+        self.paths: list[str] = []
+        message_type = message_type and check_type(message_type)
+        writing = picked(WriteOptions, {**options, "message_type": message_type})
+        sink = Sink.of(target, writing, replaces_file=True)
+        try:
+            sink.begin()
+            super().__init__(sink, is_whole=True)
+        except BaseException:
+            sink.close(failed=True)
+            raise
+        self._is_open = True
 
     def close(self) -> None:
         """Finish and publish the output."""
-        self._limit = CLOSED
-        self._drain()
-        self._open_sink.close()
+        if self._limit == CLOSED:
+            return
+        try:
+            shards = self.sink.lay_out(self.finish())
+            self.paths = self.sink.commit(map(self.sink.build, shards))
+        except BaseException:
+            self._release(failed=True)
+            raise
+        self._release(failed=False)
 
-    def __enter__(self) -> Self:
-        return self
+    def abandon(self) -> None:
+        try:
+            super().abandon()
+        finally:
+            self._release(failed=True)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
     ) -> None:
-        if kind:
-            self._give_up()
-        else:
-            self.close()
+        self._give_up() if kind else self.close()
 
     def __del__(self) -> None:
-        if self._sink and self._limit != CLOSED and self._sink.is_ours:
+        if self._is_open and self._limit != FORKED:
             self._give_up()
-            if not self._appends:
+            if not self.sink.options.append:
                 warnings.warn("a Writer was never closed, so its records are lost", stacklevel=1)
 
-    @property
-    def _open_sink(self) -> Sink:
-        assert self._sink is not None
-        return self._sink
-
     def _give_up(self) -> None:
-        if self._appends:  # a log keeps what it was given
+        if self.sink.options.append:  # a log keeps what it was given
             with suppress(Error, OSError):
                 self.close()
-        self._limit = CLOSED
-        self._take()
-        self._open_sink.abort()
+        if self._is_open:
+            self.abandon()
 
-    def _drain(self) -> None:
-        if payloads := self._take():
-            self._open_sink.write_block(Block.of(payloads))
-
-    def _refusal(self, size: int, pending: int) -> Exception:
-        if self._limit == CLOSED:
-            return Error("the writer is closed")
-        sink = self._open_sink
-        return TooLargeError(sink.encoding.too_large(size), index=sink.written + pending)
+    def _release(self, *, failed: bool) -> None:
+        if self._is_open and self._limit != FORKED:
+            self._is_open = False
+            self.sink.close(failed=failed)
 
 
+@public
 def write(
-    target: Target, records: Iterable[Message | bytes], **options: Unpack[WriterOptions]
+    target: Target,
+    records: Iterable[Message | bytes],
+    message_type: type[Message] | None = None,
+    **options: Unpack[WriteKeywords],
 ) -> Summary:
     """Write all of `records`, with the options of `Writer`."""
-    with Writer(target, **options) as writer:
+    with Writer(target, message_type, **options) as writer:
         writer.write_all(records)
-    written = writer._open_sink.written
-    return Summary(read=written, written=written, paths=writer.paths)
+    return Summary(read=writer.written, written=writer.written, paths=writer.paths)
+
+
+@public
+def write_batches(
+    target: Target, data: Any, message_type: type[Message], **options: Unpack[WriteKeywords]
+) -> Summary:
+    """Write each row of `data` as a record, without building a message for it.
+
+    Args:
+        target: A path, shard set, URL or binary file. It and most options are those of `Writer`.
+        data: An Arrow table, batch or stream, a pandas or Polars DataFrame, a dict of NumPy arrays
+            or lists, or an iterable of these.
+        message_type: The class of the records. A column is a feature of an Example, and a field of
+            any other type. A null is written as absent.
+        schema: Types to cast columns to, such as `{"id": pa.int64()}`. Columns that it does not
+            name are written as they are.
+
+    Raises:
+        DecodeError: A value does not fit; the error names its column and row.
+        Error: A column does not fit.
+    """
+    with Writer(target, check_type(message_type), **options) as writer:
+        writer.write_batches(data)
+    return Summary(read=writer.written, written=writer.written, paths=writer.paths)

@@ -16,11 +16,10 @@ if find_spec("apache_beam") is None:
         'this needs Apache Beam: run `pip install ".[beam]"` in a clone of pbstream'
     )
 
-from pbstream.beam.batches import ReadBatches, WriteBatches
 from pbstream.beam.converting import Convert
 from pbstream.beam.launching import run_convert
-from pbstream.beam.reading import ReadAllRecords, ReadRecords
-from pbstream.beam.writing import WriteRecords
+from pbstream.beam.reading import ReadAllRecords, ReadBatches, ReadRecords
+from pbstream.beam.writing import WriteBatches, WriteRecords
 
 __all__ = [
     "Convert",

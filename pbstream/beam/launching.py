@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
@@ -14,22 +14,25 @@ from apache_beam.runners.portability.portable_runner import PortableRunner
 
 from pbstream.beam.converting import Convert, report
 from pbstream.beam.filesystem import locate
+from pbstream.beam.keywords import BeamJobKeywords
 from pbstream.beam.plumbing import dump_error, load_error
-from pbstream.beam.staging import unique_name
 from pbstream.core.errors import Error
+from pbstream.core.keywords import public
 from pbstream.core.summary import Summary
 from pbstream.storage.names import Name
+from pbstream.storage.output import unique_name
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
 
+@public
 def run_convert(
     source: Any,
     target: Any,
     message_type: type[Message] | None,
     beam_args: Sequence[str],
-    **options: Any,
+    **options: Unpack[BeamJobKeywords],
 ) -> Summary:
     """Run `Convert`, wait for it, and return or raise as `convert` does.
 

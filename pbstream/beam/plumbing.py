@@ -11,10 +11,12 @@ from typing import Any
 from zlib import crc32
 
 import apache_beam as beam
+from apache_beam.io.filesystems import FileSystems
 from apache_beam.metrics import Metrics
 from apache_beam.options.pipeline_options import DirectOptions
 
 from pbstream.core.errors import Error, error_from_plain, error_to_plain
+from pbstream.storage.inputs import Input
 
 DEFAULT_WORKERS = 16
 
@@ -53,6 +55,14 @@ def worker_count(pipeline: beam.Pipeline) -> int:
     """How many workers to plan for. Only the local runners can say."""
     local = pipeline.options.view_as(DirectOptions).direct_num_workers
     return int(local) if local > 1 else DEFAULT_WORKERS
+
+
+def report_lineage(inputs: list[Input]) -> None:
+    """Report the files that a job reads. Workers cannot share a pipe, so one is refused."""
+    for input in inputs:
+        if not input.shared:
+            raise Error(f"{input.name} is a pipe or a device, and Beam's workers need files")
+        FileSystems.report_source_lineage(input.name)
 
 
 def count(**amounts: int) -> None:

@@ -1,35 +1,36 @@
-"""`ReadRecords` and `ReadAllRecords`."""
+"""`ReadRecords`, `ReadAllRecords` and `ReadBatches`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from copy import copy
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain, repeat
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import apache_beam as beam
 from apache_beam.io.filesystem import FileMetadata
 from apache_beam.typehints.typehints import normalize
 
 from pbstream import protos
-from pbstream.beam.filesystem import find_files, portable_path, portable_paths
-from pbstream.beam.plumbing import count, shown, worker_count
-from pbstream.beam.splits import File, ReadShare, shares
-from pbstream.beam.staging import Staging
-from pbstream.beam.writing import WriteLetters
+from pbstream.beam.filesystem import locate, portable_path, portable_paths
+from pbstream.beam.keywords import BeamBatchKeywords, BeamRecordKeywords
+from pbstream.beam.plumbing import count, report_lineage, shown, worker_count
+from pbstream.beam.splits import ReadSplit, Work, divided
+from pbstream.beam.writing import Write
 from pbstream.core.block import Block, Position
 from pbstream.core.checks import check_count
-from pbstream.core.errors import RecordError, Report
-from pbstream.core.faults import Faults, OnError
-from pbstream.formats.options import ReadOptions
-from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
-from pbstream.jobs import planning
-from pbstream.jobs.dead_letters import to_example
-from pbstream.messages.parsing import check_type, parser_for
-from pbstream.messages.portable import make_picklable
-from pbstream.messages.records_kernel import Records
-from pbstream.steps.where import Filter, make_filter
-from pbstream.storage.inputs import Input
+from pbstream.core.errors import RecordError, Report, option
+from pbstream.core.faults import Faults
+from pbstream.core.keywords import public
+from pbstream.jobs.dead_letters import letter_sink, to_example
+from pbstream.jobs.guards import refuse_as_target
+from pbstream.jobs.planning import split_size
+from pbstream.messages.parsing import parser_for
+from pbstream.messages.records_kernel import Records, Selection
+from pbstream.reading.scan import Scan
+from pbstream.reading.sources import resolve
+from pbstream.steps.base import Findings
+from pbstream.writing.sink import Sink
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -37,63 +38,73 @@ if TYPE_CHECKING:
 DEAD_LETTERS = "dead_letters"
 
 
-class Unpack(beam.DoFn):  # type: ignore[misc]
-    """Filters a block, and leaves it to a subclass to make elements of what is kept."""
+class _Unpack(beam.DoFn):  # type: ignore[misc]
+    """Takes a block through the scan's steps, and leaves it to a subclass to make elements."""
 
-    def __init__(self, message_type: type[Message] | None, allow_partial: bool) -> None:
+    def __init__(self, scan: Scan, has_letters: bool, shown: dict[str, Any]) -> None:
         super().__init__()
-        if message_type is not None:
-            make_picklable(check_type(message_type))
-        self.message_type = message_type
-        self.allow_partial = allow_partial
-        self.where: str | Callable[[Any], object] | None = None
-        self.on_error: OnError = "raise"
-        self.has_letters = False
-        self.shown: dict[str, Any] = {}
+        self._scan, self._has_letters, self._shown = scan, has_letters, shown
 
     def display_data(self) -> dict[str, Any]:
-        return self.shown
+        return self._shown
 
-    def survey(self, inputs: list[Input], options: ReadOptions) -> Any:
+    @staticmethod
+    def survey(scan: Scan) -> Any:
         """What `elements` must know of a whole source."""
 
     def elements(self, block: Block, context: Any, report: Report) -> Iterable[Any]:
         raise NotImplementedError
 
-    def new_filter(self) -> Filter | None:
-        if self.where is None:
-            return None
-        return make_filter(self.where, self.message_type, allow_partial=self.allow_partial)
-
     def setup(self) -> None:
-        self._filter = self.new_filter()
-        self._faults = Faults(self.on_error)
-        if not isinstance(self.where, type) and (setup := getattr(self.where, "setup", None)):
-            setup()
+        self._faults = Faults(self._scan.policy.on_error)
+        self._scan.chain.set_up()
 
     def process(self, element: Any) -> Any:
-        item, context = element
+        (item, context), findings = element, Findings()
         letters: list[Any] = []
 
         def report(error: RecordError, payload: bytes | None) -> None:
-            self._faults.report(error, payload)
+            if self._has_letters:
+                error.payload = payload
+                letters.append(beam.TaggedOutput(DEAD_LETTERS, to_example(error)))
+            self._faults.report(error, None)
             count(failed=1)
-            if self.has_letters:
-                letters.append(beam.TaggedOutput(DEAD_LETTERS, to_example(error, payload)))
 
-        if isinstance(item, RecordError):
-            count(read=1)
-            report(item, None)
-            return letters
-        count(read=len(item))
-        if self._filter:
-            skipped = self._faults.skipped
-            kept, unknown, _ = self._filter.apply(item, report)
-            dropped = len(item) - len(kept) - (self._faults.skipped - skipped)
-            count(dropped=dropped, unknown=unknown)
-            item = kept
+        results = list(self._scan.chain.run(item, findings))
+        blocks = [each for each in results if isinstance(each, Block)]
+        for fault in (each for each in results if isinstance(each, RecordError)):
+            report(fault, fault.payload)
+        dropped = findings.dropped(sum(map(len, blocks)), len(results) - len(blocks))
+        count(read=findings.read, dropped=dropped, unknown=findings.unknown)
         # `letters` grows while the elements are made, and is only looked at after them.
-        return chain(self.elements(item, context, report), letters)
+        return chain(*(self.elements(block, context, report) for block in blocks), letters)
+
+
+class _UnpackRecords(_Unpack):
+    def setup(self) -> None:
+        super().setup()
+        self._parser = parser_for(self._scan.message_type, self._scan.steps.allow_partial)
+
+    def elements(self, block: Block, context: Any, report: Report) -> Iterable[Any]:
+        records: Any = Records(block, self._parser, report)
+        if self._scan.options.get("with_position"):
+            records = Selection(records, None, True)
+        elif self._scan.options.get("with_filename"):
+            records = zip(repeat(block.path_of(0)), records)
+        return records  # type: ignore[no-any-return]
+
+
+class _UnpackBatches(_Unpack):
+    _context: Any = None
+
+    @staticmethod
+    def survey(scan: Scan) -> Any:
+        return scan.columns.settled_options
+
+    def elements(self, block: Block, context: Any, report: Report) -> Iterable[Any]:
+        if context != self._context:
+            self._columns, self._context = self._scan.changed(**context).columns, context
+        return self._columns.of_block(block, report)
 
 
 class Read(beam.PTransform):  # type: ignore[misc]
@@ -102,37 +113,24 @@ class Read(beam.PTransform):  # type: ignore[misc]
     def __init__(
         self,
         source: Any,
-        unpack: Unpack,
+        message_type: type[Message] | None,
+        options: Mapping[str, Any],
+        unpack: type[_Unpack],
         element_type: Any,
-        *,
-        block_size: int = ReadOptions.block_size,
-        where: str | Callable[[Any], object] | None = None,
-        framing: str | None = None,
-        compression: str | None = None,
-        max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
-        on_error: OnError = "raise",
-        dead_letter: Any = None,
-        overwrite: bool = False,
-        split_size: int | None = None,
     ) -> None:
         super().__init__()
-        check_count("split_size", split_size, 1)
-        unpack.where, unpack.on_error = where, on_error
-        unpack.new_filter()  # a bad option fails before the job is sent
-        Faults(on_error)
+        check_count("split_size", options.get("split_size"), 1)
+        self._scan = Scan.of(None, message_type, options)
+        _ = self._scan.chain, unpack.survey(self._scan)  # a bad option fails before the job is sent
         self._sources = None if source is None else portable_paths(source)
         self._unpack, self._element_type = unpack, element_type
-        self._options = ReadOptions(
-            framing=framing,
-            compression=compression,
-            max_record_size=max_record_size,
-            block_size=block_size,
-        )
-        self._split_size = split_size
-        self._dead_letter = None if dead_letter is None else portable_path(dead_letter)
-        self._letter_sink = None
-        if dead_letter is not None:
-            self._letter_sink = WriteLetters(dead_letter, overwrite=overwrite)
+        self._letter_sinks = None
+        if options.get("dead_letter") is not None:
+            target, overwrite = (
+                portable_path(options["dead_letter"]),
+                options.get("overwrite", False),
+            )
+            self._letter_sinks = partial(letter_sink, target, overwrite, locate)
         self._returns_letters = False
 
     def with_dead_letters(self) -> Self:
@@ -141,78 +139,50 @@ class Read(beam.PTransform):  # type: ignore[misc]
         return self
 
     def display_data(self) -> dict[str, Any]:
-        return shown(
-            source=self._sources,
-            message_type=self._unpack.message_type,
-            where=self._unpack.where,
-            framing=self._options.framing,
-            compression=self._options.compression,
-            on_error=self._unpack.on_error,
-            dead_letter=self._dead_letter,
-        )
+        return shown(source=self._sources, **{"on_error": "raise", **self._scan.options})
 
     def expand(self, sources: Any) -> Any:
         if self._sources is not None:
             sources = sources | "Source" >> beam.Create([self._sources])
-        unpack, options = copy(self._unpack), self._options
-        unpack.shown = self.display_data()
-        unpack.has_letters = self._returns_letters or self._dead_letter is not None
-        if unpack.has_letters and unpack.on_error == "raise":
-            unpack.on_error = "skip"
-        sizing = self._split_size, worker_count(sources.pipeline)
+        scan, has_letters = self._scan, self._returns_letters or self._letter_sinks is not None
+        if has_letters and scan.policy.on_error == "raise":
+            scan = scan.changed(on_error="skip")
+        letters_to = self._letter_sinks and self._letter_sinks(run="")
+        workers = worker_count(sources.pipeline)
         blocks = (
             sources
-            | "Match" >> beam.FlatMap(_files, unpack.survey, options, self._dead_letter, *sizing)
+            | "Match" >> beam.FlatMap(_files, scan, self._unpack.survey, letters_to, workers)
             | "SpreadFiles" >> beam.Reshuffle()
-            | "Plan" >> beam.FlatMap(shares, options)
+            | "Plan" >> beam.FlatMap(divided, scan)
             | "SpreadSplits" >> beam.Reshuffle()
-            | "Read" >> beam.ParDo(ReadShare(options, Faults(unpack.on_error).skips))
+            | "Read" >> beam.ParDo(ReadSplit(scan))
         )
+        unpack = self._unpack(scan, has_letters, self.display_data())
         unpacking = beam.ParDo(unpack).with_output_types(self._element_type)
-        if not unpack.has_letters:
+        if not has_letters:
             return blocks | "Unpack" >> unpacking
         elements, letters = blocks | "Unpack" >> unpacking.with_outputs(DEAD_LETTERS, main="main")
-        elements.element_type, letters.element_type = (
-            normalize(self._element_type),
-            protos.Example,
-        )
-        if self._letter_sink is not None:
-            _ = letters | "WriteDeadLetters" >> self._letter_sink
+        elements.element_type, letters.element_type = normalize(self._element_type), protos.Example
+        if self._letter_sinks is not None:
+            _ = letters | "WriteDeadLetters" >> Write(self._letter_sinks)
         return (elements, letters) if self._returns_letters else elements
 
 
 def _files(
-    source: Any,
-    survey: Callable[..., Any],
-    options: ReadOptions,
-    dead_letter: str | None,
-    size: int | None,
-    workers: int,
-) -> Iterator[File]:
+    source: Any, scan: Scan, survey: Any, letters: Sink | None, workers: int
+) -> Iterator[Work]:
     source = source.path if isinstance(source, FileMetadata) else source
-    inputs = find_files(portable_paths(source))
-    if dead_letter:
-        Staging(dead_letter, "").spare(inputs)
-    total = sum(input.size or 0 for input in inputs)
-    size = size or planning.split_size(total, workers=workers, parts_are_shards=True)
-    context = survey(inputs, options)
-    return (File(input, size, context) for input in inputs)
-
-
-class _UnpackRecords(Unpack):
-    with_filename = with_position = False
-
-    def setup(self) -> None:
-        super().setup()
-        self._parser = parser_for(self.message_type, self.allow_partial)
-
-    def elements(self, block: Block, context: Any, report: Report) -> Iterable[Any]:
-        records: Any = Records(block, self._parser, report)
-        if self.with_position:
-            return ((block.position(records.row), record) for record in records)
-        if self.with_filename and block.origin:
-            return zip(repeat(block.origin.path), records)
-        return records  # type: ignore[no-any-return]
+    scan = scan.changed().over(resolve(portable_paths(source), locate))
+    report_lineage(scan.inputs)
+    if letters:
+        refuse_as_target(letters, scan.inputs, option("dead_letter"))
+    context = survey(scan)
+    scan.check_names()
+    total = sum(input.size or 0 for input in scan.inputs)
+    size = scan.options.get("split_size") or split_size(
+        total, workers=workers, parts_are_shards=True
+    )
+    return (Work(split, size, context) for split in scan.wanted_splits())
 
 
 class ReadRecords(Read):
@@ -231,32 +201,54 @@ class ReadRecords(Read):
         dead_letter: Skip faults, and write an Example for each to this target, which `overwrite`
             allows to exist. See also `with_dead_letters`.
         split_size: The bytes in a split. By default from 1 to 128 MiB, by the source's size.
-        framing, compression, max_record_size, allow_partial: As in `read`.
+        options: The others are those of `read`. For `limit`, one worker first reads that far.
     """
 
+    @public
     def __init__(
         self,
         source: Any,
         message_type: type[Message] | None = None,
-        *,
-        with_filename: bool = False,
-        with_position: bool = False,
-        allow_partial: bool = False,
-        **options: Any,
+        **options: Unpack[BeamRecordKeywords],
     ) -> None:
-        unpack = _UnpackRecords(message_type, allow_partial)
-        unpack.with_filename, unpack.with_position = with_filename, with_position
         element_type: Any = message_type or bytes
-        if with_position or with_filename:
-            element_type = beam.typehints.Tuple[Position if with_position else str, element_type]
-        super().__init__(source, unpack, element_type, **options)
+        if options.get("with_position") or options.get("with_filename"):
+            first = Position if options.get("with_position") else str
+            element_type = beam.typehints.Tuple[first, element_type]
+        super().__init__(source, message_type, options, _UnpackRecords, element_type)
 
 
 class ReadAllRecords(ReadRecords):
     """`ReadRecords` for a PCollection of sources, or of the `FileMetadata` that `MatchFiles` gives.
 
-    A file that is named twice is read twice.
+    A file that is named twice is read twice. Each source is a dataset of its own, to which `limit`
+    applies, and which must have the features that the options name.
     """
 
-    def __init__(self, message_type: type[Message] | None = None, **options: Any) -> None:
+    @public
+    def __init__(
+        self, message_type: type[Message] | None = None, **options: Unpack[BeamRecordKeywords]
+    ) -> None:
         super().__init__(None, message_type, **options)
+
+
+class ReadBatches(Read):
+    """A bounded PCollection of `pyarrow.RecordBatch`es, made without building any message.
+
+    Without `columns` or `schema`, a batch of Examples has the features that its worker has met.
+
+    Args:
+        columns: Feature names or dotted field paths. The rest is not decoded.
+        schema: As in `read_batches`. For `"infer"`, one worker first reads the whole source.
+        batch_size: The most rows in a batch. None has more than about a megabyte of records.
+        source, message_type, options: As in `ReadRecords`.
+    """
+
+    @public
+    def __init__(
+        self, source: Any, message_type: type[Message], **options: Unpack[BeamBatchKeywords]
+    ) -> None:
+        import pyarrow as pa
+
+        given = {**options, "block_size": 1 << 20}
+        super().__init__(source, message_type, given, _UnpackBatches, pa.RecordBatch)

@@ -2,319 +2,203 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Unpack
 
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.transforms.window import GlobalWindows
 
-from pbstream.api.writer import BLOCK_SIZE
-from pbstream.beam.filesystem import portable_path
+from pbstream.beam.filesystem import locate, portable_path
 from pbstream.beam.plumbing import Gather, count, members, shown
-from pbstream.beam.publishing import Publish, shards, summary_or_raise
-from pbstream.beam.staging import Staging, unique_name
-from pbstream.core.block import Block
-from pbstream.core.errors import Error, TooLargeError
+from pbstream.beam.publishing import Publish, summary_or_raise
+from pbstream.core.errors import Error
+from pbstream.core.keywords import SinkKeywords, picked, public
 from pbstream.core.summary import Summary
 from pbstream.formats.options import WriteOptions
-from pbstream.framing.frames import UNLIMITED, Quota
-from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE, LARGEST_RECORD
-from pbstream.jobs.gathering import ShardBuilder, lay_out
-from pbstream.jobs.job import Job
-from pbstream.jobs.stages import Findings
-from pbstream.messages.records_kernel import Collector
-from pbstream.storage.names import Name
-from pbstream.writing.encoding import Encoding
-from pbstream.writing.parts import Part, PartWriter, Span
+from pbstream.messages.parsing import check_type
+from pbstream.storage.output import unique_name
+from pbstream.writing.partitions import PartitionWriters
+from pbstream.writing.parts import Part
+from pbstream.writing.sink import PLACEHOLDER, Sink
 
-PLACEHOLDER = "{destination}"
-# Nothing that would leave the folder, hide the file, or read as a shard set or a pattern.
-DESTINATION = re.compile(r"[^./\\@*?\[\x00-\x1f][^/\\@*?\[\x00-\x1f]*")
-MOST_OPEN_FILES = 32
-MOST_BUFFERS = 1024
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What a sink's workers need to know."""
-
-    staging: Staging
-    encoding: Encoding
-    options: WriteOptions
-    allow_partial: bool
-
-    def display_data(self) -> dict[str, Any]:
-        return shown(
-            target=self.staging.path,
-            framing=self.encoding.framing,
-            compression=self.encoding.codec.name,
-            max_records=self.options.max_records,
-            max_bytes=self.options.max_bytes,
-            overwrite=self.staging.overwrite,
-        )
-
-    def encoding_of(self, staging: Staging) -> Encoding:
-        """A destination's name may bring a suffix."""
-        return Encoding.choose(staging.path, self.options)
-
-    def staging_of(self, destination: object) -> Staging:
-        if not isinstance(destination, str | int) or not DESTINATION.fullmatch(str(destination)):
-            raise Error(
-                f"a destination is a number or a plain name, with no / \\ @ * ? [ or leading dot, "
-                f"not {destination!r:.80}"
-            )
-        return replace(self.staging, path=self.staging.path.replace(PLACEHOLDER, str(destination)))
-
-
-class Buffer(Collector):
-    """What one bundle writes to one output."""
-
-    def __init__(self, plan: Plan, staging: Staging, open_files: list[Buffer]) -> None:
-        super().__init__(BLOCK_SIZE, plan.encoding.max_record_size, plan.allow_partial)
-        self._encoding, options = plan.encoding_of(staging), plan.options
-        self._staging, self._open_files = staging, open_files
-        self._quota = Quota(self._encoding.framing, options.max_records, options.max_bytes)
-        self._attempt = unique_name()
-        self._writer: PartWriter | None = None
-        self._parts: list[Part] = []
-
-    def write_block(self, block: Block) -> None:
-        if not self._staging.is_account:
-            count(written=len(block))
-        for piece in self._quota.cut(block):
-            if piece is None:
-                self._end_part()
-            else:
-                (self._writer or self._new_part()).write_block(piece)
-
-    def finish(self) -> tuple[Staging, list[Part]]:
-        self._drain()
-        self._end_part()
-        self._staging.confirm(self._attempt)
-        return self._staging, self._parts
-
-    def abandon(self) -> None:
-        if self._writer:
-            self._writer.abandon()
-            self._parts.append(self._writer.part)
-        for part in self._parts:
-            part.filesystem.remove(part.path)
-
-    def _new_part(self) -> PartWriter:
-        if len(self._open_files) == MOST_OPEN_FILES:
-            self._open_files[0]._end_part()
-        output = self._staging.output()
-        files = output.filesystem.for_scratch() if output.name.count else output.filesystem
-        path = output.staged(f"part-{self._attempt}-{len(self._parts)}")
-        self._writer = PartWriter(files, path, self._encoding, threads=1, durable=False)
-        self._open_files.append(self)
-        return self._writer
-
-    def _end_part(self) -> None:
-        if self._writer:
-            self._parts.append(self._writer.finish())
-            self._writer = None
-            self._open_files.remove(self)
-
-    def _drain(self) -> None:
-        if payloads := self._take():
-            self.write_block(Block.of(payloads))
-
-    def _refusal(self, size: int, pending: int) -> Exception:
-        return TooLargeError(self._encoding.too_large(size), self._staging.path)
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
 
 
 class WriteParts(beam.DoFn):  # type: ignore[misc]
-    """Gives `(staging, parts)` for each output that a bundle has written to."""
+    """Gives `(sink, parts)` for each output that a bundle has written to."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, sink: Sink) -> None:
         super().__init__()
-        self._plan = plan
-        self._opened: set[Staging] = set()
-        self._buffers: dict[object, Buffer] = {}
+        self._sink = sink
+        self._opened: set[Sink] = set()
+        self._writers: PartitionWriters | None = None
 
     def display_data(self) -> dict[str, Any]:
-        return self._plan.display_data()
+        return _shown(self._sink)
 
     def start_bundle(self) -> None:
         self.teardown()
-        self._open_files: list[Buffer] = []
-        self._finished: list[tuple[Staging, list[Part]]] = []
+        self._writers = PartitionWriters(self._open)
         self._write: Callable[[Any], object] = self._write_first
 
     def process(self, record: Any) -> Any:
         self._write(record)
 
     def finish_bundle(self) -> Any:
-        self._finish_buffers()
-        return [GlobalWindows.windowed_value(finished) for finished in self._finished]
+        assert self._writers is not None
+        finished = self._writers.finish()
+        if not self._sink.is_account:
+            count(written=sum(part.records for _, parts in finished for part in parts))
+        return list(map(GlobalWindows.windowed_value, finished))
 
     def teardown(self) -> None:
-        """Buffers are left only by a bundle that failed."""
-        while self._buffers:
-            self._buffers.popitem()[1].abandon()
+        """Writers are left only by a bundle that failed."""
+        if self._writers:
+            self._writers.abandon()
 
-    def buffer(self, key: object, staging: Staging) -> Buffer:
-        if key not in self._buffers:
-            if len(self._buffers) == MOST_BUFFERS:
-                self._finish_buffers()
-            if staging not in self._opened:
-                staging.check()
-                staging.open()
-                self._opened.add(staging)
-            self._buffers[key] = Buffer(self._plan, staging, self._open_files)
-        return self._buffers[key]
+    def sink_for(self, key: Any) -> Sink:
+        return self._sink
+
+    def _open(self, key: Any) -> Sink:
+        """A bundle may come before the step that begins its output."""
+        if (sink := self.sink_for(key)) not in self._opened:
+            output: Any = sink.output
+            output.check_absent()
+            output.open()
+            self._opened.add(sink)
+        return sink
 
     def _write_first(self, record: Any) -> None:
-        self._write = self.buffer(None, self._plan.staging).write
+        assert self._writers is not None
+        self._write = self.method_of(self._writers[None])
         self._write(record)
 
-    def _finish_buffers(self) -> None:
-        self._finished += [buffer.finish() for buffer in self._buffers.values()]
-        self._buffers = {}
+    def method_of(self, writer: Any) -> Any:
+        return writer.write
+
+
+class _WriteTables(WriteParts):
+    def method_of(self, writer: Any) -> Any:
+        return writer.write_batches
 
 
 class _WriteByDestination(WriteParts):
+    _writers: PartitionWriters
+
     def __init__(
-        self, plan: Plan, destination: Callable[[Any], object], known: set[Staging] | None
+        self, sink: Sink, destination: Callable[[Any], object], known: set[Sink] | None
     ) -> None:
-        super().__init__(plan)
+        super().__init__(sink)
         self._destination = destination
         self._known = known
 
     def process(self, record: Any) -> Any:
         name = self._destination(record)
-        buffer = self._buffers.get(name) if type(name) in (str, int) else None
-        (buffer or self._buffer_for(name)).write(record)
+        if type(name) not in (str, int):
+            self.sink_for(name)
+            name = str(name)
+        (self._writers.by_key.get(name) or self._writers[name]).write(record)
 
-    def _buffer_for(self, name: object) -> Buffer:
-        staging = self._plan.staging_of(name)
-        if self._known is not None and staging not in self._known:
-            raise Error(f"the destination {name!r:.80} is not among destinations=")
-        return self.buffer(name if type(name) is int else str(name), staging)
+    def sink_for(self, key: Any) -> Sink:
+        sink = self._sink.partition(destination=key)
+        if self._known is not None and sink not in self._known:
+            raise Error(f"the destination {key!r:.80} is not among destinations=")
+        return sink
 
 
 class Write(beam.PTransform):  # type: ignore[misc]
-    """What the writing transforms share."""
+    """What the writing transforms share. `new_sink` takes a name for the run."""
 
-    def __init__(
-        self,
-        target: Any,
-        *,
-        framing: str | None = None,
-        compression: str | None = None,
-        level: int | None = None,
-        max_records: int | None = None,
-        max_bytes: int | None = None,
-        overwrite: bool = False,
-        allow_partial: bool = False,
-        max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
-    ) -> None:
+    def __init__(self, new_sink: Callable[..., Sink], *placeholders: str) -> None:
         super().__init__()
-        path = portable_path(target)
-        options = WriteOptions(
-            framing=framing,
-            compression=compression,
-            level=level,
-            max_records=max_records,
-            max_bytes=max_bytes,
-            max_record_size=max_record_size,
-        )
-        if Name.parse(path).count is not None and (max_records or max_bytes):
-            raise Error("max_records and max_bytes need a target with @*, as in out@*.tfrecord")
-        encoding = Encoding.choose(path, options)
-        self._plan = Plan(Staging(path, "", overwrite), encoding, options, allow_partial)
+        self._new_sink = new_sink
+        self._sink = new_sink(run="")
+        if set(PLACEHOLDER.findall(self._sink.path)) != set(placeholders):
+            raise Error("a function as destination= and {destination} in the target go together")
 
-    def writer(self, plan: Plan) -> WriteParts:
-        return WriteParts(plan)
+    def writer(self, sink: Sink) -> WriteParts:
+        return WriteParts(sink)
 
-    def outputs(self, plan: Plan) -> list[Staging]:
+    def outputs(self, sink: Sink) -> list[Sink]:
         """Those that are written even if they get no record."""
-        return [plan.staging]
+        return [sink]
 
     def display_data(self) -> dict[str, Any]:
-        return self._plan.display_data()
+        return _shown(self._sink)
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         if not elements.is_bounded:
             raise Error("a set of shards is committed once, so its PCollection must be bounded")
         if not elements.windowing.is_default():
             elements |= "OneWindow" >> beam.WindowInto(GlobalWindows())
-        plan = replace(self._plan, staging=replace(self._plan.staging, run=unique_name()))
-        outputs = self.outputs(plan)
-        for staging in outputs:
-            if not FileSystems.get_scheme(staging.path):  # other storage may be the workers' alone
-                staging.check()
+        sink = self._new_sink(run=unique_name())
+        outputs = self.outputs(sink)
+        for each in outputs:
+            if not FileSystems.get_scheme(each.path):  # other storage may be the workers' alone
+                output: Any = each.output
+                output.check_absent()
         begun = (
             elements.pipeline
             | "Outputs" >> beam.Create([outputs])
             | "Begin" >> beam.FlatMap(_begin).with_output_types(Any)
         )
-        parts = elements | "WriteParts" >> beam.ParDo(self.writer(plan)).with_output_types(Any)
+        parts = elements | "WriteParts" >> beam.ParDo(self.writer(sink)).with_output_types(Any)
         return (
             (begun, parts)
             | beam.Flatten()
             | "AwaitParts" >> Gather(_path)
-            | "LayOut" >> beam.FlatMap(_lay_out, plan)
+            | "LayOut" >> beam.FlatMap(_lay_out)
             | Publish()
             | "Report" >> beam.Map(summary_or_raise)
         )
 
 
+def _sinks(target: Any, message_type: Any, options: Mapping[str, Any]) -> Callable[..., Sink]:
+    message_type = message_type and check_type(message_type)
+    writing = picked(WriteOptions, {**options, "message_type": message_type})
+    return partial(Sink.of, portable_path(target), writing, locate)
+
+
+def _shown(sink: Sink) -> dict[str, Any]:
+    options = sink.options
+    return shown(
+        target=sink.path,
+        framing=options.format.name,
+        compression=options.compression or "none",
+        max_records=options.max_records,
+        max_bytes=options.max_bytes,
+        overwrite=options.overwrite,
+    )
+
+
 def _begin(outputs: Any) -> Iterator[Any]:
-    for staging in outputs:
-        staging.recover()
-    for staging in outputs:
-        staging.open()
-        yield staging, []
+    for sink in outputs:  # none is opened unless all may be
+        sink.output.recover()
+    for sink in outputs:
+        sink.output.open()
+        yield sink, []
     yield None, []  # so that there is a Summary even with no output
 
 
-def _path(item: tuple[Staging | None, list[Part]]) -> object:
+def _path(item: tuple[Sink | None, list[Part]]) -> object:
     return item[0] and item[0].path
 
 
-def _lay_out(group: Any, plan: Plan) -> Iterator[Any]:
+def _lay_out(group: Any) -> Iterator[Any]:
     items = members(group)
     yield Summary()
-    for staging in {staging for staging, _ in items if staging}:
-        parts = [part for own, parts in items if own == staging for part in parts]
+    for sink in {sink for sink, _ in items if sink}:
+        parts = [part for own, parts in items if own == sink for part in parts]
         parts.sort(key=lambda part: (-part.records, part.path))
-        options = plan.options
-        if options.max_records or options.max_bytes:
-            layout = _fill(parts, options.max_records or UNLIMITED, options.max_bytes or UNLIMITED)
-        else:
-            layout = lay_out(parts, Name.parse(staging.path).count)
-        builder = ShardBuilder(Job(encoding=plan.encoding_of(staging)), parts, Findings())
         total = sum(part.records for part in parts)
-        yield from (staging, Summary(total, total), *shards(staging, builder, layout))
-
-
-def _fill(parts: Sequence[Part], max_records: int, max_bytes: int) -> list[list[Span]]:
-    """Shards within the bounds. Bundles keep their parts within them, but leave some short."""
-    layout: list[list[Span]] = [[]]
-    records = size = 0
-    for part in parts:
-        first = 0
-        while first < part.records:
-            if layout[-1] and (records == max_records or size + part.size > max_bytes):
-                layout.append([])
-                records = size = 0
-            stop = min(part.records, first + max_records - records)
-            layout[-1].append(Span(part, first, stop))
-            records, size, first = records + stop - first, size + part.size, stop
-    return layout
-
-
-class WriteLetters(Write):
-    """The sink of a reader's dead letters, which count as failed and not as written."""
-
-    def __init__(self, target: Any, *, overwrite: bool) -> None:
-        super().__init__(target, overwrite=overwrite, max_record_size=LARGEST_RECORD)
-        self._plan = replace(self._plan, staging=replace(self._plan.staging, is_account=True))
+        yield from (sink, Summary(total, total))
+        try:
+            yield from sink.lay_out(parts)
+        except Error as error:
+            yield error
 
 
 class WriteRecords(Write):
@@ -330,32 +214,55 @@ class WriteRecords(Write):
             the work starts, and are written even if they get no record.
         max_records, max_bytes: With `@*`, the most that a shard holds, before compression.
         overwrite: Replace existing output, and every shard of an existing set.
-        framing, compression, level, allow_partial, max_record_size: As in `Writer`.
+        message_type, options: The others are those of `Writer`.
     """
 
+    @public
     def __init__(
         self,
         target: Any,
+        message_type: type[Message] | None = None,
         *,
         destination: Callable[[Any], str | int] | None = None,
         destinations: Iterable[str | int] | None = None,
-        **options: Any,
+        **options: Unpack[SinkKeywords],
     ) -> None:
-        super().__init__(target, **options)
-        if (PLACEHOLDER in self._plan.staging.path) != callable(destination):
-            raise Error(f"a function as destination= and {PLACEHOLDER} in the target go together")
+        super().__init__(
+            _sinks(target, message_type, options), *["destination"] * callable(destination)
+        )
         if destinations is not None and (destination is None or isinstance(destinations, str)):
             raise Error("destinations= is a list of the names that destination= may give")
         self._destination = destination
         self._destinations = None if destinations is None else list(destinations)
 
-    def writer(self, plan: Plan) -> WriteParts:
+    def writer(self, sink: Sink) -> WriteParts:
         if self._destination is None:
-            return WriteParts(plan)
-        known = None if self._destinations is None else set(self.outputs(plan))
-        return _WriteByDestination(plan, self._destination, known)
+            return WriteParts(sink)
+        known = None if self._destinations is None else set(self.outputs(sink))
+        return _WriteByDestination(sink, self._destination, known)
 
-    def outputs(self, plan: Plan) -> list[Staging]:
+    def outputs(self, sink: Sink) -> list[Sink]:
         if self._destination is None:
-            return [plan.staging]
-        return [plan.staging_of(name) for name in self._destinations or ()]
+            return [sink]
+        return [sink.partition(destination=name) for name in self._destinations or ()]
+
+
+class WriteBatches(Write):
+    """Write each row of a bounded PCollection of tables as a record. Gives one `Summary`.
+
+    An element is whatever `write_batches` takes: an Arrow batch or table, a DataFrame, or a dict.
+
+    Args:
+        message_type, schema: As in `write_batches`.
+        target, options: As in `WriteRecords`, without destinations.
+    """
+
+    @public
+    def __init__(
+        self, target: Any, message_type: type[Message], **options: Unpack[SinkKeywords]
+    ) -> None:
+        super().__init__(_sinks(target, check_type(message_type), options))
+        _ = self._sink.row_encoder  # a bad option fails before the job is sent
+
+    def writer(self, sink: Sink) -> WriteParts:
+        return _WriteTables(sink)

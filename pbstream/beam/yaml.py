@@ -19,6 +19,7 @@ class SummaryRow(NamedTuple):
     failed: int
     paths: Sequence[str]
     unknown: int
+    reused: int
 
 
 class Convert(converting.Convert):

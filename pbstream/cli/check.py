@@ -3,12 +3,11 @@
 from dataclasses import asdict
 
 import pbstream
-from pbstream.api.verifying import Verification, survey
+from pbstream.api.verifying import Verification
 from pbstream.cli import failures
 from pbstream.cli.failures import Losses, UsageError
 from pbstream.cli.options import (
     DeadLetter,
-    FaultOptions,
     InputOptions,
     JobOptions,
     Jobs,
@@ -20,11 +19,9 @@ from pbstream.cli.options import (
     TypeOptions,
 )
 from pbstream.cli.sources import Opened, with_standard_input
-from pbstream.cli.targets import framing_of, record_target, report_summary, split_target
+from pbstream.cli.targets import record_target, report_summary, split_target, type_needed_by
 from pbstream.cli.terminal import counted, escaped, note, out, out_json, styled
 from pbstream.core.faults import describe_loss
-from pbstream.formats.options import DOCUMENT_FORMATS
-from pbstream.framing.names import UNCHECKSUMMED
 
 
 def verify(
@@ -45,36 +42,26 @@ def verify(
       pbstream verify data/ --type Example --json
     """
     with Opened(with_standard_input(sources), types, reading, allow_missing=True) as source:
-        if source.has_documents:
-            found = _verify_document(source, max_errors, jobs)
-        else:
-            found = pbstream.verify(
-                source.sources,
-                source.message_type,
-                **reading.for_reading,
-                allow_partial=types.allow_partial,
-                max_errors=max_errors,
-                jobs=jobs,
-                progress=True,
-            )
-        framing = source.first.framing
+        if source.samples.need_type:
+            source.find_type()
+        format = source.samples.sample().format
+        found = pbstream.verify(
+            source.sources,
+            source.message_type,
+            **reading.for_reading,
+            allow_partial=types.allow_partial,
+            max_errors=max_errors,
+            jobs=jobs,
+            progress=True,
+        )
     if json:
         errors = [failures.as_json(error) for error in found.errors]
         out_json({"ok": found.ok, "records": found.records, "errors": errors, "paths": found.paths})
     else:
         _print_verification(found)
-        if found.ok and framing in (*UNCHECKSUMMED, "single") and not source.message_type:
-            note(f"{framing} has no checksums, so only lengths were checked: --type parses too")
+        if found.ok and not format.is_checked and not source.message_type:
+            note(f"{format.name} has no checksums, so only lengths were checked: --type parses too")
     return failures.CLEAN if found.ok else failures.DAMAGE
-
-
-def _verify_document(source: Opened, max_errors: int | None, jobs: int | None) -> Verification:
-    from pbstream.cli.scanning import Scanner
-
-    errors = survey(source.sources)[1]
-    source.find_type()
-    scanner = Scanner(source, FaultOptions("skip", max_errors), errors.append, jobs=jobs)
-    return Verification(sum(map(len, scanner)), errors, [input.name for input in source.inputs])
 
 
 def _print_verification(found: Verification) -> None:
@@ -114,11 +101,13 @@ def repair(
         record_target(target, formats) as output,
         Opened(with_standard_input(names), types, formats, allow_missing=True) as source,
     ):
-        framing = framing_of(target, formats)
-        if framing in DOCUMENT_FORMATS or source.has_documents or source.message_type:
-            source.find_type(f"writing {framing}" if framing in DOCUMENT_FORMATS else None)
-        if not source.samples() and len(source.inputs) == 1:
-            source.refuse_if_foreign()
+        need = type_needed_by(target, formats)
+        if need or source.samples.need_type or source.message_type:
+            source.find_type(need)
+        refusal = source.samples.sample().refusal
+        if refusal and refusal.is_foreign and len(source.inputs) == 1:  # it holds no records at all
+            refusal.rename_options(framing="input_framing")
+            raise refusal
         summary = pbstream.repair(
             source.sources,
             output,

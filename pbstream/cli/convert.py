@@ -32,14 +32,13 @@ from pbstream.cli.options import (
 from pbstream.cli.sources import Opened, needed_by, with_standard_input
 from pbstream.cli.targets import (
     complete_commit,
-    framing_of,
     record_target,
     report_summary,
     split_target,
+    type_needed_by,
 )
 from pbstream.cli.terminal import note
 from pbstream.core.summary import Summary
-from pbstream.formats.options import DOCUMENT_FORMATS
 
 CHANGING = "Changing"
 
@@ -86,6 +85,12 @@ class Steps:
     ] = None
     level: Annotated[
         int | None, option("--level", metavar="N", help="Of compression.", panel=OUTPUT)
+    ] = None
+    max_records: Annotated[
+        int | None, number("--max-records", least=1, help="In each shard, with @*.", panel=OUTPUT)
+    ] = None
+    max_bytes: Annotated[
+        int | None, number("--max-bytes", least=1, help="In each shard, with @*.", panel=OUTPUT)
     ] = None
     plain: Plain = False
     drop_unknown: DropUnknown = False
@@ -181,7 +186,7 @@ def convert(
         record_target(target, formats) as output,
         Opened(with_standard_input(names), types, formats) as source,
     ):
-        options["strict_type"] = _settle_type(source, steps, framing_of(target, formats))
+        options["strict_type"] = _settle_type(source, steps, type_needed_by(target, formats))
         summary = pbstream.convert(
             source.sources,
             output,
@@ -192,15 +197,20 @@ def convert(
     return report_summary(summary, target, as_json=json)
 
 
-def _settle_type(source: Opened, steps: Steps, framing: str | None) -> bool:
+def _settle_type(source: Opened, steps: Steps, target_need: str | None) -> bool:
     """Guess the type if the job needs one. True if a wrong guess would lose a record's fields."""
     need = needed_by(
         where=steps.where, select=steps.select, drop=steps.drop, map_batches=steps.map_batches
     )
-    need = need or (f"writing {framing}" if framing in DOCUMENT_FORMATS else None)
-    if need or steps.map or source.message_type or source.has_documents:
+    need = need or target_need
+    if need or steps.map or source.message_type or source.samples.need_type:
         source.find_type(need, drops=steps.drop_unknown)
-    if steps.map and not source.message_type and not source.types.type_name and source.samples():
+    if (
+        steps.map
+        and not source.message_type
+        and not source.types.type_name
+        and source.samples.with_records()
+    ):
         note("the type is unknown, so --map is given bytes (--type sets it)")
     return source.is_guess and bool(steps.select or steps.map)
 
@@ -219,7 +229,7 @@ def _on_beam(
     message_type = named_type(types)
     if types.type_name is None:  # only then must this machine be able to read the sources
         with Opened(names, types, formats) as source:
-            options["strict_type"] = _settle_type(source, steps, framing_of(target, formats))
+            options["strict_type"] = _settle_type(source, steps, type_needed_by(target, formats))
             message_type = source.message_type
     options["on_error"] = "raise" if options["on_error"] == "raise" else "skip"
     given = {

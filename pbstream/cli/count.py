@@ -1,16 +1,25 @@
 """`count`."""
 
-import pbstream
 from pbstream.cli.failures import Losses
-from pbstream.cli.options import FaultOptions, InputOptions, Json, Sources, TypeOptions, Where
+from pbstream.cli.options import (
+    FaultOptions,
+    InputOptions,
+    Json,
+    Limit,
+    Sources,
+    TypeOptions,
+    Where,
+)
 from pbstream.cli.sources import Opened, needed_by, with_standard_input
 from pbstream.cli.terminal import out, out_json, say_unknown
+from pbstream.reading.counting import count_records
 
 
 def count(
     *,
     sources: Sources = None,
     where: Where = None,
+    limit: Limit = None,
     json: Json = False,
     types: TypeOptions,
     reading: InputOptions,
@@ -22,25 +31,12 @@ def count(
       pbstream count 'train-*'
       pbstream count train.tfrecord --where 'len(tokens) > 512'
     """
-    losses, dropped, unknown = Losses(), 0, 0
+    losses = Losses()
     with Opened(with_standard_input(sources), types, reading) as source:
-        if where is None and not source.has_documents:
-            if source.message_type:
-                source.find_type()
-            records = pbstream.count(
-                source.inputs,
-                **reading.for_reading,
-                on_error=faults.handler(losses),
-                max_errors=faults.max_errors,
-                progress=True,
-            )
-        else:
-            from pbstream.cli.scanning import Scanner
-
+        if where is not None or source.message_type:
             source.find_type(needed_by(where=where))
-            scanner = Scanner(source, faults, losses, where=where)
-            records = sum(map(len, scanner))
-            dropped, unknown = scanner.dropped, scanner.findings.unknown
+        records, run = count_records(source.scan(faults, losses, where=where, limit=limit))
+    dropped, unknown = run.dropped, min(run.findings.unknown, run.dropped)
     if json:
         out_json(
             {"records": records, "dropped": dropped, "unknown": unknown, "skipped": losses.count}

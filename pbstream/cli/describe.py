@@ -1,10 +1,9 @@
 """`schema` and `stats`."""
 
 from collections import Counter
-from contextlib import closing, nullcontext
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pbstream.cli.failures import Losses, mentioning_unseen
+from pbstream.cli.failures import Losses
 from pbstream.cli.options import (
     FaultOptions,
     InputOptions,
@@ -18,13 +17,9 @@ from pbstream.cli.options import (
     option,
     split_names,
 )
-from pbstream.cli.scanning import Scanner
 from pbstream.cli.sources import NAME_THE_TYPE, Opened, needed_by, with_standard_input
 from pbstream.cli.targets import document_target
 from pbstream.cli.terminal import counted, note, out_json, say_unknown
-from pbstream.core.block import Block
-from pbstream.core.errors import RecordError
-from pbstream.core.threads import core_count, ordered_map
 
 if TYPE_CHECKING:
     from pbstream.stats import Statistics
@@ -112,43 +107,11 @@ def _gather(
     values: bool,
     **steps: Any,
 ) -> "Statistics":
-    from pbstream.api.describing import BLOCK_SIZE, MAX_THREADS
-    from pbstream.columns.decode.decoder import Decoder
-    from pbstream.messages.unknown import UnknownFields
-    from pbstream.stats import Statistics
+    from pbstream.api.describing import summarise
 
     source.find_type(needed_by(where=steps["where"], select=select))
-    message_type, columns = source.message_type, split_names(select)
-    total = Statistics(message_type, columns=columns, values=values)
-    named = Decoder(message_type, columns=columns) if message_type and columns else None
-    unknown_fields = UnknownFields(message_type) if message_type else None
-    threads = min(core_count(), MAX_THREADS)
-    scanner = Scanner(source, faults, losses, block_size=BLOCK_SIZE, jobs=threads, **steps)
-
-    def summarised(block: Block) -> tuple[Block, Statistics, list[RecordError], int]:
-        errors: list[RecordError] = []
-        part = Statistics(message_type, columns=columns, values=values)
-        part.add_block(block, lambda error, payload: errors.append(error))
-        return block, part, errors, len(unknown_fields.rows(block)) if unknown_fields else 0
-
-    strangers = 0
-    with (
-        closing(iter(scanner)) as blocks,
-        closing(ordered_map(summarised, blocks, threads)) as parts,
-    ):
-        for block, part, errors, with_unknown in parts:
-            for error in errors:
-                scanner.faults.report(error, None)
-            if named:
-                named.notice(block)
-            total.merge(part)
-            strangers += with_unknown
-    if named and total.records:
-        saw_all = steps["limit"] is None and steps["where"] is None
-        with nullcontext() if saw_all else mentioning_unseen():
-            named.check_seen()
-    total.dropped, total.unknown = scanner.dropped, scanner.findings.unknown
-    total.skipped = scanner.faults.skipped
+    message_type, scan = source.message_type, source.scan(faults, losses, **steps)
+    total, strangers = summarise(scan, split_names(select), values=values)
     if message_type is None and total.records and source.types.type_name is None:
         note(f"the type is unknown, so fields have only numbers: {NAME_THE_TYPE}")
     if message_type and strangers:
@@ -158,14 +121,14 @@ def _gather(
 
 
 def _facts(total: "Statistics", source: Opened) -> dict[str, Any]:
-    samples = source.samples() or [source.first]
-    formats = [sample.format for sample in samples if sample.format and sample.format.framing]
+    samples = source.samples.with_records() or [source.samples.sample()]
+    layouts = [sample.layout for sample in samples if sample.layout and sample.layout.framing]
     sizes = [input.size for input in source.inputs]
     facts = {
         "files": len(source.inputs),
         "stored_bytes": None if None in sizes else sum(filter(None, sizes)),
-        "framings": sorted({format.framing or "" for format in formats}),
-        "compressions": sorted({format.compression for format in formats}),
+        "framings": sorted({layout.framing or "" for layout in layouts}),
+        "compressions": sorted({layout.compression for layout in layouts}),
         "guessed": source.is_guess,
         **total.to_dict(),
     }

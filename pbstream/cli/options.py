@@ -7,14 +7,13 @@ from typing import Annotated, Any
 import typer
 
 from pbstream.cli.failures import UsageError
+from pbstream.compression.decompression import COMPRESSIONS
 from pbstream.core.errors import RecordError
 from pbstream.core.faults import OnError
-from pbstream.formats.options import DOCUMENT_FORMATS
-from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE, FRAMINGS
+from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
+from pbstream.formats.registry import FORMATS
 
 RAW = "raw"
-COMPRESSIONS = ("none", "gzip", "zlib", "zstd")
-FORMATS = (*FRAMINGS, *DOCUMENT_FORMATS)
 TYPE, CHOOSING, INPUT, OUTPUT = "Message type", "Choosing", "Input", "Output"
 DAMAGE, RUNNING = "Damage", "Running"
 

@@ -14,9 +14,8 @@ from pbstream.cli.options import JobOptions
 from pbstream.cli.terminal import counted, escaped_lines, note, out_json, say_unknown
 from pbstream.core.errors import Error
 from pbstream.core.summary import Summary
-from pbstream.framing.names import TEXT_FORMATS
+from pbstream.formats.registry import format_named, framing_by_name
 from pbstream.storage.inputs import Input
-from pbstream.storage.names import format_by_name
 from pbstream.storage.output import Output, Target, output_for, write_all
 
 _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
@@ -28,15 +27,18 @@ def split_target(paths: list[str]) -> tuple[list[str], str]:
     return paths[:-1], paths[-1]
 
 
-def framing_of(target: str, options: JobOptions) -> str | None:
-    return options.framing or format_by_name(target)[0]
+def type_needed_by(target: str, options: JobOptions) -> str | None:
+    """Says so if the target's format cannot do without the message type."""
+    framing = options.framing or framing_by_name(target)
+    return f"writing {framing}" if framing and format_named(framing).needs_type else None
 
 
 @contextmanager
 def record_target(name: str, options: JobOptions) -> Iterator[Target]:
     """The target as the library takes it. A terminal is given only text, and that escaped."""
     if _is_terminal(name):
-        if options.framing not in TEXT_FORMATS or options.compression not in (None, "none"):
+        is_text = options.framing and format_named(options.framing).part_framing == "lines"
+        if not is_text or options.compression not in (None, "none"):
             raise UsageError(
                 "binary output is not written to a terminal: redirect it, or use `pbstream cat`"
             )
@@ -100,10 +102,7 @@ def document_target(
     name: str | None, inputs: list[Input], *, overwrite: bool
 ) -> Iterator[Callable[[str], None]]:
     """Gives a function that saves a text whole. An existing file is refused before any work."""
-    from pbstream.local.engine import refuse_as_target
-
     target: Target = sys.stdout.buffer if name in (None, "-") else str(name)
-    refuse_as_target(target, inputs, "--html")
     output = output_for(target, overwrite=overwrite)
     if not isinstance(output, Output):
         stream = output
@@ -117,18 +116,15 @@ def document_target(
 
         yield send
         return
+    if clash := next((each for each in inputs if output.replaces(each.absolute_name)), None):
+        raise Error(f"--html would replace {clash.name}, which is a source: name another file")
     if output.name.sharded:
         raise Error(f"{name} names a shard set, and a page is one file")
 
     def save(text: str) -> None:
         staged = output.staged("whole")
-        file = output.filesystem.create(staged)
-        try:
+        with output.creating(staged) as file:
             write_all(file, text.encode())
-            output.filesystem.finish(file)
-        except BaseException:
-            output.filesystem.abandon(file)
-            raise
         output.commit([staged])
 
     output.begin()
@@ -151,6 +147,7 @@ def report_summary(summary: Summary, target: str, *, as_json: bool, verb: str = 
         counts = [f"read {summary.read:,}"] * (summary.read != summary.written)
         counts += [f"dropped {summary.dropped:,}"] * bool(summary.dropped)
         counts += [f"skipped {counted(summary.failed, 'fault')}"] * bool(summary.failed)
+        counts += [f"reused {counted(summary.reused, 'part')}"] * bool(summary.reused)
         details = f" ({', '.join(counts)})" if counts else ""
         note(f"{verb} {counted(summary.written, 'record')} to {place}{details}")
         say_unknown(summary.unknown)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pbstream.cli import failures
-from pbstream.cli.failures import Losses, UsageError
+from pbstream.cli.failures import Losses, UsageError, mentioning_unseen
 from pbstream.cli.options import (
     Drop,
     DropUnknown,
@@ -26,11 +26,12 @@ from pbstream.cli.options import (
     option,
     split_names,
 )
-from pbstream.cli.scanning import Scanner
 from pbstream.cli.sources import NAME_THE_TYPE, Opened, needed_by, with_standard_input
 from pbstream.cli.terminal import UNBOUNDED, escaped_lines, note, out, say_unknown, screen_width
 from pbstream.core.block import Block
+from pbstream.formats.options import WriteOptions
 from pbstream.framing.frames import frame
+from pbstream.local.scanning import PassOnProcesses
 from pbstream.storage.output import write_all
 
 HEAD_RECORDS = 10
@@ -80,8 +81,8 @@ def cat(
     """
     if follow and len(sources or ()) > 1:
         raise UsageError("--follow takes one file")
-    with Opened(with_standard_input(sources), types, reading, follow=follow) as source:
-        return _show(source, view, faults, follow=follow, jobs=jobs)
+    with Opened(with_standard_input(sources), types, reading, follows=follow) as source:
+        return _show(source, view, faults, jobs)
 
 
 def head(
@@ -104,31 +105,38 @@ def head(
         return _show(source, view, faults)
 
 
-def _show(source: Opened, view: ViewOptions, faults: FaultOptions, **how: Any) -> int:
+def _show(source: Opened, view: ViewOptions, faults: FaultOptions, jobs: int | None = None) -> int:
     on_terminal = sys.stdout.isatty()
     form = _FORMS[view.format or ("table" if on_terminal and not view.plain else "json")]
     if view.plain and form != "jsonl":
         raise UsageError("--plain is a form of JSON: leave out --format")
     need = needed_by(where=view.where, select=view.select, drop=view.drop)
     source.find_type(need, drops=view.drop_unknown)
-    if not source.message_type and source.types.type_name is None and source.samples():
+    if not source.message_type and source.types.type_name is None and source.samples.with_records():
         note(f"the type is unknown, so fields are shown by number: {NAME_THE_TYPE}")
     losses = Losses()
-    scanner = Scanner(
-        source,
+    writing = WriteOptions(
+        framing=form,
+        message_type=source.message_type,
+        plain=view.plain,
+        drop_unknown=view.drop_unknown,
+        allow_partial=source.types.allow_partial,
+        by_number=True,
+    )
+    scan = source.scan(
         faults,
         losses,
-        form=form,
         progress=not on_terminal and sys.stdout.seekable(),  # a pipe may end at this terminal
         where=view.where,
         select=split_names(view.select),
         drop=split_names(view.drop),
         limit=view.limit,
-        plain=view.plain,
-        drop_unknown=view.drop_unknown,
-        parses=form is None and source.message_type is not None,
-        **how,
+        strict_type=source.is_guess and bool(view.select),
+        parses=form is None,
+        writing=writing if form else None,
+        threads=jobs if all(input.rereadable for input in source.inputs) else None,
     )
+    scanner = PassOnProcesses(scan)
     show = _printer(source, form, view.full)
     try:
         with closing(iter(scanner)) as blocks:
@@ -138,7 +146,10 @@ def _show(source: Opened, view: ViewOptions, faults: FaultOptions, **how: Any) -
     except BrokenPipeError:  # the reader has all that it wants
         failures.abandon_output()
         return losses.status()
-    say_unknown(scanner.findings.unknown)
+    if not scan.is_rereadable and scanner.given == view.limit:
+        with mentioning_unseen():
+            scan.chain.check(scanner.findings)
+    say_unknown(min(scanner.findings.unknown, scanner.dropped))
     return losses.status()
 
 
@@ -149,7 +160,7 @@ def _printer(source: Opened, form: str | None, full: bool) -> Callable[[Block], 
         width = UNBOUNDED if full else screen_width()
         return Table(source.message_type, width, names_files=len(source.inputs) > 1).show
     if not sys.stdout.isatty():
-        return lambda block: write_all(sys.stdout.buffer, frame(block, form))
+        return lambda block: write_all(sys.stdout.buffer, frame(block, "lines"))
     is_json = form == "jsonl" or source.message_type is None
 
     def show(block: Block) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeAlias
 from pbstream.core.errors import CorruptError, Error, RecordError, TruncatedError
 
 COMPRESSIONS = ("none", "gzip", "zlib", "zstd")
+COMPRESSION_SUFFIXES = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zst": "zstd", "zstd": "zstd"}
 GZIP_MAGIC = b"\x1f\x8b\x08"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 # What a flush of deflate ends with. In our own files nothing after one refers back across it.

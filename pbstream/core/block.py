@@ -5,18 +5,15 @@ from __future__ import annotations
 import os
 import warnings
 from array import array
-from typing import Any, NamedTuple, TypeVar
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from pbstream.core import block_kernel
 from pbstream.core.errors import RecordError
-from pbstream.framing.names import TEXT_FORMATS
 
 E = TypeVar("E", bound=RecordError)
 UNKNOWN = -1
-
-# glibc hands freed blocks back to the system, and faulting their pages in again triples the time
-# of a read. It stops doing so for sizes below the largest that it has once freed: this one.
-bytes(16 << 20)
 
 if not hasattr(block_kernel, "SOURCE_DIGEST") and "PBSTREAM_WARNED" not in os.environ:
     os.environ["PBSTREAM_WARNED"] = "1"  # so that worker processes do not say it again
@@ -28,31 +25,70 @@ if not hasattr(block_kernel, "SOURCE_DIGEST") and "PBSTREAM_WARNED" not in os.en
 
 
 class Position(NamedTuple):
-    """Where a record lies. As a source, it means that file from this record on."""
+    """Where a record lies. As a source, it means that file from this record on.
+
+    `offset` is in bytes after decompression; in a table, such as a Parquet file, it is the row.
+    """
 
     path: str
     index: int | None  # type: ignore[assignment]  # hides tuple.index, which nobody needs here
     offset: int
 
 
-class Origin(NamedTuple):
-    """Where a block's records came from: an entry for each, `UNKNOWN` where there is none."""
+class Paths(NamedTuple):
+    """The files of records that are out of their order: row `i` is from `names[files[i]]`."""
 
-    path: str
+    names: list[str]
+    files: array[int]
+
+
+class Origin(NamedTuple):
+    """Where a block's records came from: an entry for each, `UNKNOWN` where there is none.
+
+    `offsets` are the records' keys, which increase through a file and order its records and faults.
+    In a table they are rows, and `next_offsets` are unknown.
+    """
+
+    path: str | Paths
     indices: array[int]
     offsets: array[int]
     next_offsets: array[int]
+
+    @classmethod
+    def of_rows(cls, path: str, first: int, count: int) -> Origin:
+        rows = block_kernel.counting(first, count)
+        return cls(path, rows, rows, array("q", (UNKNOWN,)) * count)
+
+    @classmethod
+    def joined(cls, origins: list[Origin]) -> Origin:
+        paths, *columns = zip(*origins, strict=True)
+        path = paths[0]
+        if isinstance(path, Paths):  # the blocks of one shuffle share their names
+            path = Paths(path.names, _chained([each.files for each in paths]))
+        elif len(set(paths)) > 1:
+            files = [array("q", (file,)) * len(rows) for file, rows in enumerate(columns[0])]
+            path = Paths(list(paths), _chained(files))
+        return cls(path, *map(_chained, columns))
+
+    def take(self, rows: Any) -> Origin:
+        path, *columns = self
+        if isinstance(self.path, Paths):
+            path = Paths(self.path.names, _pick(self.path.files, rows))
+        return Origin(path, *(_pick(column, rows) for column in columns))
 
 
 class Block:
     """A buffer, and the boundaries of the records in it: record `i` is `data[starts[i]:ends[i]]`.
 
-    The arrays hold 64-bit integers. Records need not touch, and are not changed once here. If
-    `framing` is "tfrecord", each record still has its verified frame around it in `data`; if it is
-    a text format, the records are lines of it.
+    The arrays hold 64-bit integers. Records need not touch, and are not changed once here.
+
+    Attributes:
+        framing: The format that the records are still in, if any. With "tfrecord", each has its
+            verified frame around it in `data`; with a text format, they are lines.
+        message_type: The records' class, if a function has chosen it.
     """
 
-    __slots__ = ("data", "ends", "framing", "origin", "starts")
+    __slots__ = ("data", "ends", "framing", "message_type", "origin", "starts")
 
     def __init__(
         self,
@@ -67,27 +103,26 @@ class Block:
         self.ends = ends
         self.origin = origin
         self.framing = framing
+        self.message_type: Any = None
 
     @classmethod
     def of(cls, payloads: list[bytes], origin: Origin | None = None) -> Block:
         """A block of these records."""
         edges = block_kernel.boundaries(payloads)
-        return cls(b"".join(payloads), edges[:-1], edges[1:], origin)
+        return Block(b"".join(payloads), edges[:-1], edges[1:], origin)
 
     @classmethod
     def joined(cls, blocks: list[Block]) -> Block:
-        """One block with the records of several, which come from one file."""
+        """One block with the records of several."""
         if len(blocks) == 1:
             return blocks[0]
         origins = [block.origin for block in blocks if block.origin]
-        origin = None
-        if origins and len(origins) == len(blocks):
-            paths, *columns = zip(*origins, strict=True)
-            origin = Origin(paths[0], *(array("q", b"".join(column)) for column in columns))
-        joined = cls.of([payload for block in blocks for payload in block.payloads()], origin)
-        if blocks and blocks[0].framing in TEXT_FORMATS:
-            joined.framing = blocks[0].framing
-        return joined
+        origin = Origin.joined(origins) if origins and len(origins) == len(blocks) else None
+        data, edges = block_kernel.join_records(blocks)
+        framing = blocks[0].framing if blocks else None
+        return Block(
+            data, edges[:-1], edges[1:], origin, None if framing == "tfrecord" else framing
+        )
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -97,6 +132,11 @@ class Block:
         """The records' lengths, added up."""
         return int(block_kernel.total_size(self.starts, self.ends))
 
+    @property
+    def keys(self) -> array[int]:
+        assert self.origin is not None
+        return self.origin.offsets
+
     def payload(self, row: int) -> bytes:
         return self.data[self.starts[row] : self.ends[row]]
 
@@ -105,28 +145,69 @@ class Block:
 
     def take(self, rows: Any) -> Block:
         """The records at `rows`, a slice or a buffer of 64-bit integers. No payload is copied."""
+        origin = self.origin and self.origin.take(rows)
+        starts, ends = _pick(self.starts, rows), _pick(self.ends, rows)
+        taken = Block(self.data, starts, ends, origin, self.framing)
+        taken.message_type = self.message_type
+        return taken
 
-        def pick(values: array[int]) -> array[int]:
-            return values[rows] if isinstance(rows, slice) else block_kernel.gather(values, rows)
-
-        origin = self.origin and Origin(self.origin.path, *map(pick, self.origin[1:]))
-        return Block(self.data, pick(self.starts), pick(self.ends), origin, self.framing)
+    def pieces(self, most: int) -> list[Block]:
+        """The records in even blocks of at most `most`."""
+        count = -(-len(self) // most)
+        if count == 1:
+            return [self]
+        edges = [len(self) * number // (count or 1) for number in range(count + 1)]
+        return [self.take(slice(*pair)) for pair in pairwise(edges)]
 
     def path_of(self, row: int) -> str:
         assert self.origin is not None
-        return self.origin.path
+        path = self.origin.path
+        return path if isinstance(path, str) else path.names[path.files[row]]
 
     def position(self, row: int) -> Position:
         assert self.origin is not None
         _, indices, offsets, _ = self.origin
         return Position(self.path_of(row), _known(indices[row]), offsets[row])
 
+    def position_after(self, row: int) -> Position:
+        assert self.origin is not None
+        path, index, offset = self.position(row)
+        following = None if index is None else index + 1
+        return Position(path, following, max(self.origin.next_offsets[row], offset + 1))
+
     def error(self, kind: type[E], row: int, reason: str) -> E:
         """An error that says where the record at `row` came from."""
-        if self.origin is None:
-            return kind(reason, index=row)
-        path, index, offset = self.position(row)
-        return kind(reason, path, _known(offset), index, _known(self.origin.next_offsets[row]))
+        return self.locate(kind(reason), row)
+
+    def locate(self, error: E, row: int) -> E:
+        """Give `error` the place of the record at `row`. A row of a table has no bytes."""
+        error.index = row
+        if self.origin is not None:
+            error.path, error.index, offset = self.position(row)
+            error.end = _known(self.origin.next_offsets[row])
+            error.offset = None if error.end is None else offset
+        return error
+
+
+Item: TypeAlias = Block | RecordError
+"""What reading gives, in order: records, and an error in place of each stretch that is lost."""
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from handing freed blocks back to the system, which triples the time of a read.
+
+    It keeps those that are smaller than the largest that it has once freed: this one.
+    """
+    bytes(16 << 20)
+
+
+def _pick(values: array[int], rows: Any) -> array[int]:
+    return values[rows] if isinstance(rows, slice) else block_kernel.gather(values, rows)
+
+
+def _chained(arrays: Any) -> array[int]:
+    return array("q", b"".join(arrays))
 
 
 def _known(value: int) -> int | None:

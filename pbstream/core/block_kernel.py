@@ -6,9 +6,21 @@ from typing import Any
 
 import cython
 
+from pbstream.wire.bytes_inline import copy_bytes
+
 
 def zeros(count: cython.Py_ssize_t) -> Any:
     return array("q", (0,)) * count
+
+
+def counting(first: cython.longlong, count: cython.Py_ssize_t) -> Any:
+    """The `count` numbers from `first` on."""
+    result = zeros(count)
+    out: cython.longlong[::1] = result
+    step: cython.Py_ssize_t
+    for step in range(count):
+        out[step] = first + step
+    return result
 
 
 def gather(values: cython.const[cython.longlong][::1], rows: Any) -> Any:
@@ -41,6 +53,26 @@ def boundaries(payloads: list[bytes]) -> Any:
     for row in range(len(payloads)):
         out[row + 1] = out[row] + len(payloads[row])
     return result
+
+
+def join_records(blocks: list[Any]) -> tuple[bytes, Any]:
+    """The blocks' records end to end, and their `boundaries`."""
+    joined = bytearray(sum([total_size(block.starts, block.ends) for block in blocks]))
+    result = zeros(sum([len(block) for block in blocks]) + 1)
+    edges: cython.longlong[::1] = result
+    out: cython.p_uchar = joined
+    raw: cython.p_const_uchar
+    starts: cython.const[cython.longlong][::1]
+    ends: cython.const[cython.longlong][::1]
+    at: cython.Py_ssize_t = 0
+    row: cython.Py_ssize_t
+    for block in blocks:
+        data: bytes = block.data
+        raw, starts, ends = data, block.starts, block.ends
+        for row in range(len(starts)):
+            edges[at + 1] = copy_bytes(out, edges[at], raw, starts[row], ends[row] - starts[row])
+            at += 1
+    return bytes(joined), result
 
 
 def total_size(

@@ -182,6 +182,5 @@ def error_from_plain(plain: list[Any]) -> Error:
     return error
 
 
-_KINDS = {
-    kind.__name__: kind for kind in (Error, *Error.__subclasses__(), *RecordError.__subclasses__())
-}
+_CLASSES: list[type[Error]] = [Error, *Error.__subclasses__(), *RecordError.__subclasses__()]
+_KINDS = {kind.__name__: kind for kind in _CLASSES}

@@ -32,6 +32,7 @@ class Faults:
             most = option("max_errors", self._max_errors)
             raise error.adding(f" (one fault more than {most})") from error
         self.skipped += 1
+        error.payload = None  # the caller may keep every error
         if not callable(self._on_error):
             _log(error, self.skipped)
             return

@@ -5,17 +5,8 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, Self, TypeAlias
-
-from pbstream.core.block import Block
-from pbstream.core.errors import Report
-from pbstream.formats.options import ReadOptions
-from pbstream.reading.blocks import read_blocks
-from pbstream.reading.sources import Source, resolve
-from pbstream.storage.inputs import Input
 
 Progress: TypeAlias = bool | Callable[[int, int | None], object]
 """True for a bar, or a function given the bytes done and, if known, the bytes in all."""
@@ -26,8 +17,7 @@ SECONDS_BEFORE_BAR = 0.7
 class Meter:
     """Adds up bytes. The bar shows only on a terminal, and only once the work has proved long."""
 
-    def __init__(self, progress: Progress, inputs: Iterable[Input]) -> None:
-        sizes = [input.size for input in inputs]
+    def __init__(self, progress: Progress, sizes: list[int | None]) -> None:
         self._total = None if None in sizes else sum(size or 0 for size in sizes)
         self._done = 0
         self._callback = progress if callable(progress) else None
@@ -51,24 +41,6 @@ class Meter:
     def __exit__(self, *exception: object) -> None:
         if self._bar:
             self._bar.stop()
-
-
-def read_with_progress(
-    source: Source, options: ReadOptions, report: Report, progress: Progress
-) -> Generator[Block]:
-    """`read_blocks`, telling `progress` how far it is."""
-    if not progress or options.follow:
-        return read_blocks(source, options, report)
-    inputs = resolve(source)
-    # How much a share has to read is not known beforehand.
-    meter = Meter(progress, [Input("")] if options.shard else inputs)
-    blocks = read_blocks(inputs, replace(options, meter=meter.advance), report)
-
-    def metered() -> Generator[Block]:
-        with meter, closing(blocks):
-            yield from blocks
-
-    return metered()
 
 
 def _start_bar(total: int | None, done: int) -> Any:

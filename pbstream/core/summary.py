@@ -16,6 +16,7 @@ class Summary:
         failed: Records and damaged stretches skipped under `on_error`.
         paths: The output's files, in order.
         unknown: Those of `dropped` for which `where` was neither true nor false.
+        reused: Parts that `resume` took over from an earlier run.
     """
 
     read: int = 0
@@ -24,3 +25,4 @@ class Summary:
     failed: int = 0
     paths: list[str] = field(default_factory=list)
     unknown: int = 0
+    reused: int = 0

@@ -10,13 +10,14 @@ from typing import NamedTuple
 from pbstream.compression.decompression import Decompression, compression_by_magic
 from pbstream.core.block import Block
 from pbstream.core.errors import CorruptError, RecordError, TruncatedError, option
-from pbstream.formats.foreign_formats import PARQUET_MAGIC, appearance, is_json_lines, is_text
-from pbstream.formats.framed.packed import is_packed
+from pbstream.formats.foreign_formats import appearance, is_text
 from pbstream.formats.options import ReadOptions
+from pbstream.formats.packed import is_packed
+from pbstream.formats.registry import FORMATS, format_named
 from pbstream.framing import scan_kernel, sniff_kernel
-from pbstream.framing.names import CODES, HEADER_SIZE, LARGEST_RECORD, TEXT_FORMATS, UNCHECKSUMMED
+from pbstream.framing.names import CODES, HEADER_SIZE, LARGEST_RECORD, UNCHECKSUMMED
 from pbstream.framing.window import Window
-from pbstream.storage.names import format_by_name
+from pbstream.storage.inputs import Input
 
 SAMPLE_SIZE = 1 << 20
 LONGEST_EMPTY_RUN = 4 << 20
@@ -24,14 +25,6 @@ TRIAL_SIZE = 4096
 LENGTH_SIZE = 8
 USUAL_ZLIB_START = 0x78
 PATIENCE = 4  # further looks at a followed file whose framing is in doubt
-
-
-class Layout(NamedTuple):
-    """`framing` is None for an empty stream; `packed` is None until a record has shown it."""
-
-    framing: str | None
-    compression: str
-    packed: bool | None = False
 
 
 class Fit(NamedTuple):
@@ -71,10 +64,10 @@ def detect_compression(raw: Window, options: ReadOptions) -> str:
 
 
 def detect_framing(
-    window: Window, path: str, size: int | None, options: ReadOptions
+    window: Window, input: Input, size: int | None, options: ReadOptions
 ) -> tuple[str | None, bool]:
     """The framing and whether its payloads are packed. Raises a `RecordError` if none fits."""
-    patience = PATIENCE
+    patience, path = PATIENCE, input.name
     while True:
         window.fill(HEADER_SIZE, wait=False)
         if _starts_as_tfrecord(window.data):
@@ -82,8 +75,9 @@ def detect_framing(
         settled = window.fill(SAMPLE_SIZE, wait=False) or window.ended
         if window.ended and not window.data:
             return None, False
-        if options.documents and (document := _document_format(window.data, path)):
-            return document, False
+        head = window.data[:SAMPLE_SIZE]
+        if name := next((name for name in FORMATS if format_named(name).sniff(head, input)), None):
+            return name, False
         possible = _fits(window, UNCHECKSUMMED, size, options.max_record_size)
         fits = [fit for fit in possible if fit.filled and not _is_chance(fit, window)]
         best = fits if len(fits) == 1 else [fit for fit in fits if not fit.empty]
@@ -130,18 +124,6 @@ def _is_one_message(window: Window) -> bool:
 def _is_chance(fit: Fit, window: Window) -> bool:
     """A short text can pass for a record or two, and then a cut one."""
     return window.ended and fit.end < len(window) and is_text(window.data)
-
-
-def _document_format(data: bytes, path: str) -> str | None:
-    if data.startswith(PARQUET_MAGIC) and not is_text(data):
-        return "parquet"
-    named = format_by_name(path)[0]
-    if b"\0" in data[:SAMPLE_SIZE] or not data:
-        return None
-    if named in TEXT_FORMATS:
-        return named
-    line = data[:SAMPLE_SIZE].lstrip().partition(b"\n")[0].rstrip()
-    return "jsonl" if is_json_lines(data) and line.endswith(b"}") else None
 
 
 def _trial(raw: Window, compression: str) -> tuple[int, RecordError | None]:

@@ -2,9 +2,7 @@
 
 CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r\f\x1b"))
 UTF8_MARK = b"\xef\xbb\xbf"
-PARQUET_MAGIC = b"PAR1"
 SIGNATURES = {
-    PARQUET_MAGIC: "Parquet, which `convert` reads",
     b"\x93NUMPY": "a NumPy array",
     b"PK\x03\x04": "a zip archive",
     b"\x1f\x8b\x08": "gzip data",
@@ -39,5 +37,5 @@ def appearance(sample: bytes) -> str | None:
         if sample.startswith(signature):
             return description
     if is_text(sample.removeprefix(UTF8_MARK)):
-        return "JSON, which `convert` reads a line at a time" if is_json_lines(sample) else "text"
+        return "JSON, but not with one object on each line" if is_json_lines(sample) else "text"
     return None if sample.strip(b"\0") else "nothing but zero bytes"

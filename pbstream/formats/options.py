@@ -1,53 +1,74 @@
-"""The options of reading and writing, checked once."""
+"""The options of reading and writing files, checked once."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from pbstream.compression.decompression import compression_named
-from pbstream.core.block import Position
 from pbstream.core.checks import check_count, checked_shard, is_whole
 from pbstream.core.errors import Error, option
-from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE, FRAMINGS, TEXT_FORMATS
+from pbstream.core.keywords import (
+    DEFAULT_MAX_RECORD_SIZE,
+    DEFAULT_SHUFFLE_BUFFER,
+    DEFAULT_SHUFFLE_BYTES,
+)
+from pbstream.formats import registry
 
-DOCUMENT_FORMATS = (*TEXT_FORMATS, "parquet")
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+    from pbstream.formats.base import Format
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions:
-    """How to read. A `framing` or `compression` of None is detected.
-
-    Attributes:
-        subshard: A share of `shard`, for a loader's worker. Each shard may have its own count.
-        resume: Where in `shard` to go on from. Shares are laid out as if from the beginning.
-        documents: Whether JSON Lines, text format and Parquet are welcome, as they are in jobs.
-        meter: Is told the size of each piece of stored input that is read.
-    """
+class FileOptions:
+    """What reading and writing share. `schema` has the types that a table's columns are cast to."""
 
     framing: str | None = None
     compression: str | None = None
+    message_type: type[Message] | None = None
+    schema: Any = None
+    allow_partial: bool = False
+    drop_unknown: bool = False
     max_record_size: int = DEFAULT_MAX_RECORD_SIZE
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "framing", registry.framing_named(self.framing))
+        object.__setattr__(self, "compression", compression_named(self.compression))
+        check_count("max_record_size", self.max_record_size, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(FileOptions):
+    """How to read. A `framing` or `compression` of None is detected.
+
+    Attributes:
+        wanted: The only features or fields that are used, if known. A format may leave out others.
+        casts_all: Whether `schema` applies even to columns that a record holds as they are.
+        subshard: A share of `shard`, for a loader's worker. Each shard may have its own count.
+        meter: Is told the size of each piece of stored input that is read.
+    """
+
+    wanted: Sequence[str] | None = None
+    casts_all: bool = True
     follow: bool = False
     shard: tuple[int, int] | None = None
     subshard: tuple[int, int] = (0, 1)
-    resume: Position | None = None
     shuffle: int | None = None
-    shuffle_buffer: int = 10_000
-    shuffle_bytes: int = 64 << 20
+    shuffle_buffer: int = DEFAULT_SHUFFLE_BUFFER
+    shuffle_bytes: int = DEFAULT_SHUFFLE_BYTES
     block_size: int = 2**18
-    documents: bool = False
     meter: Callable[[int], None] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "framing", framing_named(self.framing, self.documents))
-        object.__setattr__(self, "compression", compression_named(self.compression))
-        check_count("max_record_size", self.max_record_size, 0)
+        super().__post_init__()
         if self.shard is not None:
             object.__setattr__(self, "shard", checked_shard(self.shard))
         if self.shuffle is not None and not is_whole(self.shuffle):
-            raise Error(
-                f"shuffle takes a seed, such as {option('shuffle', 0)}, or None, not "
-                f"{self.shuffle!r}"
-            )
+            example = option("shuffle", 0)
+            raise Error(f"shuffle takes a seed, such as {example}, or None, not {self.shuffle!r}")
         for name in ("shuffle_buffer", "shuffle_bytes"):
             if not is_whole(value := getattr(self, name)) or value < 1:
                 raise Error(f"{option(name)} must be a whole number from 1 up, not {value!r}")
@@ -56,31 +77,40 @@ class ReadOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class WriteOptions:
-    """How to write. A `framing` or `compression` of None goes by the target's name."""
+class WriteOptions(FileOptions):
+    """How to write. A `framing` or `compression` of None goes by the target's name.
 
-    framing: str | None = None
-    compression: str | None = None
+    Attributes:
+        by_number: Whether text shows records of no known type by their fields' numbers.
+    """
+
     level: int | None = None
     append: bool = False
     max_records: int | None = None
     max_bytes: int | None = None
     overwrite: bool = False
-    max_record_size: int = DEFAULT_MAX_RECORD_SIZE
-    documents: bool = False
+    plain: bool = False
+    by_number: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "framing", framing_named(self.framing, self.documents))
-        object.__setattr__(self, "compression", compression_named(self.compression))
+        super().__post_init__()
         check_count("max_records", self.max_records, 1)
         check_count("max_bytes", self.max_bytes, 1)
-        check_count("max_record_size", self.max_record_size, 0)
 
+    @property
+    def format(self) -> Format:
+        return registry.format_named(self.framing or registry.DEFAULT_FORMAT)
 
-def framing_named(name: str | None, documents: bool = False) -> str | None:
-    if name is None:
-        return None
-    choices = FRAMINGS + DOCUMENT_FORMATS * documents
-    if str(name).lower() not in choices:
-        raise Error(f"unknown framing {name!r}: choose from {', '.join(choices)}")
-    return name.lower()
+    def for_target(self, name: str) -> WriteOptions:
+        """With the format and the compression that a name asks for, where the options do not."""
+        suffix, compression = registry.suffixes_of(name)
+        framing = self.framing or registry.framing_by_name(name)
+        if framing is None and suffix in registry.FOREIGN_SUFFIXES:
+            ours = ", ".join(f".{e.suffixes[0]}" for e in registry.FORMATS.values() if e.suffixes)
+            raise Error(
+                f"{name}: pbstream does not write .{suffix} files. Choose from {ours}, "
+                f"or keep the name and set {option('framing')}"
+            )
+        options = replace(self, framing=framing, compression=self.compression or compression)
+        options.format.check_writing(options)
+        return options

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from pbstream.core.block import UNKNOWN, Block, Origin
 from pbstream.core.errors import CorruptError, RecordError, TooLargeError, TruncatedError, option
+from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
 from pbstream.framing import recovery, scan_kernel
 from pbstream.framing.frames import UNLIMITED
-from pbstream.framing.names import CODES, DEFAULT_MAX_RECORD_SIZE, HEADER_SIZE, TRAILER_SIZE
+from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE
 from pbstream.framing.window import Window
 
 # Right after damage, a whole block would be scanned again for each further fault in it.

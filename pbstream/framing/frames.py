@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pbstream.core.block import Block
+from pbstream.core.errors import option
 from pbstream.framing import frame_kernel
 from pbstream.framing.names import CODES
 
@@ -28,8 +29,9 @@ class Quota:
         self._max_bytes = max_bytes or UNLIMITED
         self._records = self._bytes = 0
 
-    def reset(self) -> None:
-        """Begin a new group."""
+    def reset(self, max_records: int | None = None) -> None:
+        """Begin a new group, and from now on with this bound if one is given."""
+        self._max_records = max_records or self._max_records
         self._records = self._bytes = 0
 
     def cut(self, block: Block) -> Iterator[Block | None]:
@@ -50,3 +52,7 @@ class Quota:
             self._bytes += size
             yield block if count == len(block) else block.take(slice(row, row + count))
             row += count
+
+
+def too_long(size: int, limit: int) -> str:
+    return f"a record of {size} bytes is over {option('max_record_size', limit)}"

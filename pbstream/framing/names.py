@@ -2,13 +2,10 @@
 
 FRAMINGS = ("tfrecord", "delimited", "fixed32le", "fixed32be", "single")
 UNCHECKSUMMED = ("delimited", "fixed32le", "fixed32be")
-TEXT_FORMATS = ("jsonl", "txtpb")
 
 # "field" makes records the elements of a repeated field 1. Text has a record on each line.
 CODES = {name: code for code, name in enumerate((*FRAMINGS, "field", "lines"))}
-CODES.update(dict.fromkeys(TEXT_FORMATS, CODES["lines"]))
 
-DEFAULT_MAX_RECORD_SIZE = 2**30
 LARGEST_RECORD = 2**31 - 1  # protobuf's own limit, which Java holds a length prefix to
 HEADER_SIZE = 12
 TRAILER_SIZE = 4

@@ -1,27 +1,37 @@
-"""Faults as records: each an Example with `path`, `index`, `offset`, `end`, `error`, `cause` and
-`payload`, less what is not known."""
+"""Faults as records: for the user as Examples, and between a job's phases in full."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
+import json
+from typing import TYPE_CHECKING, cast
 
-from pbstream.core import errors
 from pbstream.core.block import Block
-from pbstream.core.errors import Error, RecordError, raise_error
+from pbstream.core.errors import RecordError, error_from_plain, error_to_plain
 from pbstream.formats.options import WriteOptions
-from pbstream.framing.names import LARGEST_RECORD, TEXT_FORMATS
-from pbstream.storage.filesystem import Locator, locate
-from pbstream.storage.output import Stream, Target, output_for
+from pbstream.framing.names import LARGEST_RECORD
+from pbstream.storage.filesystem import Locator
+from pbstream.storage.output import Target
+from pbstream.writing.encoding import Encoding
 from pbstream.writing.sink import Sink
 
 if TYPE_CHECKING:
     from pbstream.protos import Example
 
-Fault = tuple[RecordError, bytes | None]
+FAULT_ENCODING = Encoding(max_record_size=LARGEST_RECORD)
 
 
-def to_example(error: RecordError, payload: bytes | None) -> Example:
+def letter_sink(target: Target, overwrite: bool, locator: Locator, run: str | None) -> Sink:
+    """Where dead letters go. Like a job's target, it is not replaced unasked."""
+    from pbstream.protos import Example
+
+    options = WriteOptions(
+        message_type=Example, plain=True, overwrite=overwrite, max_record_size=LARGEST_RECORD
+    )
+    return Sink.of(target, options, locator, run=run, is_account=True)
+
+
+def to_example(error: RecordError) -> Example:
+    """With `path`, `index`, `offset`, `end`, `error`, `cause` and `payload`, less the unknown."""
     from pbstream.messages.plain import example
 
     features = {
@@ -31,50 +41,24 @@ def to_example(error: RecordError, payload: bytes | None) -> Example:
         "end": error.end,
         "error": type(error).__name__,
         "cause": error.reason.encode(errors="backslashreplace"),
-        "payload": payload,
+        "payload": error.payload,
     }
     return example({name: value for name, value in features.items() if value is not None})
 
 
-def to_block(faults: list[Fault]) -> Block:
-    letters = (to_example(*fault) for fault in faults)
-    return Block.of([letter.SerializeToString(deterministic=True) for letter in letters])
+def to_block(faults: list[RecordError]) -> Block:
+    """Each record is a line of JSON, and then the payload if there is one."""
+    records = []
+    for fault in faults:
+        line = json.dumps(error_to_plain(fault)).encode()
+        records.append(line if fault.payload is None else line + b"\n" + fault.payload)
+    return Block.of(records)
 
 
-def from_block(block: Block) -> list[Fault]:
-    from pbstream.messages.plain import to_dict
-    from pbstream.protos import Example
-
+def from_block(block: Block) -> list[RecordError]:
     faults = []
     for record in block.payloads():
-        letter = {name: value for name, [value] in to_dict(Example.FromString(record)).items()}
-        error = getattr(errors, letter["error"].decode())(
-            letter["cause"].decode(),
-            letter["path"].decode(errors="surrogateescape") if "path" in letter else None,
-            *map(letter.get, ("offset", "index", "end")),
-        )
-        faults.append((error, letter.get("payload")))
+        line, has_payload, payload = record.partition(b"\n")
+        faults.append(cast(RecordError, error_from_plain(json.loads(line))))
+        faults[-1].payload = payload if has_payload else None
     return faults
-
-
-class DeadLetters(Sink):
-    """The file that a job's faults go to. Like the job's target, it is not replaced unasked."""
-
-    def __init__(self, target: Target, *, overwrite: bool, locator: Locator = locate) -> None:
-        output = output_for(target, overwrite=overwrite, locator=locator)
-        if not isinstance(output, Stream):
-            output.check_absent()
-        options = WriteOptions(overwrite=overwrite, max_record_size=LARGEST_RECORD)
-        super().__init__(target, replace(options, documents=True), locator)
-        if self.encoding.framing == "parquet":
-            self.abort()
-            raise Error(f"{target}: dead letters are written as records, or as JSON Lines")
-
-    def write_faults(self, faults: list[Fault]) -> None:
-        block = to_block(faults)
-        if (form := self.encoding.framing) in TEXT_FORMATS:
-            from pbstream.formats.text.codec import TextCodec
-            from pbstream.protos import Example
-
-            block = TextCodec(Example, form, plain=True).encode(block, raise_error)  # type: ignore[arg-type]
-        self.write_block(block)

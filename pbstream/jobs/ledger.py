@@ -1,32 +1,55 @@
-"""Take a job's outcomes in order: check guessed starts, report faults, and add up the counts."""
+"""Take a job's outcomes in order: check guessed starts, report faults, and gather the parts."""
 
 from __future__ import annotations
 
-from pbstream.core.errors import RecordError, Report
+from typing import TYPE_CHECKING
+
+from pbstream.core.errors import Error, RecordError, Report, option
 from pbstream.core.summary import Summary
-from pbstream.formats.framed.splitting import true_start
-from pbstream.formats.opening import Split
+from pbstream.formats.base import Split
 from pbstream.jobs import dead_letters
-from pbstream.jobs.job import Job
 from pbstream.jobs.planning import Task
 from pbstream.jobs.processing import Outcome
+from pbstream.storage.inputs import Input
+from pbstream.writing.part_writer import PartWriter
 from pbstream.writing.parts import Span
+from pbstream.writing.sink import Shard
+
+if TYPE_CHECKING:
+    from pbstream.jobs.plan import JobPlan
 
 
 class Ledger:
-    def __init__(
-        self, job: Job, report: Report, letters: dead_letters.DeadLetters | None = None
-    ) -> None:
+    """As a context manager, it abandons what it was writing if the job fails.
+
+    Args:
+        report: Is given each fault that the workers have skipped.
+        gathers: Whether a target of one file takes in each part as it comes.
+    """
+
+    def __init__(self, plan: JobPlan, report: Report, *, gathers: bool = False) -> None:
         self.total = Outcome()
-        self._job = job
-        self._report = report
-        self._letters = letters
+        self._plan, self._report, sink = plan, report, plan.sink
+        self._limit = plan.scan.policy.limit
+        self._reused = 0
         self._reached: Split | None = None  # starts where the last accepted task ended
+        is_one_file = sink.count == 1 and sink.options.format.part_framing is not None
+        self._whole = PartWriter(sink, is_whole=True) if gathers and is_one_file else None
+        self._letters: PartWriter | None = None
+
+    def __enter__(self) -> Ledger:
+        if self._plan.letters:
+            self._letters = PartWriter(self._plan.letters, is_whole=True)
+        return self
+
+    def __exit__(self, kind: object, *rest: object) -> None:
+        for writer in filter(None, (self._whole, self._letters)) if kind else ():
+            writer.abandon()
 
     @property
     def room(self) -> int | None:
         """How many more records the job's limit allows."""
-        return None if self._job.limit is None else self._job.limit - self.total.written
+        return None if self._limit is None else self._limit - self.total.written
 
     def redo(self, task: Task, outcome: Outcome) -> Task | None:
         """The task to process in place of this one, with `room` as its limit, if there is need."""
@@ -37,7 +60,7 @@ class Ledger:
             return task._replace(splits=[true])
         # The task was started with more room than is left, so it may have gone too far.
         past_limit = outcome.failure or outcome.written >= (self.room or 0)
-        return task if self.room != self._job.limit and past_limit else None
+        return task if self.room != self._limit and past_limit else None
 
     def accept(self, task: Task, outcome: Outcome) -> None:
         """Count the next outcome, for which `redo` has nothing. Raises its failure, if any."""
@@ -45,36 +68,66 @@ class Ledger:
         if outcome.failure:
             raise _rebased(outcome.failure, base)
         for block in Span(outcome.faults).blocks() if outcome.faults else ():
-            faults = dead_letters.from_block(block)
-            for error, payload in faults:
-                self._report(_rebased(error, base), payload)
-            if self._letters:
-                self._letters.write_faults(faults)
+            for fault in dead_letters.from_block(block):
+                self._account_for(_rebased(fault, base))
         index = None if base is None or outcome.end_index is None else base + outcome.end_index
         self._reached = task.splits[-1]._replace(start=outcome.end_offset, index=index)
-        self.total.read += outcome.read
         self.total.written += outcome.written
         self.total.failed += outcome.failed
         self.total.findings.add(outcome.findings)
+        self._reused += outcome.is_reused
+        for part in outcome.parts:
+            if not self._whole:
+                self.total.parts.append(part)
+                continue
+            self._whole.copy(part)
+            if not self._plan.resumes:
+                part.filesystem.remove(part.path)
 
     def raise_if_real(self, task: Task, outcome: Outcome) -> None:
         """Raise a failure out of its turn, unless a false start or the limit may excuse it."""
-        if not outcome.failure or self._job.limit is not None:
+        if not outcome.failure or self._limit is not None:
             return
         if not task.guessed:
             raise outcome.failure
+        from pbstream.formats.framed.splitting import true_start
+
         split, known = task.splits[0], self._reached
         if not known or known.input != split.input or known.start > split.start:
-            known = Split(split.input, split.format)
-        true = true_start(split, known, self._job.reading)
+            known = Split(split.input, split.layout)
+        true = true_start(split, known, self._plan.scan.reading)
         if true.start == split.start:
             raise _rebased(outcome.failure, true.index)
 
+    def lay_out(self, inputs: list[Input]) -> list[Shard]:
+        """The files to build, once every outcome is in and the options' names have proved right."""
+        plan = self._plan
+        scan = plan.scan.changed().over(inputs)
+        scan.check_names(self.total.findings, [], is_through=self.room != 0)
+        shards = plan.sink.lay_out(self._whole.finish() if self._whole else self.total.parts)
+        if self._letters:
+            shards += self._letters.sink.lay_out(self._letters.finish())
+        return shards
+
     def summary(self, paths: list[str]) -> Summary:
-        total = self.total
-        dropped = max(0, total.read - total.failed - total.written + total.findings.extra)
-        unknown = min(total.findings.unknown, dropped)
-        return Summary(total.read, total.written, dropped, total.failed, paths, unknown)
+        found, written, failed = self.total.findings, self.total.written, self.total.failed
+        dropped = found.dropped(written, failed)
+        unknown = min(found.unknown, dropped)
+        return Summary(found.read, written, dropped, failed, paths, unknown, self._reused)
+
+    def _account_for(self, fault: RecordError) -> None:
+        is_kept = self._letters is not None and fault.payload is not None
+        if self._plan.learnt.is_in_place and not is_kept:
+            raise Error(
+                f"{fault.describe(str)}. The job would replace its source, and lose these bytes "
+                "for "
+                "good, so nothing was changed: write to another target"
+                + f", or keep them with {option('dead_letter')}"
+                * (fault.payload is not None)
+            ) from fault
+        if self._letters:
+            self._letters.write(dead_letters.to_example(fault))
+        self._report(fault, None)
 
 
 def _rebased(error: RecordError, base: int | None) -> RecordError:

@@ -1,38 +1,29 @@
-"""Process one task into a part."""
+"""Process one task into parts."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from array import array
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from pbstream.core.block import UNKNOWN, Block
-from pbstream.core.errors import Error, FunctionError, RecordError, raise_error
-from pbstream.formats.opening import SMALL_FILE, Reading, read_small
+from pbstream.core.block import UNKNOWN, Block, Item
+from pbstream.core.bundling import bundled
+from pbstream.core.errors import Error, RecordError
+from pbstream.formats.opening import Reading
 from pbstream.framing.frames import UNLIMITED
-from pbstream.framing.names import LARGEST_RECORD, TEXT_FORMATS
 from pbstream.jobs import dead_letters
-from pbstream.jobs.job import Job
-from pbstream.jobs.planning import Task, items_of
-from pbstream.jobs.stages import Findings, Stages
-from pbstream.storage.filesystem import FileSystem, join
-from pbstream.writing.encoding import Encoding
-from pbstream.writing.parts import Part, PartWriter
+from pbstream.jobs.planning import Task
+from pbstream.reading.scan import Scan
+from pbstream.reading.splits import read_splits
+from pbstream.steps.base import Findings
+from pbstream.steps.chain import Chain
+from pbstream.writing.parts import Part
+from pbstream.writing.sink import Sink
 
-FAULT_ENCODING = Encoding(max_record_size=LARGEST_RECORD)
-BUNDLE_SIZE = 2 << 20
-RECORD_OVERHEAD = 100  # bytes of memory, while a bundle is joined
-MOST_BUNDLED_RECORDS = 1000  # a block with more repays its own fixed time
 MOST_BATCH_BYTES = 256 << 20
-
-
-class Workplace(NamedTuple):
-    """Where parts are written, and whether they must survive a power cut."""
-
-    filesystem: FileSystem
-    folder: str
-    durable: bool = False
+MOST_HELD_FAULTS = 1000
 
 
 @dataclass
@@ -40,230 +31,154 @@ class Outcome:
     """What became of a task. After a guessed start, indices count from the task's first record.
 
     Attributes:
-        faults: The faults that were skipped, as dead letters.
+        faults: The faults that were skipped, as `dead_letters.to_block` has them.
         end_offset, end_index: Where the record after the task's last one is.
         failure: The fault that ended the task. It is carried as data, since a false start causes
             false faults.
+        is_reused: Whether it is that of an earlier run.
     """
 
-    part: Part | None = None
+    parts: list[Part] = field(default_factory=list)
     faults: Part | None = None
-    read: int = 0
     written: int = 0
     failed: int = 0
     findings: Findings = field(default_factory=Findings)
     end_offset: int = 0
     end_index: int | None = None
     failure: RecordError | None = None
+    is_reused: bool = False
 
 
 class Processor:
-    """A job, set up once in a worker.
+    """A job's steps, set up once in a worker. Threads can share one, if it calls no function.
 
     `marker` is three 64-bit integers: the offset, index and split number of the record in hand.
     """
 
-    def __init__(self, job: Job, workplace: Workplace, marker: Any = None) -> None:
-        self.job = job
-        self.workplace = workplace
-        self.stages = Stages(job, marker)
+    def __init__(self, scan: Scan, sink: Sink, marker: Any, *, skips: bool) -> None:
+        self.scan, self.sink, self.skips = scan, sink, skips
+        self.marker = array("q", [0, 0, 0]) if marker is None else marker
+        self.chain = Chain(list(scan.steps.build(self.marker)), scan.reading)
+        self.chain.set_up()
         self.stopped = False
-        for function in {id(function): function for function in job.functions}.values():
-            if not isinstance(function, type) and callable(
-                setup := getattr(function, "setup", None)
-            ):
-                try:
-                    setup()
-                except Exception as error:
-                    name = f"{type(function).__name__}.setup()"
-                    raise FunctionError(f"{name} raised {type(error).__name__}: {error}") from error
 
-    def process(self, task: Task, name: str, limit: int | None = None) -> Outcome:
-        """Write at most `limit` records to the part `name`, which no other attempt may be using."""
-        self.stages.begin_task()
-        attempt = _Attempt(self, name, UNLIMITED if limit is None else limit)
+    def process(self, task: Task, limit: int | None) -> Outcome:
+        for step in self.chain.steps:
+            step.begin_task()
+        attempt = _Attempt(self, UNLIMITED if limit is None else limit)
         try:
             attempt.run(task)
         except RecordError as failure:
             return Outcome(failure=failure)
+        for message_type in attempt.outcome.findings.types if self.chain.functions else ():
+            from pbstream.messages.portable import make_picklable
+
+            make_picklable(message_type)  # the outcome travels
         return attempt.outcome
 
 
 class _Attempt:
-    def __init__(self, processor: Processor, name: str, limit: int) -> None:
+    def __init__(self, processor: Processor, limit: int) -> None:
         self.outcome = Outcome()
-        self._processor = processor
-        self._job, self._stages = processor.job, processor.stages
-        self._name = name
-        self._limit = limit
-        self._faults: list[dead_letters.Fault] = []
+        self._processor, self._scan, self._limit = processor, processor.scan, limit
+        self._writer = processor.sink.part()
+        self._faults: list[RecordError] = []
         self._files = ExitStack()
-        self._writer: PartWriter | None = None
-        self._fault_writer: PartWriter | None = None
+        self._fault_file: Any = None
 
     def run(self, task: Task) -> None:
-        with self._files, closing(self._items(task)) as items:
-            if not self._job.verifies:
-                self._writer = self._new_part(self._name, self._job.part_encoding)
-                self.outcome.part = self._writer.part
-            is_pure = not (self._job.functions or self._job.parses) and self._limit == UNLIMITED
-            work = _bundled(items) if is_pure else _in_batches(items, self._job.batch_size)
+        chain, outcome = self._processor.chain, self.outcome
+        with self._writer, self._files, closing(self._items(task)) as items:
+            is_pure = not (chain.functions or chain.runs_per_record) and self._limit == UNLIMITED
+            work = bundled(items) if is_pure else _in_batches(items, self._scan.steps.batch_size)
             for item in work if self._limit else ():
-                if self._processor.stopped:
-                    raise Error("the job was stopped")
-                if isinstance(item, Block):
-                    self._take(item)
-                elif isinstance(item, list):
-                    self._take_bundle(item)
-                else:
-                    self.outcome.read += 1
-                    if not self._job.verifies:
-                        item.rename_options(framing="input_framing")
-                    self._settle([(item, None)])
+                if isinstance(item, Block) and not is_pure:
+                    self._mark(task, item)
+                for piece in self._pieces(item):
+                    self._take(piece)
                 if self._is_over():
                     break
             self._write_faults()
+        outcome.parts = self._processor.sink.typed(self._writer.parts, outcome.findings.types)
 
     def _is_over(self) -> bool:
-        most = self._job.max_errors
-        return self.outcome.written >= self._limit or (
-            most is not None and self.outcome.failed > most
-        )
+        most, outcome = self._scan.policy.max_errors, self.outcome
+        return outcome.written >= self._limit or (most is not None and outcome.failed > most)
 
-    def _items(self, task: Task) -> Generator[Block | RecordError]:
-        marker, options = self._stages.marker, self._job.reading
-        for number, split in enumerate(task.splits):
-            marker[0], marker[1], marker[2] = UNKNOWN, UNKNOWN, number
-            if task.fed is not None:
-                yield from task.fed
-                return
-            split = split._replace(index=0) if split.guessed else split
-            if block := read_small(split, options):
-                yield block
-                continue
-            with Reading(split, options, recover=self._job.skips) as reading:
-                yield from items_of(reading, split, self._job)
-                self.outcome.end_offset, self.outcome.end_index = reading.offset, reading.index
-
-    def _take_bundle(self, blocks: list[Block]) -> None:
-        """As one block, unless there is a fault: only its own block knows a record's file."""
-        findings, records = Findings(), Block.joined(blocks)
-        try:
-            outputs = list(self._stages.apply(records, raise_error, findings))
-        except RecordError:
-            for block in blocks:
-                self._take(block)
-        else:
-            self._keep(outputs, len(records), findings)
-
-    def _take(self, block: Block) -> None:
-        if self._job.verifies and block.position(0).offset == 0:
-            self._stages.check_type(block, lambda *fault: self._settle([fault]))
-        if self._limit == UNLIMITED:
-            self._transform(block)
+    def _items(self, task: Task) -> Generator[Item]:
+        if task.fed is not None:
+            yield from task.fed
             return
-        # Small steps keep the user's function from running on many records past the limit.
-        start = 0
-        while start < len(block) and not self._is_over():
-            step = self._job.batch_size or max(
-                self._limit - self.outcome.written, self.outcome.read // 4
+
+        def note_end(reading: Reading) -> None:
+            self.outcome.end_offset, self.outcome.end_index = reading.offset, reading.index
+
+        # The ledger checks guessed bounds, and can have the task done again.
+        splits = [
+            split._replace(
+                index=0 if split.guessed else split.index, guessed=False, stop_guessed=False
             )
-            self._transform(block.take(slice(start, start + step)))
+            for split in task.splits
+        ]
+        yield from read_splits(splits, self._scan.reading, self._processor.skips, note_end)
+
+    def _mark(self, task: Task, block: Block) -> None:
+        marker, path = self._processor.marker, block.path_of(0)
+        marker[0] = marker[1] = UNKNOWN
+        marker[2] = next((at for at, each in enumerate(task.splits) if each.input.name == path), 0)
+
+    def _pieces(self, item: Item) -> Iterator[Item]:
+        """Small steps keep the user's function from running on many records past the limit."""
+        if self._limit == UNLIMITED or isinstance(item, RecordError):
+            yield item
+            return
+        start, outcome = 0, self.outcome
+        while start < len(item) and not self._is_over():
+            room = self._limit - outcome.written
+            step = self._scan.steps.batch_size or max(room, outcome.findings.read // 4)
+            yield item.take(slice(start, start + step))
             start += step
 
-    def _transform(self, block: Block) -> None:
-        outcome, findings = self.outcome, Findings()
-        faults: list[dead_letters.Fault] = []
-        report: Callable[[RecordError, bytes | None], None] = raise_error
-        if self._job.skips or self._limit != UNLIMITED:
-            report = lambda error, payload: faults.append((error, payload))  # noqa: E731
-        records = self._stages.decode(block, report)
-        unreadable = [error for error, _ in faults]
-        outputs = list(self._stages.apply(records, report, findings))
-        read = len(records) + len(unreadable)
-        if (surplus := sum(map(len, outputs)) - (self._limit - outcome.written)) >= 0:
-            findings.extra = max(0, findings.extra - surplus)
-            output = Block.joined(outputs).take(slice(self._limit - outcome.written))
-            outputs = [output]
-            if output.origin:  # what lies past the last record written does not count
-                places = _places(output)
-                faults = [fault for fault in faults if _place(fault[0]) <= places[-1]]
-                read = sum(at <= places[-1] for at in (*_places(records), *map(_place, unreadable)))
-                findings.extra = len(places) - len(set(places))
-        self._settle(sorted(faults, key=lambda fault: _place(fault[0])))
-        self._keep(outputs, read, findings)
+    def _take(self, item: Item) -> None:
+        processor, outcome = self._processor, self.outcome
+        room = UNLIMITED if self._limit == UNLIMITED else self._limit - outcome.written
+        raises = not processor.skips and room == UNLIMITED
+        if isinstance(item, RecordError) and self._scan.steps.writing:
+            item.rename_options(framing="input_framing", compression="input_compression")
+        for result in processor.chain.run(item, outcome.findings, room=room, raises=raises):
+            if processor.stopped:
+                raise Error("the job was stopped")
+            if isinstance(result, RecordError):
+                self._skip(result)
+                continue
+            outcome.written += len(result)
+            if self._scan.steps.writing:
+                self._writer.write_encoded(result)
 
-    def _keep(self, outputs: list[Block], read: int, findings: Findings) -> None:
-        self.outcome.read += read
-        self.outcome.findings.add(findings)
-        for output in outputs:
-            self.outcome.written += len(output)
-            if self._writer:
-                self._writer.write_block(output)
-
-    def _settle(self, faults: list[dead_letters.Fault]) -> None:
-        if faults and not self._job.skips:
-            raise faults[0][0]
-        self.outcome.failed += len(faults)
-        self._faults += faults
-        if faults and (len(self._faults) >= 1000 or faults[0][1]):
+    def _skip(self, fault: RecordError) -> None:
+        if not self._processor.skips:
+            raise fault
+        self.outcome.failed += 1
+        self._faults.append(fault)
+        if len(self._faults) >= MOST_HELD_FAULTS or fault.payload:
             self._write_faults()
 
     def _write_faults(self) -> None:
         if self._faults:
-            if not self._fault_writer:
-                self._fault_writer = self._new_part(f"{self._name}.faults", FAULT_ENCODING)
-                self.outcome.faults = self._fault_writer.part
-            self._fault_writer.write_block(dead_letters.to_block(self._faults))
+            if not self._fault_file:
+                name, encoding = f"faults-{self._writer.attempt}", dead_letters.FAULT_ENCODING
+                file = self._processor.sink.new_file(name, encoding)
+                self._fault_file = self._files.enter_context(file)
+                self.outcome.faults = file.part
+            self._fault_file.write_block(dead_letters.to_block(self._faults))
             self._faults = []
 
-    def _new_part(self, name: str, encoding: Encoding) -> PartWriter:
-        filesystem, folder, durable = self._processor.workplace
-        writer = PartWriter(filesystem, join(folder, name), encoding, threads=1, durable=durable)
-        return self._files.enter_context(writer)
 
-
-def _place(error: RecordError) -> int:
-    """Orders the faults of one file. Rows of Parquet have no offset."""
-    return (error.index if error.offset is None else error.offset) or 0
-
-
-def _places(block: Block) -> Any:
-    assert block.origin is not None
-    has_offsets = not len(block) or block.origin.offsets[0] != UNKNOWN
-    return block.origin.offsets if has_offsets else block.origin.indices
-
-
-def _bundled(items: Iterable[Block | RecordError]) -> Iterator[Block | list[Block] | RecordError]:
-    """The blocks of small files in lists, as each block costs the stages a fixed time."""
-    bundle: list[Block] = []
-    size = 0
-    for item in items:
-        if isinstance(item, Block) and _is_small(item):
-            bundle.append(item)
-            size += len(item.data) + RECORD_OVERHEAD * len(item)
-            if size < BUNDLE_SIZE:
-                continue
-            yield bundle
-        else:
-            yield from [bundle, item] if bundle else [item]
-        bundle, size = [], 0
-    if bundle:
-        yield bundle
-
-
-def _is_small(block: Block) -> bool:
-    is_short = len(block.data) <= SMALL_FILE and len(block) <= MOST_BUNDLED_RECORDS
-    return is_short and block.framing not in TEXT_FORMATS
-
-
-def _in_batches(
-    items: Iterable[Block | RecordError], size: int | None
-) -> Iterator[Block | RecordError]:
+def _in_batches(items: Iterable[Item], size: int | None) -> Iterator[Item]:
     """Blocks of a multiple of `size` records, except before a fault and at the end of a file."""
     held: list[Block] = []
     for item in items:
-        same_file = isinstance(item, Block) and held and _path(held[0]) == _path(item)
+        same_file = isinstance(item, Block) and held and held[0].path_of(0) == item.path_of(0)
         if held and not same_file:
             yield Block.joined(held)
             held = []
@@ -278,7 +193,3 @@ def _in_batches(
             held = [block.take(slice(whole, None))] if whole < count else []
     if held:
         yield Block.joined(held)
-
-
-def _path(block: Block) -> str | None:
-    return block.origin and block.origin.path

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import mmap
 import os
-import pickle
 import tempfile
 from contextlib import suppress
 from typing import cast
 
 from pbstream.core.block import UNKNOWN
-from pbstream.core.errors import Error, FunctionError
+from pbstream.core.errors import FunctionError
+from pbstream.jobs.plan import JobPlan
 from pbstream.jobs.planning import Task
-from pbstream.jobs.processing import Outcome, Processor, Workplace
+from pbstream.jobs.processing import Outcome
 from pbstream.local.processes import DiedError, PackedError, Process, pack_error, unpack_error
-from pbstream.messages.portable import make_picklable
 
 MARKER_SIZE = 24
 
@@ -22,22 +21,22 @@ MARKER_SIZE = 24
 class WorkerProcess(Process):
     """Shares a marker with its process, which tells at which record that died."""
 
-    def __init__(self, packed_job: bytes, workplace: Workplace) -> None:
+    def __init__(self, packed_plan: bytes) -> None:
         super().__init__()
         descriptor, self._marker_path = tempfile.mkstemp(prefix="pbstream-")
         with open(descriptor, "r+b") as file:
             file.write(b"\xff" * MARKER_SIZE)
             file.flush()
             self._marker = memoryview(mmap.mmap(descriptor, MARKER_SIZE)).cast("q")
-        self._setting = packed_job, workplace, self._marker_path
+        self._setting = packed_plan, self._marker_path
         self._has_begun = False
 
-    def process(self, task: Task, name: str, limit: int | None) -> Outcome:
+    def process(self, task: Task, limit: int | None) -> Outcome:
         try:
             if not self._has_begun:
                 self.call(_begin, *self._setting)
                 self._has_begun = True
-            outcome, cause = self.call(_process, task, name, limit)
+            outcome, cause = self.call(_process, task, limit)
         except DiedError as death:
             offset, index, number = (None if value == UNKNOWN else value for value in self._marker)
             split = task.splits[min(number or 0, len(task.splits) - 1)]
@@ -53,25 +52,19 @@ class WorkerProcess(Process):
             os.unlink(self._marker_path)
 
 
-_processor: Processor
+_plan: JobPlan
 
 
-def _begin(packed_job: bytes, workplace: Workplace, marker_path: str) -> None:
-    global _processor
+def _begin(packed_plan: bytes, marker_path: str) -> None:
+    global _plan
+    _plan = JobPlan.unpack(packed_plan)
     with open(marker_path, "r+b") as file:
-        marker = memoryview(mmap.mmap(file.fileno(), MARKER_SIZE)).cast("q")
-    try:
-        job = pickle.loads(packed_job)
-    except Exception as error:
-        raise Error(f"a worker cannot load the job's function: {error!r}") from error
-    _processor = Processor(job, workplace, marker)
+        _plan.marker = memoryview(mmap.mmap(file.fileno(), MARKER_SIZE)).cast("q")
     with suppress(OSError):
         os.unlink(marker_path)  # now, as a parent that is killed would leave it
 
 
-def _process(task: Task, name: str, limit: int | None) -> tuple[Outcome, PackedError | None]:
-    outcome = _processor.process(task, name, limit)
-    for message_type in outcome.findings.types:
-        make_picklable(message_type)
+def _process(task: Task, limit: int | None) -> tuple[Outcome, PackedError | None]:
+    outcome = _plan.run(task, limit)
     cause = outcome.failure and outcome.failure.__cause__
     return outcome, pack_error(cause) if cause else None

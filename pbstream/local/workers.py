@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -11,14 +10,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from pbstream.core.threads import Threads
-from pbstream.jobs.job import Job
 from pbstream.jobs.ledger import Ledger
+from pbstream.jobs.plan import JobPlan
 from pbstream.jobs.planning import Task
-from pbstream.jobs.processing import Outcome, Processor, Workplace
+from pbstream.jobs.processing import Outcome
 from pbstream.local.processes import Processes, can_start_processes
 
 if TYPE_CHECKING:
-    from pbstream.jobs.resuming import Checkpoints
     from pbstream.local.worker_process import WorkerProcess
 
 # Unless it is plain that they will pay, processes start once a job has run this long without them.
@@ -28,19 +26,16 @@ SECONDS_OF_GRACE = 1.0
 
 
 class Workers:
-    """`count` threads. With `processes`, each hands its tasks to a process of its own.
+    """`count` threads. If the work holds the GIL, each hands its tasks to a process of its own.
 
     Args:
         eager: Whether to start them at once. Otherwise the first tasks run in the caller's thread.
     """
 
-    def __init__(
-        self, job: Job, workplace: Workplace, count: int, *, processes: bool, eager: bool
-    ) -> None:
-        self._job = job
-        self._workplace = workplace
+    def __init__(self, plan: JobPlan, count: int, *, eager: bool) -> None:
+        self._plan = plan
         self._count = count
-        self._packed = job.pack() if processes and count > 1 else None
+        self._packed = plan.pack() if plan.learnt.holds_gil and count > 1 else None
         self._due = time.monotonic() + (0 if eager else SECONDS_ALONE)
         self._threads = Threads(count)
         self._processes = Processes(self._new_process)
@@ -51,17 +46,13 @@ class Workers:
         is_due = self._count > 1 and time.monotonic() >= self._due
         return 2 * self._count + 1 if is_due and (not self._packed or can_start_processes()) else 1
 
-    def submit(
-        self, task: Task, limit: int | None, checkpoints: Checkpoints | None
-    ) -> Future[Outcome]:
+    def submit(self, task: Task, limit: int | None) -> Future[Outcome]:
+        if self.depth > 1:
+            return self._threads.submit(
+                self._elsewhere if self._packed else self._here.run, task, limit
+            )
         future: Future[Outcome] = Future()
-        if checkpoints and (outcome := checkpoints.load(task, limit)):
-            future.set_result(outcome)
-        elif self.depth == 1:
-            future.set_result(self._do(self._here, task, limit, checkpoints))
-        else:
-            here = None if self._packed else self._here
-            future = self._threads.submit(self._do, here, task, limit, checkpoints)
+        future.set_result(self._here.run(task, limit))
         return future
 
     def __enter__(self) -> Self:
@@ -73,48 +64,40 @@ class Workers:
 
     def stop(self) -> None:
         """End the work under way. The processes take a moment to exit, which can be put to use."""
-        if "_here" in vars(self):
-            self._here.stopped = True
+        if "_here" in vars(self) and "processor" in vars(self._here):
+            self._here.processor.stopped = True
         self._threads.close(wait=False)
         self._processes.stop()
         self._threads.close()
 
     @cached_property
-    def _here(self) -> Processor:
+    def _here(self) -> JobPlan:
         """Has its own copy of the functions, so that a job behaves alike at any size."""
-        return Processor(pickle.loads(self._packed) if self._packed else self._job, self._workplace)
+        return JobPlan.unpack(self._packed) if self._packed else self._plan
 
-    def _do(
-        self, here: Processor | None, task: Task, limit: int | None, checkpoints: Checkpoints | None
-    ) -> Outcome:
-        name = checkpoints.forget(task, limit) if checkpoints else f"part-{task.number}"
-        outcome = (here or self._processes.own()).process(task, name, limit)
-        if checkpoints and not outcome.failure:
-            checkpoints.save(name, outcome)
-        return outcome
+    def _elsewhere(self, task: Task, limit: int | None) -> Outcome:
+        return self._processes.own().process(task, limit)
 
     def _new_process(self) -> WorkerProcess:
         from pbstream.local.worker_process import WorkerProcess
 
         assert self._packed is not None
-        return WorkerProcess(self._packed, self._workplace)
+        return WorkerProcess(self._packed)
 
 
-def run(
-    tasks: Iterable[Task], workers: Workers, ledger: Ledger, checkpoints: Checkpoints | None = None
-) -> Iterator[tuple[Task, Outcome]]:
+def run(tasks: Iterable[Task], workers: Workers, ledger: Ledger) -> Iterator[tuple[Task, Outcome]]:
     """Each task's outcome, in order, once the ledger has accepted it."""
     waiting, limit = iter(tasks), ledger.room
     pending: deque[tuple[Task, Future[Outcome]]] = deque()
     while ledger.room != 0:
         while len(pending) < workers.depth and (task := next(waiting, None)):
-            pending.append((task, workers.submit(task, limit, checkpoints)))
+            pending.append((task, workers.submit(task, limit)))
         if not pending:
             return
         task, future = pending.popleft()
         outcome = _result(future, {later: task for task, later in pending}, ledger)
         if again := ledger.redo(task, outcome):
-            task, outcome = again, workers.submit(again, ledger.room, checkpoints).result()
+            task, outcome = again, workers.submit(again, ledger.room).result()
         ledger.accept(task, outcome)
         yield task, outcome
 

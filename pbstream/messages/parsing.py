@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from google.protobuf.message import Message
 
 
+class MissingTypeError(Error):
+    """The work needs the records' fields, and no message type was given."""
+
+
 class Parser:
     """How to parse one message type. As in Java, a missing required field is an error."""
 
@@ -63,6 +67,12 @@ def check_type(message_type: Any) -> type[Message]:
     if not (isinstance(message_type, type) and getattr(message_type, "DESCRIPTOR", None)):
         advice = "; pbstream.message_type(name) finds one" if isinstance(message_type, str) else ""
         raise Error(f"message_type must be a message class, not {message_type!r:.80}{advice}")
+    return message_type
+
+
+def needed_type(message_type: type[Message] | None, needed_by: str) -> type[Message]:
+    if message_type is None:
+        raise MissingTypeError(f"{needed_by} needs the message type ({option('message_type')})")
     return message_type
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import cython
 
-from pbstream.core.block import Block, Position
+from pbstream.core.block import Block, Origin, Position
 from pbstream.core.errors import DecodeError, Error, FunctionError, Report
 from pbstream.framing.frames import frame
 from pbstream.messages.parsing import missing_required, traits_of
@@ -21,6 +21,9 @@ FEWEST_TO_GROUP = 200
 LARGEST_TO_GROUP = 400
 
 _new_tuple = tuple.__new__  # three times as fast as calling a named tuple's class
+
+MOST_RESULT_BYTES = cython.declare(cython.Py_ssize_t, 4 << 20)
+RESULT_OVERHEAD = cython.declare(cython.Py_ssize_t, 64)
 
 MOST_TYPES = 256
 _TRAITS = cython.declare(dict, {})
@@ -151,10 +154,51 @@ class Selection:
             if self._path is None:
                 return record
             row: cython.Py_ssize_t = self._records.row
-            path = self._path or self._records.block.path_of(row)
+            path = self._path if type(self._path) is str else self._records.block.path_of(row)
             place = path, None if self._indices[row] < 0 else self._indices[row], self._offsets[row]
             return _new_tuple(Position, place), record
         raise StopIteration
+
+
+@cython.cclass
+class Runs:
+    """The items of several iterators in turn, with no Python code between two of one iterator.
+
+    `_next_run` gives each iterator, and then None. `_end` is called after `room` items.
+    """
+
+    _run: Any
+    _is_busy: cython.bint
+    _room = cython.declare(cython.longlong, visibility="public")
+
+    def __init__(self, room: int) -> None:
+        self._run, self._is_busy, self._room = iter(()), False, room
+
+    def __iter__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        if self._is_busy:
+            raise Error("a reader is in use by two threads at once: give each its own, or lock it")
+        self._is_busy = True
+        try:
+            while self._room:
+                if (item := next(self._run, None)) is not None:
+                    self._room -= 1
+                    return item
+                if (run := self._next_run()) is None:
+                    raise StopIteration
+                self._run = run
+            self._end()
+            raise StopIteration
+        finally:
+            self._is_busy = False
+
+    def _next_run(self) -> Any:
+        raise NotImplementedError
+
+    def _end(self) -> None:
+        raise NotImplementedError
 
 
 @cython.ccall
@@ -183,18 +227,23 @@ def serialize(record: Any, allow_partial: cython.bint) -> bytes:
 
 @cython.cclass
 class Collector:
-    """Gathers records, and calls `_drain` when they would fill a block."""
+    """Gathers records, and calls `_drain` when they would fill a block.
+
+    It calls `_change_type` before a record whose class is not that of the one before.
+    """
 
     _pending: list[bytes]
     _room: cython.Py_ssize_t
     _block_size: cython.Py_ssize_t
     _allow_partial: cython.bint
     _limit = cython.declare(cython.Py_ssize_t, visibility="public")
+    _type = cython.declare(object, visibility="public")
 
     def __init__(self, block_size: int, limit: int, allow_partial: bool) -> None:
         self._pending = []
         self._room = self._block_size = block_size
         self._limit = limit
+        self._type = bytes
         self._allow_partial = allow_partial
 
     @cython.ccall
@@ -203,6 +252,8 @@ class Collector:
         payload: bytes = serialize(record, self._allow_partial)
         if len(payload) > self._limit:
             raise self._refusal(len(payload), len(self._pending))
+        if type(record) is not self._type:
+            self._change_type(type(record))
         self._pending.append(payload)
         self._room -= len(payload) + 16
         if self._room <= 0:
@@ -223,6 +274,9 @@ class Collector:
     def _drain(self) -> None:
         raise NotImplementedError
 
+    def _change_type(self, record_type: Any) -> None:
+        raise NotImplementedError
+
     def _refusal(self, size: int, pending: int) -> Exception:
         raise NotImplementedError
 
@@ -238,18 +292,22 @@ def run_functions(
     """Filter and map a block's records. Either function may be None.
 
     Returns the source row of each result and, if there is a `function`, the results' bytes and
-    classes. `marker` is kept at the offset and index in hand, for whoever finds this process dead.
+    classes. It stops early once the results are large; call it again for the rest of `records`.
+    `marker` is kept at the offset and index in hand, for whoever finds this process dead.
     """
     rows: Any = array("q")
     payloads: list[bytes] = []
     classes: list[type] = []
     kept: cython.Py_ssize_t = 0
     known: Any = bytes
-    origin: Any = records.block.origin
-    offsets: cython.const[cython.longlong][::1] = origin.offsets if origin else records.block.starts
-    indices: cython.const[cython.longlong][::1] = origin.indices if origin else records.block.starts
+    size: cython.Py_ssize_t = 0
+    origin: Any = records.block.origin or Origin.of_rows("", 0, len(records.block))
+    indices: cython.const[cython.longlong][::1] = origin.indices
+    offsets: cython.const[cython.longlong][::1] = origin.offsets
+    ends: cython.const[cython.longlong][::1] = origin.next_offsets
     for record in records:
-        marker[0], marker[1] = offsets[records.row], indices[records.row]
+        marker[0] = -1 if ends[records.row] < 0 else offsets[records.row]
+        marker[1] = indices[records.row]
         name = "where"
         try:
             if predicate is not None and not predicate(record):
@@ -269,7 +327,11 @@ def run_functions(
                     payloads.append(serialize(each, allow_partial))
                     classes.append(type(each))
                     rows.append(records.row)
-            kept = len(payloads)
+            while kept < len(payloads):
+                size += len(payloads[kept]) + RESULT_OVERHEAD
+                kept += 1
+            if size >= MOST_RESULT_BYTES:
+                break
         except Exception as failure:
             if function is not None:
                 del rows[kept:], payloads[kept:], classes[kept:]

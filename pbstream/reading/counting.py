@@ -4,65 +4,70 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from contextlib import closing
-from dataclasses import replace
+from functools import cache
 from itertools import takewhile
 
-from pbstream.core.errors import raise_error
-from pbstream.core.progress import Meter, Progress
+from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
+from pbstream.core.progress import Meter
 from pbstream.core.threads import Threads, core_count
+from pbstream.formats.base import Split
 from pbstream.formats.framed.index import fresh_edges, fresh_stamp, may_have_indexes
 from pbstream.formats.options import ReadOptions
-from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE
-from pbstream.reading.blocks import reported
-from pbstream.reading.shares import Piece, read_piece, share_of
-from pbstream.storage.filesystem import split
-from pbstream.storage.inputs import Input
+from pbstream.reading.passes import Pass
+from pbstream.reading.scan import Scan
+from pbstream.storage import filesystem
 
 # From this mean size on, files are counted on all cores.
 WORTH_THREADS = 1 << 20
 
 
-def count_records(inputs: list[Input], options: ReadOptions, progress: Progress = False) -> int:
-    """The records of `options.shard`, or of all. The first fault raises."""
-    indexed: dict[str, bool] = {}  # by folder, to spare many small files a look-up each
+def count_records(scan: Scan) -> tuple[int, Pass]:
+    """How many records the scan gives, and a pass that tells what else was met on the way."""
+    if not scan.chain.steps:
+        scan = scan.changed(wanted=())
+    whole = scan.blocks()
+    if scan.chain.steps or whole.faults.skips or scan.policy.limit is not None:
+        return sum(map(len, whole)), whole
+    inputs, progress = scan.inputs, scan.policy.progress
+    folders = {filesystem.split(input.name)[0]: input for input in inputs}
+    is_indexed = cache(lambda folder: may_have_indexes(folders[folder]))
     is_over = False
 
-    def count_in(piece: Piece) -> int:
-        input = piece.input
-        if (folder := split(input.name)[0]) not in indexed and input.filesystem:
-            indexed[folder] = may_have_indexes(input)
-        if indexed.get(folder) and (records := _by_index(piece, options)) is not None:
-            start, stop = piece.bounds(input.size or 0)
-            meter.advance(stop - start)
-            return records
-        blocks = reported(read_piece(piece, options, False), raise_error)
-        return sum(map(len, takewhile(lambda _: not is_over, blocks)))
+    def count_in(split: Split) -> int:
+        if split.input.filesystem and is_indexed(filesystem.split(split.input.name)[0]):
+            records = _by_index(split, scan.reading)
+            if records is not None:
+                meter.advance(split.size if split.stop is None else split.stop - split.start)
+                return records
+        with closing(iter(quiet.blocks([split]))) as blocks:
+            return sum(map(len, takewhile(lambda _: not is_over, blocks)))
 
     are_large = sum(input.size or 0 for input in inputs) >= WORTH_THREADS * len(inputs)
     shares = are_large and all(input.shared for input in inputs) and not callable(progress)
     threads = min(core_count(), len(inputs)) if shares else 1
-    pool = Threads(threads)
-    with Meter(progress, inputs) as meter, closing(pool):
-        options = replace(options, meter=meter.advance)
-        pieces = share_of(inputs, options)
+    with (
+        Meter(progress, [input.size for input in inputs]) as meter,
+        closing(Threads(threads)) as pool,
+    ):
+        quiet = scan.changed(progress=False, meter=meter.advance)
         if threads == 1:
-            return sum(map(count_in, pieces))
+            return sum(map(count_in, scan.own_splits())), whole
         try:
-            return sum(count.result() for count in [pool.submit(count_in, p) for p in pieces])
+            counts = [pool.submit(count_in, split) for split in scan.own_splits()]
+            return sum(count.result() for count in counts), whole
         finally:
             is_over = True
 
 
-def _by_index(piece: Piece, options: ReadOptions) -> int | None:
+def _by_index(split: Split, options: ReadOptions) -> int | None:
     # Indexes are made of plain files, under the default limit.
     is_stricter = options.max_record_size < DEFAULT_MAX_RECORD_SIZE
-    if is_stricter or piece.input.start or options.compression not in (None, "none"):
+    if is_stricter or split.input.start or split.deal or options.compression not in (None, "none"):
         return None
-    if not (stamp := fresh_stamp(piece.input, options.framing)):
+    if not (stamp := fresh_stamp(split.input, options.framing)):
         return None
-    if piece.is_whole:
+    if split.stop is None:
         return stamp.records
-    if stamp.framing == "single" or not (edges := fresh_edges(piece.input, options.framing)):
+    if not (edges := fresh_edges(split.input, options.framing)):
         return None
-    start, stop = piece.bounds(edges[-1])
-    return bisect_left(edges, stop) - bisect_left(edges, start)
+    return max(0, bisect_left(edges, split.stop) - bisect_left(edges, split.start))

@@ -1,148 +1,313 @@
-"""The blocks behind `read` and `count`."""
+"""`Scan`: what is to be read, as one value that every front and engine reads through."""
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Callable, Generator, Iterator
+import pickle
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from pbstream.core.block import Block, Position
-from pbstream.core.errors import Error, RecordError, Report
+from pbstream.core.block import Block, Item, Position
+from pbstream.core.checks import check_count
+from pbstream.core.errors import Error, Report, ignore_error, option
 from pbstream.core.faults import Faults, OnError
-from pbstream.core.progress import Progress, read_with_progress
+from pbstream.core.keywords import BatchKeywords, Names, picked, public
+from pbstream.core.progress import Progress
+from pbstream.core.threads import core_count
+from pbstream.formats.base import Split
 from pbstream.formats.options import ReadOptions
+from pbstream.messages.parsing import MissingTypeError
+from pbstream.reading.passes import Pass
 from pbstream.reading.sources import Source, resolve
+from pbstream.reading.splits import read_splits, splits_of
+from pbstream.steps.base import Findings, Step
+from pbstream.steps.chain import Chain
+from pbstream.steps.options import StepOptions
+from pbstream.storage.filesystem import Locator, locate
+from pbstream.storage.inputs import Input
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from google.protobuf.message import Message
 
-    from pbstream.steps.where import Filter
+    from pbstream.reading.batches import Batches
+
+# More could not be fed by the one thread that reads, and each holds two results.
+MAX_THREADS = 8
+# Steps pass the GIL round less often with larger blocks, but many threads would hold too much.
+STEP_BLOCK_SIZE = 1 << 20
+DEFAULT_SPLIT_SIZE = 64 << 20
 
 
-class SourceOptions(TypedDict, total=False):
-    framing: str | None
-    compression: str | None
-    max_record_size: int
-    shard: tuple[int, int] | None
-    on_error: OnError
-    max_errors: int | None
-    allow_partial: bool
-    progress: Progress
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """How a pass goes: where it starts and stops, and whom it tells."""
 
+    start: Position | None = None
+    limit: int | None = None
+    on_error: OnError = "raise"
+    max_errors: int | None = None
+    threads: int | None = None
+    progress: Progress = False
 
-class ReaderOptions(SourceOptions, total=False):
-    follow: bool
-    shuffle: int | None
-    shuffle_buffer: int
-    shuffle_bytes: int
-    start: Position | None
+    def __post_init__(self) -> None:
+        check_count("limit", self.limit, 0)
+        check_count("threads", self.threads, 1)
+        Faults(self.on_error, self.max_errors)
+        if self.start is not None:
+            if not (
+                isinstance(self.start, tuple | list) and len(self.start) == len(Position._fields)
+            ):
+                raise Error(f"{option('start')} takes a reader's position, not {self.start!r:.80}")
+            object.__setattr__(self, "start", Position(*self.start))
 
 
 class Scan:
-    """The blocks of a source that pass a `where` expression, and what was met on the way."""
+    """The files of a source, listed once, with what is wanted of them. It pickles.
 
+    To attach an engine, call `check_names` and `splits` on its driver, and `blocks` or `batches` on
+    its workers. The arguments are those of `read_batches`, and `select` and `drop`.
+    """
+
+    @public
     def __init__(
         self,
         source: Source,
-        message_type: type[Message] | None,
-        where: str | Callable[[Any], object] | None,
+        message_type: type[Message] | None = None,
         *,
-        on_error: OnError = "raise",
-        max_errors: int | None = None,
-        allow_partial: bool = False,
-        progress: Progress = False,
-        start: Position | None = None,
-        **reading: Any,
+        batch_size: int | None = None,
+        select: Names = None,
+        drop: Names = None,
+        **options: Unpack[BatchKeywords],
     ) -> None:
-        self.faults = Faults(on_error, max_errors)
-        self.unknown = 0
-        self._filter: Filter | None = None
+        given = {**options, "batch_size": batch_size, "select": select, "drop": drop}
+        vars(self).update(vars(Scan.of(source, message_type, given)))
+
+    @classmethod
+    def of(
+        cls,
+        source: Source | None,
+        message_type: type[Message] | None,
+        options: Mapping[str, Any],
+        locator: Locator = locate,
+    ) -> Self:
+        """A scan with any options, inner ones too. With no source, `over` gives it inputs later."""
+        scan = cls.__new__(cls)
+        scan._take({**options, "message_type": message_type}, [])
+        if source is None:
+            return scan
+        if scan.reading.follow:
+            scan._followed = source
+            _ = scan.chain
+            return scan
+        return scan.over(resolve(source, locator))
+
+    def _take(self, options: dict[str, Any], inputs: list[Input]) -> None:
+        self.options, self.inputs = options, inputs
+        self._followed: Source | None = None
+        options = {**options, "schema": None} if isinstance(options.get("schema"), str) else options
+        self.policy = picked(Policy, options)
+        self.steps = picked(StepOptions, options)
+        self.options.update(
+            columns=self.steps.columns, select=self.steps.select, drop=self.steps.drop
+        )
+        if isinstance(self.steps.where, str) or options.get("decodes"):
+            is_few = (self.policy.threads or core_count()) <= 4
+            options = {"block_size": STEP_BLOCK_SIZE * (1 + is_few), **options}
+        self.reading = picked(ReadOptions, {"casts_all": False, **options})
+        if self.policy.start and self.reading.shuffle is not None:
+            raise Error("start does not go with shuffle: no one position tells what has been read")
+
+    def changed(self, **options: Any) -> Scan:
+        scan = Scan.__new__(Scan)
+        scan._take({**self.options, **options}, self.inputs)
+        scan._followed = self._followed
+        return scan
+
+    def over(self, inputs: list[Input]) -> Self:
+        """Take these inputs. If the steps need a type and have none, the files may state it."""
+        self.inputs, start = inputs, self.policy.start
+        if start and start.path not in [input.name for input in inputs]:
+            raise Error(
+                f"start is a position in {start.path}, which is not among the source's files"
+            )
+        try:
+            _ = self.chain
+        except MissingTypeError:
+            if not self.take_own_type():
+                raise
+        return self
+
+    def take_own_type(self) -> bool:
+        """Take the type that the files state or, if they hold fields, seem to have. Says if any."""
+        from pbstream.reading.samples import Samples
+
+        if message_type := Samples(self.inputs, self.reading).own_type():
+            writing = self.steps.writing and replace(self.steps.writing, message_type=message_type)
+            self.__dict__ = vars(self.changed(message_type=message_type, writing=writing))
+        return message_type is not None
+
+    @property
+    def message_type(self) -> type[Message] | None:
+        return self.steps.message_type
+
+    @cached_property
+    def chain(self) -> Chain:
+        return Chain(list(self.steps.build()), self.reading)
+
+    @property
+    def is_rereadable(self) -> bool:
+        return not self.reading.follow and all(input.rereadable for input in self.inputs)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the next block may be long in coming, so that nothing should wait for it."""
+        return self.reading.follow or not (self.policy.threads or self.is_rereadable)
+
+    @property
+    def threads(self) -> int:
+        return 1 if self.is_live else self.policy.threads or min(core_count(), MAX_THREADS)
+
+    def narrowed(
+        self,
+        *,
+        columns: Sequence[str] | None = None,
+        where: str | None = None,
+        limit: int | None = None,
+    ) -> Scan:
+        """The same files, with only these columns, a further condition, or a lower limit."""
+        changes: dict[str, Any] = {} if columns is None else {"columns": columns}
         if where is not None:
-            from pbstream.steps.where import make_filter
+            if callable(self.steps.where) or self.policy.limit is not None:
+                raise Error("a scan with a predicate or a limit takes no further condition")
+            changes["where"] = f"({self.steps.where}) and ({where})" if self.steps.where else where
+        if limit is not None:
+            changes["limit"] = limit if self.policy.limit is None else min(limit, self.policy.limit)
+        return self.changed(**changes)
 
-            self._filter = make_filter(where, message_type, allow_partial=allow_partial)
-            reading.setdefault("block_size", 1 << 20)
-        self._options = options = ReadOptions(**reading)
-        if start:
-            source, options = _from_position(source, options, Position(*start))
-        if self._filter and options.shuffle is not None:
-            options = replace(options, shuffle_buffer=1)  # what is kept is mixed afterwards
-        self._sees_everything = not (options.shard or options.follow or start)
-        self._blocks = read_with_progress(source, options, self.faults.report, progress)
+    def splits(self, size: int = DEFAULT_SPLIT_SIZE) -> Iterator[Split]:
+        """Parts of about `size` stored bytes, in order. Each pickles, and has its own `.size`."""
+        check_count("size", size, 1)
+        for split in self.wanted_splits():
+            yield from splits_of(split, self.reading, size) if split.size > size else [split]
 
-    def __iter__(self) -> Generator[Block]:
-        with closing(self._blocks):
-            if not self._filter:
-                yield from self._blocks
-            elif self._options.shuffle is None:
-                yield from self._filtered(self._filter)
-            else:
-                from pbstream.reading.shuffling import mixed
+    def blocks(self, splits: Iterable[Split] | None = None) -> Pass:
+        """An iterable of the records of these splits, or of all, as blocks."""
+        return Pass(self, splits)
 
-                yield from mixed(self._filtered(self._filter), self._options)
+    def batches(self, splits: Iterable[Split] | None = None) -> Iterator[pa.RecordBatch]:
+        """The same as Arrow batches. Once `schema` has been asked for, they all have it."""
+        return self.columns.of(self.columns.new_pass(splits))
 
-    def _filtered(self, filter: Filter) -> Iterator[Block]:
-        seen: set[str] | None = None
-        for block in self._blocks:
-            faults: list[tuple[RecordError, bytes | None]] = []
-            kept, unknown, named = filter.apply(block, lambda *fault: faults.append(fault))  # noqa: B023
-            self.unknown += unknown
-            seen = (seen or set()) | named
-            yield from in_order(kept, faults, self.faults.report)
-        if seen is not None and self._sees_everything:
-            filter.check_seen(seen)
+    @property
+    def schema(self) -> pa.Schema:
+        """That of all the records. For Examples without `schema=`, this reads them once."""
+        return self.columns.schema
+
+    @cached_property
+    def columns(self) -> Batches:
+        from pbstream.reading.batches import Batches
+
+        if self.message_type is None:
+            self.take_own_type()
+        return Batches(self)
+
+    def check_names(
+        self,
+        findings: Findings | None = None,
+        tail: Sequence[Step] | None = None,
+        *,
+        is_through: bool = False,
+    ) -> None:
+        """Raise if an option names a feature that no record has. It reads until all have turned up.
+
+        Args:
+            findings, tail: What a pass has found already, and its further steps.
+            is_through: Whether that pass came to its end. Only then is a pipe judged.
+        """
+        if tail is None:
+            is_chosen = self.steps.columns is not None or self.options.get("schema") is not None
+            tail = [self.columns.step] if is_chosen and self.steps.map_batches is None else []
+        chain, found = self.chain.then(tail), Findings()
+        if self.reading.follow or not any(step.names_features for step in chain.steps):
+            return
+        found.add(findings or Findings())
+        if not is_through or self.reading.shard or self.policy.start:
+            if not self.is_rereadable:
+                return
+            with closing(self.records()) as blocks:
+                while not _is_content(chain, found) and (block := next(blocks, None)) is not None:
+                    found.read += len(block)
+                    for step in chain.steps:
+                        step.search(block, found)
+        chain.check(found)
+
+    def wanted_splits(self) -> list[Split]:
+        """`own_splits`, up to the record at which `limit` is reached. That takes a pass to find."""
+        splits, room = self.own_splits(), self.policy.limit
+        for number, split in enumerate(splits if room else ()):
+            quiet = self.changed(limit=room, on_error=lambda error: None, max_errors=None)
+            for block in quiet.blocks([split]):
+                if not (room := (room or 0) - len(block)):
+                    last = split._replace(stop=block.keys[-1] + 1, stop_guessed=False)
+                    return [*splits[:number], last]
+        return [] if room == 0 else splits
+
+    def own_splits(self) -> list[Split]:
+        """What `shard` and `start` leave of the inputs: whole files, but for those at the ends."""
+        options, start = self.reading, self.policy.start
+        if not (options.shard or start) and options.subshard == (0, 1):
+            return list(map(Split.of, self.inputs))
+        from pbstream.reading.shares import share_of
+
+        return share_of(self.inputs, options, start)
+
+    def items(
+        self, splits: Iterable[Split] | None, recover: bool, options: ReadOptions
+    ) -> Generator[Item]:
+        """What the files hold, before any step."""
+        if self._followed is not None:
+            from pbstream.reading.following import follow
+
+            return follow(self._followed, options, recover, self.policy.start)
+        if splits is None:
+            splits = self.own_splits()
+            if options.shuffle is not None:
+                from pbstream.reading.shuffling import random_for
+
+                random_for(options, "files").shuffle(splits)
+        return read_splits(splits, options, recover)
+
+    def records(self, report: Report = ignore_error) -> Generator[Block]:
+        """Every record of every input, with no step applied: for a look ahead of the real pass."""
+        decoding = Chain([], self.reading)
+        with closing(read_splits(map(Split.of, self.inputs), self.reading, True)) as items:
+            for item in items:
+                if not isinstance(item, Block):
+                    report(item, None)
+                elif len(block := decoding.records(item, report)):
+                    yield block
+
+    def __getstate__(self) -> bytes:
+        """Lambdas and any message class survive it, under any pickler."""
+        import cloudpickle
+
+        from pbstream.messages.portable import make_picklable
+
+        if self.message_type:
+            make_picklable(self.message_type)
+        settled = self.columns.settled_options if "columns" in vars(self) else {}
+        return bytes(cloudpickle.dumps(({**self.options, **settled}, self.inputs)))
+
+    def __setstate__(self, state: bytes) -> None:
+        self._take(*pickle.loads(state))
 
 
-def in_order(
-    block: Block, faults: list[tuple[RecordError, bytes | None]], report: Report
-) -> Iterator[Block]:
-    """Pieces of `block`, with each fault reported when the records before it have been yielded."""
-    row = 0
-    for error, payload in sorted(faults, key=lambda fault: fault[0].offset or 0):
-        assert block.origin is not None
-        stop = max(row, bisect_left(block.origin.offsets, error.offset or 0))
-        yield block.take(slice(row, stop))
-        report(error, payload)
-        row = stop
-    yield block.take(slice(row, None)) if row else block
-
-
-def count(
-    source: Source,
-    message_type: type[Message] | None = None,
-    *,
-    where: str | Callable[[Any], object] | None = None,
-    **options: Unpack[SourceOptions],
-) -> int:
-    """How many records there are, or how many pass `where`. The options are those of `read`.
-
-    A file that is untouched since `write_index` is not read, so its payloads are not checked as
-    they otherwise are; `verify` does that. With `where`, or when faults are skipped, all is read.
-    """
-    reading: dict[str, Any] = {**options}
-    faults = Faults(reading.pop("on_error", "raise"), reading.pop("max_errors", None))
-    if where is not None or faults.skips or reading.get("start") or reading.get("follow"):
-        return sum(map(len, Scan(source, message_type, where, **options)))
-    from pbstream.reading.counting import count_records
-
-    progress = reading.pop("progress", False)
-    for unused in ("allow_partial", "start"):
-        reading.pop(unused, None)
-    return count_records(resolve(source), ReadOptions(**reading), progress)
-
-
-def _from_position(
-    source: Source, options: ReadOptions, start: Position
-) -> tuple[Source, ReadOptions]:
-    if options.shuffle is not None:
-        raise Error("start does not go with shuffle: no one position tells what has been read")
-    inputs = resolve(source)
-    names = [input.name for input in inputs]
-    if start.path not in names:
-        raise Error(f"start is a position in {start.path}, which is not among the source's files")
-    if options.shard:
-        return inputs, replace(options, resume=start)
-    first, *rest = inputs[names.index(start.path) :]
-    return [first._replace(start=start), *rest], options
+def _is_content(chain: Chain, findings: Findings) -> bool:
+    try:
+        chain.check(findings)
+    except Error:
+        return False
+    return findings.read > 0

@@ -1,8 +1,8 @@
 """One worker's share of a source.
 
 The files are laid end to end, and each share takes an equal stretch of their stored bytes. So at
-most two files are held in part. Of an uncompressed one, a share has the records that start in its
-stretch. Any other is read whole, and its records are dealt out in proportion.
+most two files are held in part. Of one that can be entered midway, a share has the records that
+start in its stretch. Any other is read whole, and its records are dealt out in proportion.
 
 Shares depend on the files' sizes alone. Workers agree on them whatever their seeds, and whether or
 not they see an index.
@@ -10,65 +10,28 @@ not they see an index.
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from bisect import bisect_right
+from collections.abc import Sequence
 from fractions import Fraction
+from functools import cache
 from itertools import accumulate
 from math import ceil
-from typing import NamedTuple
 
-from pbstream.core.block import Block
-from pbstream.core.errors import RecordError
-from pbstream.formats.framed.splitting import has_ranges, probe, read_range
-from pbstream.formats.opening import Split, read_splits
+from pbstream.core.block import Position
+from pbstream.formats.base import Deal, Split
 from pbstream.formats.options import ReadOptions
-from pbstream.reading.shuffle_kernel import dealt_rows
-from pbstream.reading.shuffling import mixed, random_for
-from pbstream.reading.sources import Source, resolve
+from pbstream.formats.registry import format_of
+from pbstream.reading.splits import whole_split
 from pbstream.storage.inputs import Input
 
 # To spare a second worker from decompressing a whole file, a share may be off by this part.
 SLACK = Fraction(1, 40)
 
 
-class Piece(NamedTuple):
-    """A file from `low` to `high`, as parts of one. `hands` is for dealing its records out."""
-
-    input: Input
-    low: Fraction = Fraction(0)
-    high: Fraction = Fraction(1)
-    hands: int = 1
-
-    @property
-    def is_whole(self) -> bool:
-        return not self.low and self.high == 1
-
-    def bounds(self, size: int) -> tuple[int, int]:
-        return ceil(self.low * size), ceil(self.high * size)
-
-
-def read_share(
-    source: Source, options: ReadOptions, recover: bool
-) -> Generator[Block | RecordError]:
-    """The blocks and faults of `options.shard`, shuffled if there is a seed."""
-    pieces = share_of(resolve(source), options)
-    if options.shuffle is not None:
-        random_for(options, "files").shuffle(pieces)
-
-    def items() -> Generator[Block | RecordError]:
-        with closing(_read_pieces(pieces, options, recover)) as found:
-            is_mixed = options.shuffle is not None and options.shuffle_buffer > 1
-            yield from mixed(found, options) if is_mixed else found
-
-    return items()
-
-
-def share_of(inputs: list[Input], options: ReadOptions) -> list[Piece]:
-    """The pieces of a share, in the order of their files."""
-    if not (options.shard or options.resume) and options.subshard == (0, 1):
-        return [Piece(input) for input in inputs]
+def share_of(inputs: Sequence[Input], options: ReadOptions, start: Position | None) -> list[Split]:
+    """The splits of `options.shard` from `start` on, in the order of their files."""
     ends = list(accumulate((input.size or 0 for input in inputs), initial=0))
+    whole = cache(lambda file: whole_split(inputs[file], options))
 
     def edge(low: Fraction, high: Fraction, index: int, count: int) -> Fraction:
         step = (high - low) / count
@@ -77,9 +40,8 @@ def share_of(inputs: list[Input], options: ReadOptions) -> list[Piece]:
             return at
         file = bisect_right(ends, at) - 1
         nearest = min(ends[file : file + 2], key=lambda end: abs(end - at))
-        if not 0 < abs(nearest - at) <= SLACK * step:
-            return at
-        return at if has_ranges(inputs[file], probe(inputs[file], options)) else Fraction(nearest)
+        is_near = 0 < abs(nearest - at) <= SLACK * step
+        return Fraction(nearest) if is_near and not whole(file).stop else at
 
     low, high = Fraction(0), Fraction(ends[-1])
     index, count = options.shard or (0, 1)
@@ -87,67 +49,39 @@ def share_of(inputs: list[Input], options: ReadOptions) -> list[Piece]:
     for number, parts in (index, count), (worker, workers):
         low, high = edge(low, high, number, parts), edge(low, high, number + 1, parts)
 
-    names = [input.name for input in inputs]
-    first = names.index(options.resume.path) if options.resume else 0
-    pieces = []
-    for input, start, end in list(zip(inputs, ends, ends[1:], strict=False))[first:]:
+    first = [input.name for input in inputs].index(start.path) if start else 0
+    splits = []
+    for file, input in list(enumerate(inputs))[first:]:
         if not input.size:  # a stream, of which each worker has its own copy
-            part = Fraction(1, count * workers)
-            at = (index * workers + worker) * part
-            pieces.append(Piece(input, at, at + part, count))
-        elif start < high and low < end:
-            begins = max((low - start) / input.size, Fraction(0))
-            stops = min((high - start) / input.size, Fraction(1))
-            pieces.append(Piece(input, begins, stops, count if input.size == ends[-1] else 1))
-    return pieces
+            at, part, hands = index * workers + worker, Fraction(1, count * workers), count
+            stretch = at * part, (at + 1) * part
+        elif ends[file] < high and low < ends[file + 1]:
+            bounds = ((bound - ends[file]) / input.size for bound in (low, high))
+            stretch = max(next(bounds), Fraction(0)), min(next(bounds), Fraction(1))
+            hands = count if input.size == ends[-1] else 1
+        else:
+            continue
+        resume = start if file == first else None
+        if stretch[1] - stretch[0] == 1:
+            splits.append(Split.of(input._replace(start=resume) if resume else input))
+        else:
+            splits.append(_part_of(whole(file), stretch, hands, resume, options))
+    return splits
 
 
-def _read_pieces(
-    pieces: list[Piece], options: ReadOptions, recover: bool
-) -> Generator[Block | RecordError]:
-    resume = options.resume
-    for piece in pieces:
-        offset = 0
-        if resume and resume.path == piece.input.name:
-            if piece.is_whole:
-                piece = Piece(piece.input._replace(start=resume))
-            offset, resume = resume.offset, None
-        with closing(read_piece(piece, options, recover)) as items:
-            for item in _from_offset(items, offset) if offset else items:
-                if isinstance(item, RecordError) and not recover:
-                    raise item  # through the shuffle buffer, which then gives up what it holds
-                yield item
-
-
-def read_piece(piece: Piece, options: ReadOptions, recover: bool) -> Generator[Block | RecordError]:
-    input = piece.input
-    if piece.is_whole:
-        return read_splits([Split.of(input)], options, recover)
-    if input.size and has_ranges(input, format := probe(input, options)):
-        return read_range(Split(input, format), *piece.bounds(input.size), options, recover)
-    return _dealt(piece, options, recover)
-
-
-def _dealt(piece: Piece, options: ReadOptions, recover: bool) -> Generator[Block | RecordError]:
-    """Every share meets every fault here. All stop at one, but only the first reports a skip."""
-    low, high = piece.bounds(piece.hands << 32)
-    seen = 0
-    with closing(read_splits([Split.of(piece.input)], options, recover)) as items:
-        for item in items:
-            if isinstance(item, Block):
-                if rows := dealt_rows(seen, len(item), piece.hands, low, high):
-                    yield item.take(rows)
-                seen += len(item)
-            elif not (recover and piece.low):
-                yield item
-
-
-def _from_offset(
-    items: Iterator[Block | RecordError], offset: int
-) -> Iterator[Block | RecordError]:
-    for item in items:
-        if isinstance(item, RecordError):
-            if item.end is None or item.end > offset:
-                yield item
-        elif item.origin and (row := bisect_left(item.origin.offsets, offset)) < len(item):
-            yield item.take(slice(row, None))
+def _part_of(
+    whole: Split,
+    stretch: tuple[Fraction, Fraction],
+    hands: int,
+    resume: Position | None,
+    options: ReadOptions,
+) -> Split:
+    low, high = (ceil(bound * (whole.stop or hands << 32)) for bound in stretch)
+    if not whole.stop:
+        return whole._replace(
+            stop=None, deal=Deal(hands, low, high, resume.offset if resume else 0)
+        )
+    split = format_of(whole.layout).align(whole, low, high, options)
+    if resume and resume.offset > split.start:
+        return split._replace(start=resume.offset, index=resume.index, guessed=False)
+    return split

@@ -5,8 +5,8 @@ from __future__ import annotations
 import io
 import os
 import stat
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, Protocol, TypeAlias
 
 from pbstream.core.errors import Error, OutputExistsError, option
@@ -30,6 +30,10 @@ class Writable(Protocol):
 
 
 Target: TypeAlias = "str | os.PathLike[str] | Writable"
+
+
+def unique_name() -> str:
+    return os.urandom(12).hex()
 
 
 class Output:
@@ -67,6 +71,25 @@ class Output:
             self.check_absent()
         except BaseException:
             self.end(keep_work=keep_work)
+            raise
+
+    def recover(self) -> None:
+        """Complete the commit of a run that died, and refuse output that may not be replaced."""
+        self.complete_commit()
+        self.check_absent()
+
+    def confirm(self, attempt: str) -> None:
+        """Raise if the run has ended while `attempt` was writing. The lock rules that out here."""
+
+    @contextmanager
+    def creating(self, path: str) -> Iterator[BinaryIO]:
+        """A new file, which is synced when the block ends, or abandoned if that fails."""
+        file = self.filesystem.create(path)
+        try:
+            yield file
+            self.filesystem.finish(file)
+        except BaseException:
+            self.filesystem.abandon(file)
             raise
 
     def complete_commit(self) -> bool:
@@ -142,7 +165,11 @@ class Stream:
         self._target = target
         self._opened: BinaryIO | None = None
         self.paths = [target] if isinstance(target, str) else []
-        self.name = target if isinstance(target, str) else stream_name(binary(target))
+        self.path = target if isinstance(target, str) else stream_name(binary(target))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the process that was given the stream writes to it."""
+        return {**vars(self), "_target": None, "_opened": None}
 
     def open(self) -> BinaryIO:
         if not isinstance(self._target, str):
@@ -164,10 +191,7 @@ class Stream:
             self._opened.close()
 
 
-def output_for(
-    target: Target, *, overwrite: bool, replace_file: bool = False, locator: Locator = locate
-) -> Output | Stream:
-    """With `replace_file`, a single file is replaced even without `overwrite`, as by `open`."""
+def output_for(target: Target, *, overwrite: bool, locator: Locator = locate) -> Output | Stream:
     if not isinstance(target, str | os.PathLike):
         if not hasattr(target, "write"):
             raise Error(f"a target is a path, URL or binary file, not {type(target).__name__}")
@@ -178,9 +202,7 @@ def output_for(
     entry = filesystem.entry(path) if filesystem.is_local else None
     if entry and entry.size is None and not entry.is_folder:
         return Stream(path)
-    return Output(
-        filesystem, path, overwrite=overwrite or (replace_file and not Name.parse(path).sharded)
-    )
+    return Output(filesystem, path, overwrite=overwrite)
 
 
 def write_all(file: BinaryIO, data: bytes | bytearray) -> None:

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO, cast
 
-from pbstream.core.errors import Error, RecordError
-from pbstream.formats.detection import Layout
-from pbstream.formats.framed.splitting import can_guess, guess_start, is_splittable, probe
-from pbstream.formats.opening import Reading, Split
+from pbstream.core.errors import Error, RecordError, TruncatedError
+from pbstream.formats.base import Layout, Split
+from pbstream.formats.framed.splitting import can_guess, guess_start
+from pbstream.formats.opening import Reading, probe
 from pbstream.formats.options import ReadOptions, WriteOptions
+from pbstream.formats.registry import format_of
 from pbstream.framing.names import LARGEST_RECORD
 from pbstream.storage.filesystem import FileSystem, lock, split, unlock
 from pbstream.storage.inputs import Input
@@ -21,43 +22,41 @@ from pbstream.writing.encoding import Encoding, FileEncoder
 TAIL_SIZE = 4 << 20
 
 
-class Appender:
-    """Keeps the file's framing and compression. Each flush leaves the file whole."""
+class Appender(FileEncoder):
+    """Keeps the file's framing and compression, as `options` say. Each flush leaves it whole."""
 
     def __init__(self, filesystem: FileSystem, path: str, options: WriteOptions) -> None:
         os.makedirs(filesystem.absolute(split(path)[0]), exist_ok=True)
         self._filesystem, self._path = filesystem, path
-        self._file = cast(BinaryIO, SyncingFile(filesystem.absolute(path), "a"))
+        file = cast(BinaryIO, SyncingFile(filesystem.absolute(path), "a"))
         try:
-            lock(self._file.fileno(), path)
-            self._whole_size = os.fstat(self._file.fileno()).st_size
+            lock(file.fileno(), path)
+            self._whole_size = os.fstat(file.fileno()).st_size
             if self._whole_size:
                 options = _as_the_file(Input(path, self._whole_size, "", filesystem), options)
-            self.encoding = Encoding.choose(path, options)
-            if self.encoding.framing == "single":
-                raise Error(f'{path}: framing "single" cannot be appended to')
+            self.options = options.for_target(path)
+            if self.options.format.part_framing in (None, "single"):
+                raise Error(f'{path}: framing "{self.options.framing}" cannot be appended to')
         except BaseException:
-            self._file.close()
+            file.close()
             raise
-        self.encoder = FileEncoder(self._file, self.encoding)
-        self.write_block = self.encoder.write_block
+        super().__init__(file, Encoding.of(self.options))
 
     def flush(self) -> None:
-        if self.encoder.records or not self._whole_size:
-            self.encoder.end_member()
+        if self.records or not self._whole_size:
+            self.end_member()
         self._whole_size = self._file.tell()
 
-    def commit(self) -> list[str]:
+    def finish(self) -> None:
         self.flush()
-        self.encoder.close()
+        self.close()
         unlock(self._file.fileno())
         self._filesystem.finish(self._file)
         self._filesystem.sync(split(self._path)[0])
-        return [self._path]
 
-    def abort(self) -> None:
+    def abandon(self) -> None:
         """After a failed write, go back to the last flush."""
-        self.encoder.close()
+        self.close()
         with suppress(OSError, ValueError), self._file:
             if self._file.tell() != self._whole_size:
                 self._file.truncate(self._whole_size)
@@ -66,16 +65,16 @@ class Appender:
 
 def _as_the_file(input: Input, options: WriteOptions) -> WriteOptions:
     """`options` with the file's own format, once its end is known to be whole."""
-    named = ReadOptions(framing=options.framing, max_record_size=LARGEST_RECORD)
-    format = probe(input, replace(named, framing=None)) if options.framing else None
-    if format and format.framing not in (None, options.framing):
-        raise Error(f"{input.name} is {format.framing}, so {options.framing} cannot be appended")
-    whole = Split(input, format if format and format.framing else probe(input, named))
+    named = ReadOptions(framing=options.framing, max_record_size=LARGEST_RECORD, wanted=())
+    layout = probe(input, replace(named, framing=None)) if options.framing else None
+    if layout and layout.framing not in (None, options.framing):
+        raise Error(f"{input.name} is {layout.framing}, so {options.framing} cannot be appended")
+    whole = Split(input, layout if layout and layout.framing else probe(input, named))
     if not _tail_is_whole(whole, named) and (fault := _first_fault(whole, named)):
         advice = "; nothing can be appended until it is mended with `repair`"
         raise fault.adding(advice)
-    assert isinstance(whole.format, Layout)
-    framing, compression, packed = whole.format
+    assert isinstance(whole.layout, Layout)
+    framing, compression, packed = whole.layout
     if packed or options.compression not in (None, compression):
         held = "zstd, record by record" if packed else compression
         raise Error(f"{input.name} has compression {held}, which these records would not have")
@@ -85,7 +84,7 @@ def _as_the_file(input: Input, options: WriteOptions) -> WriteOptions:
 def _tail_is_whole(whole: Split, options: ReadOptions) -> bool:
     """A quick yes for a long TFRecord file. Others have to be read through."""
     size = whole.input.size or 0
-    if size <= TAIL_SIZE or not is_splittable(whole.input, whole.format):
+    if size <= TAIL_SIZE or not (whole.layout and whole.layout.compression == "none"):
         return False
     if not can_guess(whole, options):
         return False
@@ -94,5 +93,13 @@ def _tail_is_whole(whole: Split, options: ReadOptions) -> bool:
 
 
 def _first_fault(split: Split, options: ReadOptions) -> RecordError | None:
+    last = None
     with Reading(split, options) as reading:
-        return next((item for item in reading if isinstance(item, RecordError)), None)
+        for item in reading:
+            if isinstance(item, RecordError):
+                return item
+            last = item
+    is_text = format_of(split.layout).part_framing == "lines"
+    if is_text and last and last.position_after(-1).offset - last.keys[-1] == len(last.payload(-1)):
+        return last.error(TruncatedError, -1, "the last line has no line break")
+    return None

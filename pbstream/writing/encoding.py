@@ -7,14 +7,14 @@ from typing import BinaryIO, NamedTuple
 
 from pbstream.compression.segments import Codec, Segment
 from pbstream.core.block import Block
-from pbstream.core.errors import Error, TooLargeError, option
+from pbstream.core.errors import Error, TooLargeError
+from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
 from pbstream.core.threads import OrderedPool
-from pbstream.formats.options import DOCUMENT_FORMATS, WriteOptions
+from pbstream.formats.options import WriteOptions
 from pbstream.framing import frame_kernel
-from pbstream.framing.frames import Quota, frame
-from pbstream.framing.names import DEFAULT_MAX_RECORD_SIZE, LARGEST_RECORD
-from pbstream.storage.names import format_by_name
-from pbstream.storage.output import write_all
+from pbstream.framing.frames import Quota, frame, too_long
+from pbstream.framing.names import LARGEST_RECORD
+from pbstream.storage.output import Stream, write_all
 
 SEGMENT_SIZE = 1 << 20
 # Uncompressed blocks are joined only up to this size, since joining copies them.
@@ -27,21 +27,12 @@ class Encoding(NamedTuple):
     max_record_size: int = DEFAULT_MAX_RECORD_SIZE
 
     @classmethod
-    def choose(cls, name: str, options: WriteOptions, default: str = "tfrecord") -> Encoding:
-        """What the options say, or else the name."""
-        framing, compression = format_by_name(name)
-        framing = options.framing or framing or default
-        if framing in DOCUMENT_FORMATS and not options.documents:
-            raise Error(
-                f"{name}: `convert` writes {framing}; to write records here, name "
-                f"{option('framing')}"
-            )
-        codec = Codec(options.compression or compression or "none", options.level)
-        codec.check()
-        return cls(framing, codec, min(options.max_record_size, LARGEST_RECORD))
-
-    def too_large(self, size: int) -> str:
-        return f"a record of {size} bytes is over {option('max_record_size', self.max_record_size)}"
+    def of(cls, options: WriteOptions) -> Encoding:
+        """That of the parts of an output."""
+        longest = min(options.max_record_size, LARGEST_RECORD)
+        if framing := options.format.part_framing:
+            return cls(framing, Codec(options.compression or "none", options.level), longest)
+        return cls("delimited", Codec(), longest)
 
 
 class FileEncoder:
@@ -108,7 +99,7 @@ class FileEncoder:
         row = frame_kernel.first_longer(block.starts, block.ends, self.encoding.max_record_size)
         if row >= 0:
             size = block.ends[row] - block.starts[row]
-            raise block.error(TooLargeError, row, self.encoding.too_large(size))
+            raise block.error(TooLargeError, row, too_long(size, self.encoding.max_record_size))
         self._check_single(len(block))
         if self.encoding.framing == "single" and len(block) and not block.payload_size:
             raise Error('framing "single" cannot hold an empty message: it would read as no record')
@@ -128,3 +119,26 @@ class FileEncoder:
                 write_all(self._file, self.encoding.codec.header)
             write_all(self._file, stored)
             self.segments.append(segment)
+
+
+class StreamFile(FileEncoder):
+    """Writes straight to a target that cannot be staged."""
+
+    def __init__(self, stream: Stream, encoding: Encoding) -> None:
+        super().__init__(stream.open(), encoding)
+        self._stream = stream
+
+    def flush(self) -> None:
+        if self.encoding.codec.name == "zlib":  # TensorFlow would drop a second stream silently
+            self.settle()
+        else:
+            self.end_member()
+        self._stream.flush()
+
+    def finish(self) -> None:
+        self.end_member()
+        self._stream.flush()
+        self.close()
+
+    def abandon(self) -> None:
+        self.close()

@@ -1,11 +1,10 @@
-"""Staged files, and how their records are dealt into shards without being encoded again."""
+"""Staged files, and ranges of them that are copied without being encoded again."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
 from types import TracebackType
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from pbstream.compression.segments import Segment
 from pbstream.core.block import Block
@@ -19,12 +18,13 @@ from pbstream.writing.encoding import Encoding, FileEncoder
 
 
 class Part(NamedTuple):
-    """A whole file of records that is not published yet."""
+    """A whole file of records that is not published yet. `types` are their classes, if known."""
 
     filesystem: FileSystem
     path: str
     encoding: Encoding
     segments: list[Segment]
+    types: tuple[Any, ...] = ()
 
     @property
     def records(self) -> int:
@@ -88,7 +88,7 @@ class Span(NamedTuple):
         return Block.joined(blocks).take(rows)
 
 
-class PartWriter(FileEncoder):
+class PartFile(FileEncoder):
     """Writes a new part. As a context manager, it finishes the part or else abandons it."""
 
     def __init__(
@@ -104,6 +104,9 @@ class PartWriter(FileEncoder):
         self.part = Part(filesystem, path, encoding, [])
         self._durable = durable
         self._is_finished = False
+
+    def flush(self) -> None:
+        """Nothing shows before the commit."""
 
     def finish(self) -> Part:
         try:
@@ -133,27 +136,9 @@ class PartWriter(FileEncoder):
             self.finish()
 
 
-def deal(parts: Sequence[Part], count: int) -> list[list[Span]]:
-    """The parts' records, in order, as `count` shards whose sizes differ by one at most."""
-    sizes = [part.records for part in parts]
-    total = sum(sizes)
-    shards: list[list[Span]] = []
-    number = base = 0
-    for first, stop in pairwise(-(-total * shard // count) for shard in range(count + 1)):
-        shards.append([])
-        while first < stop:
-            end = min(stop, base + sizes[number])
-            if end > first:
-                shards[-1].append(Span(parts[number], first - base, end - base))
-            if end == base + sizes[number]:
-                number, base = number + 1, end
-            first = end
-    return shards
-
-
 def assemble(spans: Iterable[Span], filesystem: FileSystem, path: str, encoding: Encoding) -> str:
     """Write the spans as one synced file, and return its path."""
-    with PartWriter(filesystem, path, encoding, threads=1) as writer:
+    with PartFile(filesystem, path, encoding, threads=1) as writer:
         for span in spans:
             span.copy_to(writer)
     return path

@@ -1,182 +1,350 @@
-"""Blocks to a target."""
+"""`Sink`: one output, from its first part to its commit, for every front and engine."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from types import TracebackType
-from typing import Protocol, Self
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
 
-from pbstream.core.block import Block
-from pbstream.core.errors import Error
+from pbstream.core.errors import Error, option
+from pbstream.core.keywords import SinkKeywords, picked, public
+from pbstream.formats.base import Assemble
 from pbstream.formats.options import WriteOptions
-from pbstream.framing.frames import Quota
-from pbstream.storage.filesystem import Locator, locate
-from pbstream.storage.output import Output, Stream, Target, output_for
-from pbstream.writing.encoding import Encoding, FileEncoder
-from pbstream.writing.parts import Part, PartWriter, assemble, deal
+from pbstream.messages.parsing import needed_type
+from pbstream.storage.filesystem import LOCAL, FileSystem, Locator, join, locate
+from pbstream.storage.names import Name
+from pbstream.storage.output import Output, Stream, Target, output_for, unique_name
+from pbstream.writing.encoding import Encoding, StreamFile
+from pbstream.writing.layout import lay_out
+from pbstream.writing.part_writer import PartWriter
+from pbstream.writing.parts import Part, PartFile, Span, assemble
 
-__all__ = ["Sink", "Target"]
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+    from pbstream.columns.encode.encoder import Encoder
+
+PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
+# Nothing that would leave the folder, hide the file, or read as a shard set or a pattern.
+PLAIN_VALUE = re.compile(r"[^./\\@*?\[\x00-\x1f][^/\\@*?\[\x00-\x1f]*")
 
 
-class Destination(Protocol):
-    encoding: Encoding
+class Shard(NamedTuple):
+    """A file that is yet to be made. `shape` is the same for all that were laid out together."""
 
-    def write_block(self, block: Block) -> None: ...
-    def flush(self) -> None: ...
-    def commit(self) -> list[str]: ...
-    def abort(self) -> None: ...
+    sink: Sink
+    number: int
+    shape: int
+    spans: list[Span]
+    assemble: Assemble | None
+
+
+class Staged(NamedTuple):
+    """A finished file that waits for the commit."""
+
+    sink: Sink
+    number: int
+    shape: int
+    path: str
 
 
 class Sink:
-    """Writes blocks. Files appear when it is closed, and not at all if anything has failed."""
+    """An output that many workers write, and that appears whole or not at all. It pickles.
 
-    def __init__(self, target: Target, options: WriteOptions, locator: Locator = locate) -> None:
-        self._destination: Destination | None = _destination(target, options, locator)
-        self._failed = False
-        self.encoding = self._destination.encoding
-        self._process = os.getpid()
-        self.paths: list[str] = []
-        self.written = 0
+    Call `begin` once; `part` on workers; `lay_out` with the parts of the attempts that count;
+    `build` for each shard, anywhere; then `commit` and `close`. Any call may be repeated. The
+    arguments are those of `Writer`, but existing output is refused unless `overwrite` is set.
+    """
+
+    @public
+    def __init__(
+        self,
+        target: str | os.PathLike[str],
+        message_type: type[Message] | None = None,
+        **options: Unpack[SinkKeywords],
+    ) -> None:
+        writing = picked(WriteOptions, {**options, "message_type": message_type})
+        vars(self).update(vars(Sink.of(target, writing, run=unique_name())))
+
+    @classmethod
+    def of(
+        cls,
+        target: Target,
+        options: WriteOptions,
+        locator: Locator = locate,
+        *,
+        run: str | None = None,
+        keeps_work: bool = False,
+        is_account: bool = False,
+        replaces_file: bool = False,
+    ) -> Self:
+        """A sink with any options. Making one writes nothing.
+
+        Args:
+            run: Tells this run from others, if its steps are spread over machines. Without it, one
+                process holds the output's lock from `begin` to `close`.
+            keeps_work: Whether finished parts outlast a failure.
+            is_account: Whether it holds dead letters, which are committed before the records.
+            replaces_file: Whether a single file is replaced even without `overwrite`, as by `open`.
+        """
+        sink = cls.__new__(cls)
+        sink._settle(target, options, locator, run)
+        if replaces_file and not (sink._filesystem and Name.parse(sink.path).sharded):
+            sink.options = replace(sink.options, overwrite=True)
+        sink.keeps_work, sink.is_account = keeps_work, is_account
+        return sink
+
+    def _settle(
+        self, target: Target, options: WriteOptions, locator: Locator, run: str | None
+    ) -> None:
+        self.run, self._given = run, options
+        self.keeps_work = self.is_account = self._has_begun = False
+        self._scratch: str | None = None
+        self._filesystem: FileSystem | None = None
+        if isinstance(target, str | os.PathLike) and os.fspath(target):
+            self._filesystem, self.path = locator(os.fsdecode(target))
+        else:
+            self.output = output_for(target, overwrite=options.overwrite)
+            self.path = self.output.path
+        self.count = Name.parse(self.path).count if self._filesystem else 1
+        if (options.max_records or options.max_bytes) and self.count is not None:
+            bounds = f"{option('max_records')} and {option('max_bytes')}"
+            raise Error(f"{bounds} need a target with @* in it, as in out@*.tfrecord")
+        self.options = options if options.append else options.for_target(self.path)
+
+    @cached_property
+    def output(self) -> Output | Stream:
+        filesystem = self._filesystem
+        assert filesystem is not None
+        if unfilled := PLACEHOLDER.search(self.path):
+            raise Error(f"{self.path}: nothing fills {unfilled[0]} in this target")
+        output = output_for(
+            self.path, overwrite=self.options.overwrite, locator=lambda path: (filesystem, path)
+        )
+        if self.run is None:
+            return output
+        if isinstance(output, Stream):
+            raise Error(f"{self.path} is a pipe or a device, and workers need files")
+        from pbstream.storage.shared_output import SharedOutput
+
+        return SharedOutput(filesystem, self.path, overwrite=self.options.overwrite, run=self.run)
+
+    @cached_property
+    def row_encoder(self) -> Encoder:
+        from pbstream.columns.encode.encoder import Encoder
+
+        options = self.options
+        message_type = needed_type(options.message_type, "writing columns")
+        return Encoder(message_type, schema=options.schema, allow_partial=options.allow_partial)
 
     @property
-    def is_ours(self) -> bool:
-        """Whether it is open, and not a copy that a forked child has inherited."""
-        return self._destination is not None and self._process == os.getpid()
+    def is_direct(self) -> bool:
+        """Whether records go straight to the target, so that one writer must have them all."""
+        is_stream = isinstance(self.output, Stream) and self.options.format.part_framing
+        return bool(self.options.append or is_stream)
 
-    def write_block(self, block: Block) -> None:
-        with self._guarded() as destination:
-            destination.write_block(block)
-        self.written += len(block)
+    def changed(self, **options: Any) -> Sink:
+        """The same output of the same run, with other options of writing."""
+        sink = copy(self)
+        sink._given, sink.options = (
+            replace(self._given, **options),
+            replace(self.options, **options),
+        )
+        return sink
 
-    def flush(self) -> None:
-        with self._guarded() as destination:
-            destination.flush()
+    def partition(self, **values: object) -> Sink:
+        """The sink of this run for the target with its `{name}`s filled in."""
+        for value in values.values():
+            if not isinstance(value, str | int) or not PLAIN_VALUE.fullmatch(str(value)):
+                raise Error(
+                    "a destination is a number or a plain name, with no / \\ @ * ? [ or leading "
+                    "dot, "
+                    f"not {value!r:.80}"
+                )
+        filesystem = self._filesystem
+        assert filesystem is not None
+        path = PLACEHOLDER.sub(lambda name: str(values.get(name[1], name[0])), self.path)
+        return Sink.of(path, self._given, lambda path: (filesystem, path), run=self.run)
 
-    def close(self) -> None:
-        if self._destination or self._failed:
-            with self._guarded() as destination:
-                self.paths = destination.commit()
-            self._destination = None
+    def begin(self, *, has_workers: bool = False) -> None:
+        """Complete the commit of any run that died, and refuse output that may not be replaced.
 
-    def abort(self) -> None:
-        destination, self._destination = self._destination, None
-        if destination:
-            destination.abort()
+        Args:
+            has_workers: Whether this machine's workers will make parts that are then copied. They
+                wait on its disk if they would otherwise have to travel.
+        """
+        output = self.output
+        if isinstance(output, Output) and not self.options.append:
+            output.begin(keep_work=self.keeps_work)
+            self._has_begun = True
+            files = output.filesystem
+            if self.keeps_work and not files.shared:
+                raise Error(f"{self.path}: resume needs a target that outlives this process")
+            is_near = files.is_local or (files.shared and (self.keeps_work or output.name.sharded))
+            if is_near or not has_workers:
+                return
+        elif self.is_direct and not has_workers:
+            return
+        import tempfile
 
-    def __enter__(self) -> Self:
-        return self
+        self._scratch = tempfile.mkdtemp(prefix="pbstream-")
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
-    ) -> None:
-        if kind:
-            self.abort()
+    def part(self) -> PartWriter:
+        """A writer for one attempt at some of the records."""
+        return PartWriter(self)
+
+    def new_file(
+        self, name: str, encoding: Encoding | None = None, *, is_whole: bool = False
+    ) -> Any:
+        """A file for a `PartWriter`, or with an `encoding` a worker's own. It is open."""
+        output, options = self.output, self.options
+        if is_whole and self.is_direct:
+            return self._direct_file()
+        is_final = encoding is None and options.format.part_framing is not None
+        is_final &= self.count is None or (is_whole and self.count == 1)
+        if isinstance(output, Output) and (is_whole or not self._scratch):
+            files, path = output.filesystem, output.staged(name)
         else:
-            self.close()
+            files, path = LOCAL, join(self._scratch or "", name)
+        return PartFile(
+            files if is_final or self.keeps_work else files.for_scratch(),
+            path,
+            encoding or Encoding.of(options),
+            threads=None if is_whole else 1,
+            durable=self.keeps_work,
+        )
 
-    @contextmanager
-    def _guarded(self) -> Iterator[Destination]:
-        """After a failure part of a block may be written, so nothing more can be."""
-        if not self._destination:
-            raise Error("an earlier write failed" if self._failed else "the writer is closed")
+    def typed(self, parts: list[Part], types: Sequence[type[Message]]) -> list[Part]:
+        """The parts, marked with their records' classes if the format will need them."""
+        if self.options.format.part_framing:
+            return parts
+        from pbstream.messages.portable import make_picklable
+
+        for message_type in types:
+            make_picklable(message_type)
+        return [part._replace(types=tuple(types)) for part in parts]
+
+    def confirm(self, attempt: str) -> None:
+        """Raise if the run has ended meanwhile, and then remove the files named for `attempt`."""
+        if isinstance(self.output, Output):
+            self.output.confirm(attempt)
+
+    def lay_out(self, parts: Sequence[Part]) -> list[Shard]:
+        """The files that these parts are to become, with the records in this order."""
+        if self.is_direct:
+            return []
+        options, assembler = self.options, None
+        if options.format.part_framing is None:
+            types = list(dict.fromkeys(cls for part in parts for cls in part.types))
+            if len(types) > 1 and options.format.needs_type:
+                names = " and ".join(cls.DESCRIPTOR.full_name for cls in types)
+                raise Error(f"{options.framing} holds one message type, and there are {names}")
+            message_type = types[0] if len(types) == 1 else None if types else options.message_type
+            blocks = (block for part in parts for block in Span(part).blocks())
+            assembler = options.format.assembler(blocks, message_type, options)
+        layout = lay_out(parts, self.count, options)
+        shape = hash(tuple((s.part.records, s.first, s.stop) for spans in layout for s in spans))
+        return [Shard(self, number, shape, spans, assembler) for number, spans in enumerate(layout)]
+
+    @staticmethod
+    def build(shard: Shard) -> Staged:
+        """Make one file. A part that is all of it is taken as it is."""
+        sink, attempt = shard.sink, unique_name()
         try:
-            yield self._destination
-        except BaseException:
-            self._failed = True
-            self.abort()
-            raise
+            return Staged(sink, shard.number, shard.shape, sink._build(shard, f"shard-{attempt}"))
+        finally:
+            sink.confirm(attempt)
 
+    def _build(self, shard: Shard, name: str) -> str:
+        output, spans = self.output, shard.spans
+        blocks = (block for span in spans for block in span.blocks())
+        if isinstance(output, Stream):
+            assert shard.assemble is not None
+            shard.assemble(blocks, output.open())
+            output.flush()
+            return ""
+        files, path = output.filesystem, output.staged(name)
+        if shard.assemble:
+            with output.creating(path) as file:
+                shard.assemble(blocks, file)
+            return path
+        if (
+            len(spans) == 1
+            and spans[0].is_whole
+            and spans[0].part.path.startswith(output.staged(""))
+        ):
+            files.sync(spans[0].part.path)
+            return spans[0].part.path
+        return assemble(spans, files, path, Encoding.of(self.options))
 
-def _destination(target: Target, options: WriteOptions, locator: Locator) -> Destination:
-    output = output_for(target, overwrite=options.overwrite, replace_file=True, locator=locator)
-    rolls = options.max_records or options.max_bytes
-    if rolls and (isinstance(output, Stream) or output.name.count is not None):
-        raise Error("max_records and max_bytes need a target with @* in it, as in out@*.tfrecord")
-    if isinstance(output, Stream):
-        return _Streamed(output, Encoding.choose(output.name, options))
-    if not options.append:
-        return _Staged(output, options)
-    if output.name.sharded or not output.filesystem.is_local:
-        raise Error(f"{output.name}: only a single local file can be appended to")
-    from pbstream.writing.appending import Appender
+    def commit(self, staged: Iterable[Staged]) -> list[str]:
+        """Publish these files, which may be of several sinks. Returns the paths of the records."""
+        ordered = sorted(
+            staged, key=lambda file: (not file.sink.is_account, file.sink.path, file.number)
+        )
+        sinks = {sink: list(own) for sink, own in groupby(ordered, lambda file: file.sink)}
+        outputs = [(s, s.output, own) for s, own in sinks.items() if isinstance(s.output, Output)]
+        for sink, output, own in outputs:  # none is touched unless all may be
+            if len({file.shape for file in own}) > 1:
+                raise Error(
+                    f"{sink.path}: the runner did a step again after losing a worker, and it gave "
+                    "other records than before. Run the job again."
+                )
+            if len(outputs) > 1 or sink.run:
+                output.recover()
+        paths: list[str] = []
+        for sink, output, own in outputs:
+            published = output.commit([file.path for file in own])
+            paths += [] if sink.is_account else published
+        if self.run is None and isinstance(self.output, Stream):
+            return self.output.paths
+        return [self.path] if self.options.append else paths
 
-    return Appender(output.filesystem, output.path, options)
-
-
-class _Staged:
-    def __init__(self, output: Output, options: WriteOptions) -> None:
-        self.encoding = Encoding.choose(output.path, options)
-        self._output = output
-        self._quota = Quota(self.encoding.framing, options.max_records, options.max_bytes)
-        self._parts: list[Part] = []
-        self._is_dealt = (output.name.count or 1) > 1
-        output.begin()
+    def close(self, *, failed: bool = False) -> None:
+        """Remove all that was staged. Without a commit before it, the old output stays."""
+        if self.run is None and "output" not in vars(self):
+            return
         try:
-            self._writer = self._new_part()
-        except BaseException:
-            output.end()
-            raise
+            if isinstance(self.output, Stream):
+                with suppress(*(OSError,) * failed):
+                    self.output.close()
+            elif self._has_begun or self.run is not None:  # or the folder is another writer's
+                self.output.end(keep_work=failed and self.keeps_work)
+        finally:
+            if self._scratch:
+                LOCAL.remove(self._scratch)
 
-    def write_block(self, block: Block) -> None:
-        for piece in self._quota.cut(block):
-            if piece is None:
-                self._parts.append(self._writer.finish())
-                self._writer = self._new_part()
-            else:
-                self._writer.write_block(piece)
+    def _direct_file(self) -> Any:
+        output = self.output
+        if isinstance(output, Stream):
+            self.options = replace(self.options, append=False).for_target(self.path)
+            return StreamFile(output, Encoding.of(self.options))
+        if output.name.sharded or not output.filesystem.is_local:
+            raise Error(f"{output.name}: only a single local file can be appended to")
+        from pbstream.writing.appending import Appender
 
-    def flush(self) -> None:
-        """Nothing shows before the commit."""
+        return Appender(output.filesystem, output.path, self.options)
 
-    def commit(self) -> list[str]:
-        output = self._output
-        self._parts.append(self._writer.finish())
-        staged = [part.path for part in self._parts]
-        if self._is_dealt:  # only now is the count known, and with it each shard's share
-            staged = [
-                assemble(spans, output.filesystem, output.staged(f"shard-{number}"), self.encoding)
-                for number, spans in enumerate(deal(self._parts, output.name.count or 1))
-            ]
-        paths = output.commit(staged)
-        output.end()
-        return paths
+    def __copy__(self) -> Sink:
+        twin = Sink.__new__(Sink)
+        twin.__dict__ = {key: value for key, value in vars(self).items() if key != "row_encoder"}
+        return twin
 
-    def abort(self) -> None:
-        self._writer.abandon()
-        self._output.end()
+    def __getstate__(self) -> dict[str, Any]:
+        if self.options.message_type:
+            from pbstream.messages.portable import make_picklable
 
-    def _new_part(self) -> PartWriter:
-        files, path = self._output.filesystem, self._output.staged(f"part-{len(self._parts)}")
-        files = files.for_scratch() if self._is_dealt else files
-        return PartWriter(files, path, self.encoding, durable=not self._is_dealt)
+            make_picklable(self.options.message_type)
+        return vars(copy(self))
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sink) and (self.path, self.run) == (other.path, other.run)
 
-class _Streamed:
-    def __init__(self, stream: Stream, encoding: Encoding) -> None:
-        self.encoding = encoding
-        self._stream = stream
-        self._encoder = FileEncoder(stream.open(), encoding)
-
-    def write_block(self, block: Block) -> None:
-        self._encoder.write_block(block)
-
-    def flush(self) -> None:
-        if self.encoding.codec.name == "zlib":  # TensorFlow would drop a second stream silently
-            self._encoder.settle()
-        else:
-            self._encoder.end_member()
-        self._stream.flush()
-
-    def commit(self) -> list[str]:
-        self._encoder.end_member()
-        self._stream.flush()
-        self._encoder.close()
-        self._stream.close()
-        return self._stream.paths
-
-    def abort(self) -> None:
-        self._encoder.close()
-        with suppress(OSError):
-            self._stream.close()
+    def __hash__(self) -> int:
+        return hash((self.path, self.run))

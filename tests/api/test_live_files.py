@@ -10,7 +10,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 
 import pbstream
 from pbstream import DecodeError, TruncatedError, Writer
-from pbstream.reading import blocks
+from pbstream.reading import following
 from pbstream.storage import chunks
 from tests.formats.support import (
     COMPRESS,
@@ -145,7 +145,7 @@ def follow(monkeypatch):
                 raise NothingMore
             step()
 
-        for module in chunks, blocks:
+        for module in chunks, following:
             monkeypatch.setattr(module, "time", SimpleNamespace(sleep=sleep))
         found = []
         with pytest.raises(NothingMore):

@@ -13,8 +13,6 @@ import pytest
 
 import pbstream
 from pbstream import CorruptError, DecodeError, Error, infer_schema, read_batches, read_table
-from pbstream.api import reading_batches
-from pbstream.columns.decode import pipeline
 from pbstream.protos import Event, Example, SequenceExample, XPlane, XSpace
 from tests.columns.generate import example_of, example_row, feature_names, message_row, rows_of
 from tests.wire import framed
@@ -25,8 +23,9 @@ LABEL = {"label": pa.int64()}
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """So that a few hundred records make many tasks."""
-    for module in (reading_batches, pipeline):
-        monkeypatch.setattr(module, "BLOCK_SIZE", 600)
+    monkeypatch.setattr("pbstream.reading.scan.STEP_BLOCK_SIZE", 600)
+    monkeypatch.setattr("pbstream.core.bundling.SMALL_BLOCK", 200)
+    monkeypatch.setattr("pbstream.core.bundling.BUNDLE_SIZE", 2400)
 
 
 @pytest.fixture
@@ -124,8 +123,8 @@ def test_faults_in_small_files_name_their_own_file(file_of):
 
 
 def test_sparse_features_make_shorter_batches(file_of, monkeypatch):
-    monkeypatch.setattr(pipeline, "CELL_BUDGET", 1)
-    monkeypatch.setattr(reading_batches, "BLOCK_SIZE", 2**20)
+    monkeypatch.setattr("pbstream.columns.decode.batching.CELL_BUDGET", 1)
+    monkeypatch.setattr("pbstream.reading.scan.STEP_BLOCK_SIZE", 2**20)
     records = [example_of(label=[n], **{f"f{n % 50}": [n]}) for n in range(500)]
     found = list(read_batches(file_of(records), Example))
     assert max(map(len, found)) <= 64

@@ -11,14 +11,13 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+from pbstream import Scan
 from pbstream.api.reading_batches import read_batches
-from pbstream.api.writing_batches import write_batches
+from pbstream.api.writer import write_batches
 from pbstream.columns.decode.numpy_view import Ragged
 from pbstream.columns.encode import slicing
-from pbstream.core.errors import DecodeError, Error, raise_error
-from pbstream.formats.options import ReadOptions
+from pbstream.core.errors import DecodeError, Error
 from pbstream.protos import Example, SequenceExample, XSpace
-from pbstream.reading.blocks import read_blocks
 from tests.columns.generate import example_of
 from tests.columns.samples import Visit
 from tests.columns.test_encode_examples import features, values_of
@@ -26,7 +25,7 @@ from tests.wire import T
 
 
 def payloads(source):
-    blocks = read_blocks(source, ReadOptions(), raise_error)
+    blocks = Scan(source).blocks()
     return [payload for block in blocks for payload in block.payloads()]
 
 

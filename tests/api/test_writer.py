@@ -191,7 +191,7 @@ def test_single_holds_one_message():
         ("out@0", {}, "from 1 to"),
         ("out", {"max_records": 4}, r"@\*"),
         ("out@*", {"max_records": 0}, "whole number"),
-        ("out.parquet", {}, "convert"),
+        ("out.parquet", {}, "needs the message type"),
         ("out@2", {"append": True}, "single local file"),
     ],
 )

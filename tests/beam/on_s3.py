@@ -13,9 +13,9 @@ from moto.server import ThreadedMotoServer
 import pbstream
 from pbstream.beam import ReadRecords, WriteRecords, run_convert
 from pbstream.beam.filesystem import BEAM, find_files
-from pbstream.beam.staging import Staging
 from pbstream.formats.framed.index import fresh_edges
 from pbstream.protos import Example
+from pbstream.storage.shared_output import SharedOutput
 from tests.beam.support import IN_PROCESS, TWICE, free_port, pipeline, require_isolation
 from tests.wire import T
 
@@ -83,15 +83,15 @@ assert len(fresh_edges(find_files(name)[0], "tfrecord")) == 101
 
 # An object store has no lock, so one attempt at the commit may run in the middle of another.
 put("race/set-00000-of-00001", T(b"old"))
-staging = Staging("s3://data/race/set@1", "run", overwrite=True)
+staging = SharedOutput(BEAM, "s3://data/race/set@1", overwrite=True, run="run")
 staging.open()
-BEAM.write_bytes(part := staging.output().staged("part"), T(b"new"))
+BEAM.write_bytes(part := staging.staged("part"), T(b"new"))
 
 
 def overtaken(*paths):
     del BEAM.copy
     staging.commit([part])
-    staging.close(failed=False)
+    staging.end()
     BEAM.copy(*paths)
 
 

@@ -13,9 +13,7 @@ from apache_beam.transforms.display import DisplayData
 
 import pbstream
 from pbstream.beam import ReadAllRecords, ReadBatches, ReadRecords
-from pbstream.beam.filesystem import find_files
-from pbstream.beam.splits import File, ReadShare, shares
-from pbstream.formats.options import ReadOptions
+from pbstream.beam.splits import ReadSplit, Work, divided
 from pbstream.protos import Example
 from tests.beam.support import IN_PROCESS, pipeline, write_examples, write_late_nested
 from tests.wire import T, framed
@@ -26,14 +24,15 @@ NESTED = [b"a", T(b"x", b"y", T(b"z")), b"", T(b"w")]
 
 def read_ranges(path, split_size, cut_at, framing, recover=False):
     """Read each split as a runner would, having divided the one that holds `cut_at`."""
-    options, found = ReadOptions(framing=framing, block_size=32), []
-    for share in shares(File(find_files(str(path))[0], split_size), options):
+    options = {"framing": framing, "block_size": 32, "on_error": "skip" if recover else "raise"}
+    scan, found = pbstream.Scan.of(path, None, options), []
+    for share in divided(Work(*scan.own_splits(), split_size), scan):
         start, stop = share.split.start, share.split.stop
         for edges in (
             [(start, cut_at), (cut_at, stop)] if start < cut_at < stop else [(start, stop)]
         ):
             tracker = OffsetRestrictionTracker(OffsetRange(*edges))
-            for item, _ in ReadShare(options, recover).process(share, tracker):
+            for item, _ in ReadSplit(scan).process(share, tracker):
                 found += [item.offset] if isinstance(item, Exception) else item.payloads()
             tracker.check_done()
     return found

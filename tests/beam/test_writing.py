@@ -10,9 +10,9 @@ from apache_beam.testing.util import assert_that, equal_to
 
 import pbstream
 from pbstream.beam import Convert, ReadRecords, WriteRecords, run_convert
-from pbstream.beam.staging import Staging
 from pbstream.protos import Example
-from pbstream.storage.filesystem import LocalFileSystem
+from pbstream.storage.filesystem import LOCAL, LocalFileSystem
+from pbstream.storage.shared_output import SharedOutput
 from tests.beam.support import (
     IN_PROCESS,
     TWICE,
@@ -188,7 +188,7 @@ def test_resume_does_only_the_rest(tmp_path):
 
 def stage(staging, *payloads):
     staging.open()
-    paths = [staging.output().staged(f"part-{number}") for number in range(len(payloads))]
+    paths = [staging.staged(f"part-{number}") for number in range(len(payloads))]
     for path, payload in zip(paths, payloads, strict=True):
         Path(path).write_bytes(T(payload))
     return paths
@@ -201,7 +201,7 @@ def test_a_commit_that_dies_at_any_rename_is_finished_by_its_retry(tmp_path, mon
         folder, calls = tmp_path / str(fatal), itertools.count()
         if old:
             pbstream.write(folder / old, [b"old"] * 3)
-        staging = Staging(f"{folder}/out@2", "run", overwrite=bool(old))
+        staging = SharedOutput(LOCAL, f"{folder}/out@2", overwrite=bool(old), run="run")
         staged = stage(staging, b"a", b"b")
 
         def dying(*arguments, calls=calls, fatal=fatal):
@@ -218,19 +218,20 @@ def test_a_commit_that_dies_at_any_rename_is_finished_by_its_retry(tmp_path, mon
                 pass
         staging.recover()
         assert staging.commit(staged) == staging.commit(staged)
-        staging.close(failed=False)
+        staging.end()
         assert records(folder / "out*") == [b"a", b"b"]
         assert hidden(folder) == []
     assert fatal > 4
 
 
 def test_an_attempt_that_outlives_its_job_clears_up_and_changes_nothing(tmp_path):
-    staging = Staging(f"{tmp_path}/out", "run", overwrite=True)
+    staging = SharedOutput(LOCAL, f"{tmp_path}/out", overwrite=True, run="run")
     staged = stage(staging, b"accepted")
-    with pytest.raises(pbstream.Error, match="has ended"), staging.attempt() as name:
-        staging.commit(staged)
-        staging.close(failed=False)
-        staging.output().filesystem.write_bytes(staging.output().staged(name), T(b"late"))
+    staging.commit(staged)
+    staging.end()
+    LOCAL.write_bytes(staging.staged("part-late"), T(b"late"))
+    with pytest.raises(pbstream.Error, match="has ended"):
+        staging.confirm("late")
     with pytest.raises(pbstream.Error, match="has ended"):
         staging.commit(staged)
     assert os.listdir(tmp_path) == ["out"]

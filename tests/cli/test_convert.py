@@ -50,6 +50,7 @@ def test_filters_into_shards_and_reports(cli, data):
         "dropped": 0,
         "failed": 0,
         "unknown": 0,
+        "reused": 0,
         "paths": ["few.pb"],
     }
 
@@ -73,8 +74,7 @@ def test_standard_input_to_standard_output(cli, data):
 
 def test_plain_lines_come_back(cli, data):
     lines = cli("cat", data, "--plain").data
-    assert "--plain" in cli("convert", "-", "back.tfrecord", stdin=lines).err
-    assert cli("convert", "-", "back.tfrecord", "--plain", stdin=lines).status == 0
+    assert cli("convert", "-", "back.tfrecord", stdin=lines).status == 0
     assert list(pbstream.read("back.tfrecord", Example)) == list(examples(20))
 
 

@@ -73,6 +73,6 @@ def test_index(cli):
 
 
 @pytest.mark.parametrize("part", [["--where", "id >= 0"], ["--limit", "5"]])
-def test_a_feature_that_some_of_the_records_lack_is_mentioned(cli, data, part):
+def test_a_misspelt_feature_is_refused_though_only_some_records_are_read(cli, data, part):
     result = cli("stats", data, "--columns", "nmae", *part)
-    assert result.status == 0 and "so far" in result.err and "'name'" in result.err
+    assert result.status == 1 and "no record has" in result.err and "'name'" in result.err

@@ -93,7 +93,7 @@ def test_a_table_fits_the_screen_and_has_every_feature(capsys, width, features):
     values = ["日本語" * 30, list(range(99)), 0.1, b"\x00\xff" * 99]
     record = {f"f{n}": values[n % 4] for n in range(features)}
     pbstream.write("a", [pbstream.example(record)] * 3)
-    blocks = list(Scan("a", None, None))
+    blocks = list(Scan("a").blocks())
     Table(Example, width, names_files=False).show(Block.joined(blocks))
     out = capsys.readouterr().out
     assert max(map(width_of, out.splitlines())) <= width

@@ -7,7 +7,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.wrappers_pb2 import StringValue
 
 import pbstream
-from pbstream.cli import scanning
+from pbstream.local import scanning
 from pbstream.protos import Event, Example, SequenceExample
 from tests.cli.support import examples, flip
 from tests.wire import T, framed

@@ -160,7 +160,7 @@ def zipped(file):
         (b"Dear reader,\nthis is a letter.\n" * 20, "text"),
         (b"hello\n", "text"),
         (b"label,score\n1,0.5\n2,0.25\n", "text"),
-        (b'{"a": 1}\n{"a": 2}\n', "JSON"),
+        (b'{\n "a": 1,\n "b": 2\n}\n', "JSON"),
         (saved(lambda file: np.save(file, np.arange(99))), "NumPy"),
         (saved(zipped), "zip"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),

@@ -15,9 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pbstream
+from pbstream.formats.base import Split
 from pbstream.formats.framed import index, index_kernel, indexing
-from pbstream.formats.framed.splitting import cut, probe
-from pbstream.formats.opening import Split
+from pbstream.formats.framed.splitting import cut
+from pbstream.formats.opening import probe
 from pbstream.formats.options import ReadOptions
 from pbstream.reading.sources import resolve
 from tests.training.support import flip, payloads, put, watch_reads

@@ -2,24 +2,25 @@ import datetime
 import decimal
 import io
 import random
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pbstream import protos
+import pbstream
+from pbstream import Scan, protos
 from pbstream.columns.decode.inference import infer_from_blocks
 from pbstream.core.block import Block
 from pbstream.core.errors import CorruptError, DecodeError, Error, raise_error
-from pbstream.formats.options import ReadOptions
-from pbstream.formats.parquet.reading import parquet_blocks, row_group_sizes, stored_type_name
+from pbstream.formats.parquet.reading import ParquetSource
 from pbstream.formats.parquet.writing import write_parquet
 from pbstream.protos import Example, SequenceExample
-from pbstream.reading.blocks import read_blocks
 from tests.columns import generate
 from tests.columns.generate import example_of
 from tests.columns.projection_oracle import canonical
 from tests.columns.test_encode_examples import features
+from tests.formats.parquet_support import parquet_blocks
 
 
 def foreign(columns, **options):
@@ -43,7 +44,7 @@ def stored(blocks, message_type):
 def after_a_trip(messages):
     message_type = type(messages[0])
     file = stored([Block.of([message.SerializeToString() for message in messages])], message_type)
-    assert stored_type_name(file, "in") == message_type.DESCRIPTOR.full_name
+    assert ParquetSource(file, "in").type_name == message_type.DESCRIPTOR.full_name
     return list(map(message_type.FromString, payloads(file, message_type)))
 
 
@@ -96,7 +97,7 @@ def test_the_corpus_survives_parquet(manifest):
     assert len(entries) > 5
     for entry in entries:
         message_type = getattr(protos, entry["message_type"].rpartition(".")[2])
-        blocks = list(read_blocks(entry["path"], ReadOptions(), raise_error))
+        blocks = list(Scan(entry["path"]).blocks())
         before = [payload for block in blocks for payload in block.payloads()]
         after = payloads(stored(blocks, message_type), message_type)
         assert len(after) == entry["records"]
@@ -108,9 +109,9 @@ def test_the_corpus_survives_parquet(manifest):
 
 def test_row_groups_and_origins():
     file = foreign({"x": range(10)}, row_group_size=4)
-    assert row_group_sizes(file, "in") == [4, 4, 2]
-    assert stored_type_name(file, "in") is None
-    [block] = parquet_blocks(file, "in", Example, raise_error, row_groups=[2])
+    assert ParquetSource(file, "in").group_sizes == [4, 4, 2]
+    assert ParquetSource(file, "in").type_name is None
+    [block] = parquet_blocks(file, "in", Example, raise_error, range(8, 10))
     assert list(map(features, block.payloads())) == [{"x": [8]}, {"x": [9]}]
     assert (block.origin.path, list(block.origin.indices)) == ("in", [8, 9])
     assert not file.closed
@@ -162,9 +163,6 @@ def test_damaged_files():
             payloads(io.BytesIO(data))
 
 
-def test_a_pipe_is_refused():
-    class Pipe(io.RawIOBase):
-        pass
-
-    with pytest.raises(Error, match="pipe"):
-        payloads(Pipe())
+def test_a_pipe_is_read_through_a_copy():
+    pipe = SimpleNamespace(read=io.BytesIO(stored([Block.of([b""] * 3)], Example).getvalue()).read)
+    assert list(pbstream.read(pipe)) == [b""] * 3

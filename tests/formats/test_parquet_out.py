@@ -16,10 +16,11 @@ from pbstream.columns.decode.inference import infer_from_blocks
 from pbstream.core.block import Block
 from pbstream.core.errors import raise_error
 from pbstream.formats.parquet import writing
-from pbstream.formats.parquet.reading import parquet_blocks, stored_type_name
+from pbstream.formats.parquet.reading import ParquetSource
 from pbstream.protos import Example, SequenceExample
 from tests.columns import generate
 from tests.columns.generate import example_of
+from tests.formats.parquet_support import parquet_blocks
 
 
 def parquet_of(messages, schema=None, **options):
@@ -103,7 +104,7 @@ def test_empty_structs_and_lists_come_back():
 
 def test_columns_are_natural_for_duckdb(tmp_path):
     file = parquet_of([example_of(n=[n], name=[b"a"]) for n in range(5)])
-    assert stored_type_name(file, "file") == "tensorflow.Example"
+    assert ParquetSource(file, "file").type_name == "tensorflow.Example"
     (tmp_path / "a.parquet").write_bytes(file.getvalue())
     table = duckdb.read_parquet(str(tmp_path / "a.parquet"))
     assert table.aggregate("sum(n), max(name)").fetchall() == [(10, "a")]
@@ -129,7 +130,7 @@ def test_refusals():
     with pytest.raises(Error, match="keep the name"):
         parquet_of([example_of(__pbstream_kinds__=[1])])
     with pytest.raises(Error, match="no zlib"):
-        parquet_of([example_of(x=[1])], compression="zlib")
+        pbstream.write(io.BytesIO(), [], Example, framing="parquet", compression="zlib")
     with pytest.raises(Error, match="schema="):
         writing.write_parquet(io.BytesIO(), [], Example, None, raise_error)
 

@@ -135,7 +135,7 @@ def test_options_that_would_do_nothing_are_refused(few, out):
         convert(few, out, Example, schema={"id": pa.float32()})
     with pytest.raises(Error, match="needs a target"):
         convert(few, None, Example)
-    with pytest.raises(Error, match="dead_letter names the target"):
+    with pytest.raises(Error, match="dead_letter= names the target"):
         convert(few, out, Example, dead_letter=out)
     with pytest.raises(Error, match="no zlib"):
         convert("never read", out.with_suffix(".parquet"), Example, compression="zlib")

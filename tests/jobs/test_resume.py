@@ -92,6 +92,6 @@ def test_resumed_parts_keep_their_faults_and_findings(source, tmp_path):
 
 
 def test_a_stream_cannot_be_resumed(tmp_path):
-    with pytest.raises(pbstream.Error, match="resume needs files"):
+    with pytest.raises(pbstream.Error, match="resume= needs files"):
         convert(io.BytesIO(), tmp_path / "out", resume=True)
     assert os.listdir(tmp_path) == []

@@ -2,9 +2,8 @@ import pytest
 
 import pbstream
 from pbstream import convert
-from pbstream.formats.detection import Layout
+from pbstream.formats.base import Layout, Split
 from pbstream.formats.framed.splitting import cut
-from pbstream.formats.opening import Split
 from pbstream.formats.options import ReadOptions
 from pbstream.reading.sources import resolve
 from tests.wire import T, framed
@@ -18,7 +17,7 @@ def split_size(monkeypatch, request):
     monkeypatch.setattr("pbstream.formats.framed.splitting.HOPPED_RECORD", request.param)
     monkeypatch.setattr("pbstream.formats.framed.splitting.OPENING_SIZE", 1)
     return lambda size: monkeypatch.setattr(
-        "pbstream.local.engine.split_size", lambda *_, **__: size
+        "pbstream.local.tuning.split_size", lambda *_, **__: size
     )
 
 
@@ -39,7 +38,7 @@ def test_large_records_are_cut_at_their_true_starts(tmp_path, framing):
     (tmp_path / "in").write_bytes(framed(records, framing))
     [input], size = resolve(tmp_path / "in"), len(framed(records[:1], framing))
     splits = cut(Split(input, Layout(framing, "none")), ReadOptions(), size + 1)
-    assert [split[2:] for split in splits] == [
+    assert [split[2:6] for split in splits] == [
         (0, 2 * size, 0, False),
         (2 * size, 4 * size, 2, False),
         (4 * size, None, 4, False),

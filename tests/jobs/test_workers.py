@@ -92,9 +92,9 @@ def test_a_failure_does_not_wait_for_a_stuck_worker(source, tmp_path):
     def stuck_or_failing(example):
         if id_of(example) == 0:
             time.sleep(3600)
-        return {}["missing"] if id_of(example) == 2000 else example
+        return {}["missing"] if id_of(example) == 10 else example
 
-    with pytest.raises(pbstream.FunctionError, match="record 2000") as caught:
+    with pytest.raises(pbstream.FunctionError, match="record 10,") as caught:
         convert(source, tmp_path / "out", Example, map=stuck_or_failing, jobs=2)
     assert isinstance(caught.value.__cause__, KeyError)
     assert "stuck_or_failing" in caught.value.__notes__[0]

@@ -8,11 +8,20 @@ from hypothesis import strategies as st
 
 import pbstream
 from pbstream.formats.framed import splitting
-from pbstream.formats.opening import Split
 from pbstream.formats.options import ReadOptions
 from pbstream.protos import Example
 from pbstream.reading.sources import resolve
-from tests.training.support import flip, joined, payloads, put, put_examples, shares, watch_reads
+from pbstream.reading.splits import read_splits, whole_split
+from tests.training.support import (
+    flip,
+    joined,
+    payloads,
+    put,
+    put_examples,
+    read_with,
+    shares,
+    watch_reads,
+)
 from tests.wire import FRAMERS, T, framed
 
 FILE = st.tuples(st.integers(0, 25), st.sampled_from([*FRAMERS]), st.booleans())
@@ -30,7 +39,7 @@ def test_shares_are_disjoint_and_complete(tmp_path_factory, files, workers):
         put(folder / str(number), own, framing, compressed)
         records += own
     found = [
-        pbstream.read(folder, shard=(rank, len(workers)), subshard=(worker, count), shuffle=rank)
+        read_with(folder, shard=(rank, len(workers)), subshard=(worker, count), shuffle=rank)
         for rank, count in enumerate(workers)
         for worker in range(count)
     ]
@@ -79,11 +88,9 @@ NESTED = [b"plain", T(b"a", b"bb", T(b"c")), b"", T(b"d") + b"tail", b"last"]
 
 def halves(path, at):
     [input], options = resolve(path), ReadOptions()
-    whole = Split(input, splitting.probe(input, options))
-    return [
-        splitting.read_range(whole, *bounds, options, False)
-        for bounds in ((0, at), (at, input.size))
-    ]
+    whole = whole_split(input, options)
+    halves = (splitting.align(whole, *bounds, options) for bounds in ((0, at), (at, input.size)))
+    return [read_splits([half], options, False) for half in halves]
 
 
 @pytest.mark.parametrize("framing", FRAMERS)

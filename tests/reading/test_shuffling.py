@@ -5,7 +5,7 @@ import pytest
 
 import pbstream
 from pbstream.protos import Example
-from tests.training.support import flip, payloads, put, put_examples
+from tests.training.support import flip, payloads, put, put_examples, read_with
 
 
 @pytest.mark.kernel
@@ -17,7 +17,7 @@ def test_the_order_depends_on_the_seed_alone(tmp_path):
     assert sorted(order) == sorted(records)
     assert order != list(pbstream.read(path, shuffle=1, shuffle_buffer=50))
     put(tmp_path / "a", records, "delimited", compressed=True)
-    assert order == list(pbstream.read(path, shuffle=0, shuffle_buffer=50, block_size=100))
+    assert order == list(read_with(path, shuffle=0, shuffle_buffer=50, block_size=100))
     assert max(records.index(record) - at for at, record in enumerate(order)) == 49
     # The same compiled or not, and from one release to the next.
     assert [records.index(record) for record in order[:5]] == [10, 22, 46, 19, 36]
@@ -45,7 +45,7 @@ def test_files_are_shuffled(tmp_path):
 def test_the_buffer_is_bounded_in_bytes(tmp_path):
     records = [*payloads(200), b"x" * 30000, *payloads(200, 200)]
     path = put(tmp_path / "a", records)
-    order = pbstream.read(path, shuffle=0, shuffle_bytes=25_000, block_size=500)
+    order = read_with(path, shuffle=0, shuffle_bytes=25_000, block_size=500)
     assert sorted(order) == sorted(records)
     put(tmp_path / "a", [b"x" * 100_000] * 200)
     tracemalloc.start()

@@ -10,11 +10,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from pbstream import statistics
-from pbstream.core.errors import DecodeError, Error, raise_error
-from pbstream.formats.options import ReadOptions
+from pbstream import Scan, statistics
+from pbstream.core.errors import DecodeError, Error
 from pbstream.protos import Example, SequenceExample
-from pbstream.reading.blocks import read_blocks
 from pbstream.stats import Statistics, frequencies, images, records, walking
 from pbstream.stats.distribution import MAX_BINS, Distribution
 from tests.where.support import example, sequence_example, visit_type
@@ -266,7 +264,7 @@ def test_no_type_and_no_records(tmp_path):
 def test_the_taxi_files_agree_with_the_runtime(corpus):
     source = str(corpus / "tfx-taxi/data_tfrecord-*")
     expected = {}
-    for block in read_blocks(source, ReadOptions(), raise_error):
+    for block in Scan(source).blocks():
         for payload in block.payloads():
             for name, feature in Example.FromString(payload).features.feature.items():
                 kind = feature.WhichOneof("kind")

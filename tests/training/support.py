@@ -70,3 +70,8 @@ def watch_reads(monkeypatch, path):
 
     monkeypatch.setattr(LocalFileSystem, "open", opened)
     return sizes
+
+
+def read_with(source, **options):
+    """The records, under options that users cannot reach."""
+    return joined(block.payloads() for block in pbstream.Scan.of(source, None, options).blocks())

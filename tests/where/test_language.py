@@ -4,11 +4,10 @@ import sys
 
 import pytest
 
+from pbstream import Scan
 from pbstream.core.block import Block
 from pbstream.core.errors import DecodeError, Error, FunctionError, raise_error
-from pbstream.formats.options import ReadOptions
 from pbstream.protos import Example, SequenceExample
-from pbstream.reading.blocks import read_blocks
 from pbstream.where import Where
 from tests.where.support import block_of, example, outcomes, sequence_example, visit_type
 
@@ -166,7 +165,7 @@ def test_a_feature_with_no_kind_counts_as_seen():
 def test_the_taxi_files_whose_kinds_differ(corpus):
     where = Where("trip_seconds > 600", Example)
     kinds, kept, expected = set(), [], []
-    for block in read_blocks(str(corpus / "tfx-taxi/data_tfrecord-*"), ReadOptions(), raise_error):
+    for block in Scan(str(corpus / "tfx-taxi/data_tfrecord-*")).blocks():
         kept += where.apply(block, raise_error).block.payloads()
         for payload in block.payloads():
             feature = Example.FromString(payload).features.feature["trip_seconds"]

@@ -1,4 +1,4 @@
-"""`write_index`, and the choice between an index and a walk over the lengths."""
+"""Writing an index, and the choice between an index and a walk over the lengths."""
 
 from __future__ import annotations
 
@@ -6,29 +6,23 @@ import logging
 import os
 import time
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 from crc32c import crc32c
 
-from pbstream.core.errors import Error, NoMatchError, option
-from pbstream.core.progress import Meter, Progress
-from pbstream.core.summary import Summary
-from pbstream.formats.detection import Layout
+from pbstream.core.errors import Error, NoMatchError
+from pbstream.formats.base import Layout
 from pbstream.formats.framed import index as indexes
 from pbstream.formats.framed.index_kernel import print_lines
-from pbstream.formats.framed.lengths import changed, plain_format, record_ends
+from pbstream.formats.framed.lengths import changed, record_ends
 from pbstream.formats.options import ReadOptions
 from pbstream.framing import scan_kernel
 from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE
-from pbstream.reading.sources import Source, resolve
 from pbstream.storage.filesystem import FileSystem, locate
 from pbstream.storage.handles import Handle
 from pbstream.storage.inputs import Input
-
-IndexNames: TypeAlias = "str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None"
 
 # Up to this size, walking a file costs too little to be worth any doubt.
 ALWAYS_WALKED = 32 << 20
@@ -37,71 +31,14 @@ SPOT_CHECKS = 32
 FINE_TICK, COARSE_TICK = 0.02, 2.0
 
 
-def write_index(
-    source: Source,
-    *,
-    index: IndexNames = None,
-    framing: str | None = None,
-    progress: Progress = False,
-) -> Summary:
-    """Write an index of each file, in the text format of DALI and the `tfrecord` package.
-
-    Length prefixes are checked, and a cut file is refused. Payloads are checked when they are read.
-
-    Args:
-        source: Uncompressed files: a path, glob, folder, shard set or URL, or a list of them.
-        index: Where to write: a path, or a list with one for each file. By default the index of
-            `data/x` is `data/.indexes/x.idx`, where pbstream finds it and globs do not.
-        framing: By default, detected from the content.
-        progress: True for a bar on the terminal, or a function given bytes done and bytes in all.
-
-    Returns:
-        The number of records as `read` and `written`, and the index files as `paths`.
-    """
-    inputs, options = resolve(source), ReadOptions(framing=framing)
-    names = index_names(index, inputs)
-    formats = [plain_format(input, options, "an index") for input in inputs]
-    _check_targets([name for name in names if name], inputs)
-    records, paths = 0, []
-    with Meter(progress, inputs) as meter:
-        options = replace(options, meter=meter.advance)
-        for input, format, name in zip(inputs, formats, names, strict=True):
-            records += _write_one(input, format, name, options)
-            paths.append(name or indexes.own_path(input.name))
-    return Summary(read=records, written=records, dropped=0, failed=0, paths=paths)
-
-
-def index_names(index: IndexNames, inputs: list[Input]) -> list[str | None]:
-    if index is None:
-        return [None] * len(inputs)
-    names = list(index) if isinstance(index, Iterable) and not isinstance(index, str) else [index]
-    if not all(isinstance(name, str | os.PathLike) for name in names):
-        raise Error(f"{option('index')} takes a path, or a list of paths, not {index!r:.80}")
-    if len(names) != len(inputs):
-        raise Error(
-            f"{option('index')} needs a path for each of the {len(inputs)} files, not {len(names)}"
-        )
-    return [os.fsdecode(name) for name in names]
-
-
-def _check_targets(names: list[str], inputs: list[Input]) -> None:
-    if len(set(names)) < len(names):
-        raise Error(f"{option('index')} names one path twice: each file needs an index of its own")
-    sources = {input.name for input in inputs}
-    for filesystem, path in map(locate, names):
-        if (entry := filesystem.entry(path)) and (
-            path in sources or entry.size is None or not indexes.read_edges(filesystem, path)[0]
-        ):
-            raise Error(f"{path} exists and is not an index: choose another name, or remove it")
-
-
-def _write_one(input: Input, format: Layout, name: str | None, options: ReadOptions) -> int:
-    assert input.filesystem and format.framing
+def write_edges(input: Input, layout: Layout, name: str | None, options: ReadOptions) -> int:
+    """Write the index of one file, and return how many records it has."""
+    assert input.filesystem and layout.framing
     identity = _settled_identity(input)
     filesystem, path = locate(name) if name else (input.filesystem, indexes.own_path(input.name))
     records = checksum = offset = 0
     with _replacing(filesystem, path, durable=True) as file:
-        for ends in record_ends(input, format, options):
+        for ends in record_ends(input, layout, options):
             text = print_lines(offset, ends)
             file.write(text)
             records, checksum, offset = records + len(ends), crc32c(text, checksum), ends[-1]
@@ -110,7 +47,7 @@ def _write_one(input: Input, format: Layout, name: str | None, options: ReadOpti
             raise changed(input)
     if identity and not name:  # a stamp that a power cut loses or tears only costs a check
         with _replacing(filesystem, indexes.stamp_path(input.name), durable=False) as file:
-            file.write(indexes.Stamp(records, checksum, format.framing, identity).to_bytes())
+            file.write(indexes.Stamp(records, checksum, layout.framing, identity).to_bytes())
     return records
 
 
@@ -139,16 +76,16 @@ def _replacing(filesystem: FileSystem, path: str, *, durable: bool) -> Iterator[
         raise
 
 
-def find_edges(input: Input, format: Layout, name: str | None, options: ReadOptions) -> array[int]:
+def find_edges(input: Input, layout: Layout, name: str | None, options: ReadOptions) -> array[int]:
     """A file's edges. A stale index is an error if it is named, and otherwise a warning."""
-    if not name and (fresh := indexes.fresh_edges(input, format.framing)):
+    if not name and (fresh := indexes.fresh_edges(input, layout.framing)):
         return fresh
     found = _named(name) if name else _usual(input)
     stated = indexes.read_edges(*found)[0] if found else None
-    if found and stated and _passes_for_fresh(input, format, stated, found[0].absolute(found[1])):
+    if found and stated and _passes_for_fresh(input, layout, stated, found[0].absolute(found[1])):
         return stated
     edges = array("q", [0])
-    for ends in record_ends(input, format, options):
+    for ends in record_ends(input, layout, options):
         edges += ends
     if found and stated != edges:
         complaint = f"the index {found[1]} does not fit {input.name}"
@@ -176,9 +113,9 @@ def _usual(input: Input) -> tuple[FileSystem, str] | None:
     return None
 
 
-def _passes_for_fresh(input: Input, format: Layout, edges: array[int], path: str) -> bool:
+def _passes_for_fresh(input: Input, layout: Layout, edges: array[int], path: str) -> bool:
     """Whether an index that no stamp vouches for may spare the walk over a large file."""
-    if format.framing != "tfrecord" or edges[-1] != input.size or edges[-1] <= ALWAYS_WALKED:
+    if layout.framing != "tfrecord" or edges[-1] != input.size or edges[-1] <= ALWAYS_WALKED:
         return False
     if input.is_local:
         if not os.path.exists(path) or _last_change(input.absolute_name) >= _last_change(path):

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterator
-from shlex import quote
 
 from pbstream.core.errors import Error, RecordError
-from pbstream.formats.detection import Layout
-from pbstream.formats.framed.packed import is_packed
-from pbstream.formats.opening import Reading, Split
+from pbstream.formats.base import Layout, Split
+from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
+from pbstream.formats.packed import is_packed, may_be_packed
 from pbstream.framing import scan_kernel
 from pbstream.framing.frames import UNLIMITED
 from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE
@@ -21,37 +20,27 @@ LARGE_RECORD = 1 << 14
 MOST_HELD = 1 << 12
 
 
-def plain_format(input: Input, options: ReadOptions, purpose: str) -> Layout:
-    """The format of a file whose records can be read at their offsets. Any other is refused."""
-    if input.size is None or input.start:
-        raise Error(f"{input.name}: {purpose} needs whole files, not a stream or a position")
-    with Reading(Split(input), options) as reading:
-        if reading.format is None:
-            raise _fault(reading, input)
-        format = reading.format
-        if format.compression != "none":
-            suffix = "tfrecord" if format.framing in (None, "tfrecord") else "pb"
-            raise Error(
-                f"{input.name} is compressed ({format.compression}), and {purpose} needs plain "
-                f"files. Make one with: pbstream convert {quote(input.name)} plain.{suffix}"
-            )
-        if format.packed is None:  # the first record that is not empty shows it
-            with Reading(Split(input, format._replace(packed=False)), options) as raw:
-                blocks = (item for item in raw if not isinstance(item, RecordError))
-                filled = next((block for block in blocks if block.payload_size), None)
-            packed = is_packed(filled, options.max_record_size) if filled else False
-            format = format._replace(packed=packed)
-    return format._replace(framing=format.framing or "tfrecord")
+def settled_layout(whole: Split, options: ReadOptions) -> Layout:
+    """With `packed` known: the first record that is not empty shows it."""
+    layout = whole.layout
+    assert layout is not None
+    packed = may_be_packed(layout)
+    if packed is None:
+        with Reading(whole._replace(layout=layout._replace(packed=False)), options) as raw:
+            blocks = (item for item in raw if not isinstance(item, RecordError))
+            filled = next((block for block in blocks if block.payload_size), None)
+        packed = is_packed(filled, options.max_record_size) if filled else False
+    return Layout(layout.framing or "tfrecord", layout.compression, packed)
 
 
-def record_ends(input: Input, format: Layout, options: ReadOptions) -> Iterator[array[int]]:
+def record_ends(input: Input, layout: Layout, options: ReadOptions) -> Iterator[array[int]]:
     """The offset after each record, some at a time. A bad prefix or a cut record raises."""
-    assert format.framing and input.size is not None
+    assert layout.framing and input.size is not None
     size, longest = input.size, min(options.max_record_size, UNLIMITED)
-    if format.framing == "single":
+    if layout.framing == "single":
         yield from [array("q", [size])] if size else ()
         return
-    code, trailer = CODES[format.framing], TRAILER_SIZE * (format.framing == "tfrecord")
+    code, trailer = CODES[layout.framing], TRAILER_SIZE * (layout.framing == "tfrecord")
     offset = index = told = 0
     step, ends = options.block_size, array("q")
     with input.open() as file:
@@ -70,7 +59,7 @@ def record_ends(input: Input, format: Layout, options: ReadOptions) -> Iterator[
                 ends.append(offset)
                 found += 1
             if not found:
-                with Reading(Split(input, format, offset, offset + 1, index), options) as reading:
+                with Reading(Split(input, layout, offset, offset + 1, index), options) as reading:
                     raise _fault(reading, input)
             index += found
             step = HEADER_SIZE if offset - base > LARGE_RECORD * found else options.block_size

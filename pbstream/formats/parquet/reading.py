@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate, pairwise
 from typing import IO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from google.protobuf.message import Message
@@ -15,9 +14,10 @@ from google.protobuf.message import Message
 from pbstream.columns.decode.decoder import has_features
 from pbstream.columns.encode.encoder import Encoder
 from pbstream.columns.encode.slicing import slices
-from pbstream.columns.schema import KINDS_KEY, MESSAGE_TYPE_KEY, SchemaLike, as_schema
-from pbstream.core.block import UNKNOWN, Block, Origin
-from pbstream.core.errors import CorruptError, DecodeError, Error, Report
+from pbstream.columns.schema import KINDS_KEY, MESSAGE_TYPE_KEY, as_schema
+from pbstream.core.block import Block, Item, Origin
+from pbstream.core.errors import CorruptError, DecodeError, Error
+from pbstream.formats.options import ReadOptions
 
 BATCH_BYTES = 2**22
 MAX_BATCH_ROWS = 2**15
@@ -34,66 +34,58 @@ def _reading(name: str) -> Iterator[None]:
         raise CorruptError(f"cannot be read as Parquet: {error}", name) from error
 
 
-def _open(binary_file: IO[bytes], name: str) -> pq.ParquetFile:
-    if not binary_file.seekable():
-        raise Error(f"{name}: Parquet keeps its index at the end, so it cannot come from a pipe")
-    with _reading(name):
-        # With a buffer size, pages are read as they are needed, and not a row group at a time.
-        return pq.ParquetFile(
-            binary_file, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
-        )
+class ParquetSource:
+    """An open Parquet file.
 
-
-def _sizes(file: pq.ParquetFile) -> list[int]:
-    return [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
-
-
-def row_group_sizes(binary_file: IO[bytes], name: str) -> list[int]:
-    """How many rows each row group has."""
-    return _sizes(_open(binary_file, name))
-
-
-def stored_type_name(binary_file: IO[bytes], name: str) -> str | None:
-    """The full name of the message type, if pbstream wrote the file."""
-    file = _open(binary_file, name)
-    with _reading(name):
-        stored = (file.schema_arrow.metadata or {}).get(MESSAGE_TYPE_KEY)
-        return None if stored is None else str(stored.decode())
-
-
-def parquet_blocks(
-    binary_file: IO[bytes],
-    name: str,
-    message_type: type[Message],
-    report: Report,
-    *,
-    row_groups: Iterable[int] | None = None,
-    schema: SchemaLike | None = None,
-    casts_all: bool = True,
-    allow_partial: bool = False,
-) -> Iterator[Block]:
-    """A record for each row. Its origin's index is its row in the whole file.
-
-    A row with a value that would be lost is reported, after the rows before it have been yielded.
-    Without `casts_all`, `schema` applies only to the columns that no feature holds as they are.
+    Attributes:
+        type_name: The full name of the message type, if pbstream wrote the file.
     """
-    file = _open(binary_file, name)
-    if schema is not None and not casts_all:
+
+    def __init__(self, binary_file: IO[bytes], name: str) -> None:
+        self._name = name
         with _reading(name):
-            unfit = {field.name for field in file.schema_arrow if _needs_cast(field)}
-        wanted = as_schema(schema) if has_features(message_type) else ()
-        schema = pa.schema([field for field in wanted if field.name in unfit])
-    encoder = Encoder(message_type, schema=schema, allow_partial=allow_partial, stored=True)
-    sizes = _sizes(file)
-    for group in range(len(sizes)) if row_groups is None else row_groups:
-        row = sum(sizes[:group])
-        end = row + sizes[group]
-        for batch in _batches(file, group, name):
-            for part in slices(batch):
-                yield from _blocks(encoder, part, name, row, report)
-                row += part.num_rows
-        if row != end:
-            raise CorruptError(f"row group {group} does not have the rows it should", name)
+            # With a buffer size, pages are read as they are needed, and not a row group at a time.
+            self._file = file = pq.ParquetFile(
+                binary_file, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+            )
+            self._fields = file.schema_arrow
+            stored = (self._fields.metadata or {}).get(MESSAGE_TYPE_KEY)
+            self.type_name: str | None = None if stored is None else stored.decode()
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        self.group_sizes: list[int] = [group.num_rows for group in groups]
+        self.rows = sum(self.group_sizes)
+
+    def empty_records(self, rows: range) -> Iterator[Block]:
+        """A record for each row, for counting: no column is read."""
+        for first in rows[::MAX_BATCH_ROWS]:
+            count = min(MAX_BATCH_ROWS, rows.stop - first)
+            yield Block.of([b""] * count, Origin.of_rows(self._name, first, count))
+
+    def records(
+        self, rows: range, message_type: type[Message], options: ReadOptions
+    ) -> Iterator[Item]:
+        """A record for each row, or an error for one with a value that would be lost."""
+        schema = options.schema
+        if schema is not None and not options.casts_all:
+            unfit = {field.name for field in self._fields if _needs_cast(field)}
+            wanted = as_schema(schema) if has_features(message_type) else ()
+            schema = pa.schema([field for field in wanted if field.name in unfit])
+        partial = options.allow_partial
+        encoder = Encoder(message_type, schema=schema, allow_partial=partial, stored=True)
+        for group, (row, end) in enumerate(pairwise(accumulate(self.group_sizes, initial=0))):
+            if end <= rows.start or rows.stop <= row:
+                continue
+            for batch in _batches(self._file, group, self._name):
+                first = max(row, rows.start)
+                for part in slices(batch.slice(first - row, max(rows.stop - first, 0))):
+                    yield from _items(encoder, part, self._name, first)
+                    first += part.num_rows
+                row += batch.num_rows
+                if rows.stop <= row < end:
+                    return
+            if row != end:
+                reason = f"row group {group} does not have the rows it should"
+                raise CorruptError(reason, self._name)
 
 
 def _needs_cast(field: pa.Field) -> bool:
@@ -121,19 +113,15 @@ def _batches(file: pq.ParquetFile, group: int, name: str) -> Iterator[pa.RecordB
             yield batch
 
 
-def _blocks(
-    encoder: Encoder, batch: pa.RecordBatch, name: str, first_row: int, report: Report
-) -> Iterator[Block]:
+def _items(encoder: Encoder, batch: pa.RecordBatch, name: str, first_row: int) -> Iterator[Item]:
     try:
         for start, outcome in encoder.pieces(batch):
             row = first_row + start
             if isinstance(outcome, Block):
-                nowhere = array("q", (UNKNOWN,)) * len(outcome)
-                indices = array("q", np.arange(row, row + len(outcome), dtype=np.int64).tobytes())
-                outcome.origin = Origin(name, indices, nowhere, nowhere)
+                outcome.origin = Origin.of_rows(name, row, len(outcome))
                 yield outcome
             else:
-                report(DecodeError(outcome.describe(row), name, index=row), None)
+                yield DecodeError(outcome.describe(row), name, index=row)
     except Error as error:
         if type(error) is not Error:
             raise

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from google.protobuf.message import Message
 
+from pbstream.columns.decode.batching import decoded_batches
 from pbstream.columns.decode.decoder import Decoder, has_features
-from pbstream.columns.decode.pipeline import Pipeline
 from pbstream.columns.encode.examples import holds_feature_lists
 from pbstream.columns.schema import (
     KINDS,
@@ -30,13 +30,7 @@ from pbstream.core.threads import ahead
 
 ROW_GROUP_BYTES = 2**25
 ROW_GROUP_ROWS = 2**20
-_CODECS = ("none", "gzip", "zstd")
 _LISTS = {name: pa.list_(kind) for name, kind in KINDS.items()}
-
-
-def check_compression(compression: str | None) -> None:
-    if compression is not None and compression not in _CODECS:
-        raise Error(f"Parquet has no {compression} compression: choose from {', '.join(_CODECS)}")
 
 
 def write_parquet(
@@ -56,7 +50,6 @@ def write_parquet(
     For Examples, pass the schema that `infer_from_blocks` gives for the same records. Other types
     may go without one. Pages are compressed with zstd unless `compression` says otherwise.
     """
-    check_compression(compression)
     if schema is not None and has_features(message_type):
         decoder: Decoder = _KindKeeper(message_type, as_schema(schema))
     else:
@@ -78,7 +71,7 @@ def write_parquet(
             compression_level=level,
             write_page_checksum=True,
         ) as writer,
-        closing(Pipeline(decoder, report, threads=threads).batches(blocks)) as batches,
+        closing(decoded_batches(decoder, blocks, report, threads)) as batches,
         # pyarrow writes on one thread, so the next group is decoded meanwhile.
         closing(ahead(_row_groups(batches, name), depth=1, after=0)) as groups,
     ):

@@ -5,7 +5,6 @@ import json
 import re
 from array import array
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, Literal
 
 from google.protobuf import text_format
@@ -27,6 +26,7 @@ Form = Literal["jsonl", "txtpb"]
 # In text format an empty message is no text at all, which would pass for a blank line.
 EMPTY_MESSAGE = "# empty message"
 _ONE_A_LINE = "each line must hold one whole message"
+_MAP_FIELDS = {"feature", "featureList", "feature_list"}
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Text format errors start with the line and column, and may quote the whole line.
 _TEXT_PLACE = re.compile(r"\d+:(\d+) : (?:'.*': )?", re.DOTALL)
@@ -35,8 +35,8 @@ _TEXT_PLACE = re.compile(r"\d+:(\d+) : (?:'.*': )?", re.DOTALL)
 class TextCodec:
     """Turns blocks of records into blocks of lines, and back. A line has no newline.
 
-    With `plain`, the JSON of an Example or a SequenceExample has features as plain lists, and
-    either that or protobuf's mapping is read. It changes nothing for other types.
+    With `plain`, the JSON of an Example or a SequenceExample is written with features as plain
+    lists. Both that and protobuf's mapping are always read.
     """
 
     def __init__(
@@ -142,17 +142,14 @@ class _Json:
     def __init__(self, message_type: type[Message], plain: bool, drop_unknown: bool) -> None:
         descriptor = message_type.DESCRIPTOR
         self._type = message_type
-        self._plain = plain
-        self._shape = json_mapping.plan(descriptor, drop_unknown=drop_unknown)
-        self._other = None
+        self._shapes = [json_mapping.plan(descriptor, drop_unknown=drop_unknown)]
         if descriptors.is_example(descriptor) or descriptors.is_sequence_example(descriptor):
-            self._other = json_mapping.plain_plan(descriptor)
-            if plain:
-                self._shape, self._other = self._other, self._shape
+            self._shapes.append(json_mapping.plain_plan(descriptor))
+        self._written = self._shapes[-1 if plain else 0]
 
     def write(self, message: Message) -> bytes:
         canonical = message.SerializePartialToString(deterministic=True)
-        return json_kernel.to_json(self._shape, canonical)
+        return json_kernel.to_json(self._written, canonical)
 
     def read(self, text: str) -> Message:
         try:
@@ -161,28 +158,22 @@ class _Json:
             raise MisfitError(_why_not_json(text, error)) from None
         except ValueError:  # Python's limit on the digits of an integer
             raise MisfitError("holds a number with thousands of digits") from None
-        try:
-            wire = json_kernel.from_json(self._shape, value)
-        except MisfitError as misfit:
-            wire = self._in_other_form(value, misfit)
-        return self._type.FromString(wire)
-
-    def _in_other_form(self, value: object, misfit: MisfitError) -> bytes:
-        wire = None
-        if self._other is not None:
-            with suppress(MisfitError):
-                wire = json_kernel.from_json(self._other, value)
-        if wire is not None and self._plain:
-            return wire
-        if wire is not None:
-            raise MisfitError(
-                f"{misfit.wording}; for features as plain values use {option('plain', True)}"
-            )
+        misfits = []
+        for shape in self._shapes if _is_mapped(value) else reversed(self._shapes):
+            try:
+                return self._type.FromString(json_kernel.from_json(shape, value))
+            except MisfitError as misfit:
+                misfits.append(misfit)
         if isinstance(value, list):
-            raise MisfitError(
-                f"{misfit.wording}; {_ONE_A_LINE}, which `jq -c '.[]'` makes of a list"
-            )
-        raise misfit
+            advice = f"{_ONE_A_LINE}, which `jq -c '.[]'` makes of a list"
+            raise MisfitError(f"{misfits[0].wording}; {advice}")
+        raise misfits[0]
+
+
+def _is_mapped(value: object) -> bool:
+    """Whether an Example's JSON seems to follow protobuf's mapping, and not to be plain."""
+    parts = value.values() if isinstance(value, dict) else ()
+    return any(isinstance(part, dict) and not _MAP_FIELDS.isdisjoint(part) for part in parts)
 
 
 def _why_not_json(text: str, error: json.JSONDecodeError) -> str:

@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from pbstream.compression.decompression import ZSTD_MAGIC, new_decompressor
 from pbstream.core.block import Block
 from pbstream.core.errors import CorruptError, RecordError, TooLargeError, option
+from pbstream.formats.base import Layout
 from pbstream.framing.frames import UNLIMITED
+
+
+def may_be_packed(layout: Layout) -> bool | None:
+    """Whether the payloads are packed; None if only they can tell, as under a named fixed32be."""
+    return layout.packed if layout.framing == "fixed32be" else bool(layout.packed)
 
 
 def is_packed(block: Block, max_size: int) -> bool | None:

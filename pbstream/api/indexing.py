@@ -1,0 +1,91 @@
+"""`write_index`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TypeAlias
+
+from pbstream.core.errors import Error, option
+from pbstream.core.keywords import public
+from pbstream.core.progress import Meter, Progress
+from pbstream.core.summary import Summary
+from pbstream.formats.base import Layout
+from pbstream.formats.framed import index as indexes
+from pbstream.formats.framed.indexing import write_edges
+from pbstream.formats.options import ReadOptions
+from pbstream.framing.names import FRAMINGS
+from pbstream.reading.open_files import enterable
+from pbstream.reading.sources import Source, resolve
+from pbstream.storage.filesystem import locate
+from pbstream.storage.inputs import Input
+
+IndexNames: TypeAlias = "str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None"
+
+
+@public
+def write_index(
+    source: Source,
+    *,
+    index: IndexNames = None,
+    framing: str | None = None,
+    progress: Progress = False,
+) -> Summary:
+    """Write an index of each file, in the text format of DALI and the `tfrecord` package.
+
+    Length prefixes are checked, and a cut file is refused. Payloads are checked when they are read.
+
+    Args:
+        source: Uncompressed files: a path, glob, folder, shard set or URL, or a list of them.
+        index: Where to write: a path, or a list with one for each file. By default the index of
+            `data/x` is `data/.indexes/x.idx`, where pbstream finds it and globs do not.
+        framing: By default, detected from the content.
+        progress: True for a bar on the terminal, or a function given bytes done and bytes in all.
+
+    Returns:
+        The number of records as `read` and `written`, and the index files as `paths`.
+    """
+    inputs, options = resolve(source), ReadOptions(framing=framing)
+    names = index_names(index, inputs)
+    layouts = [_indexed_layout(input, options) for input in inputs]
+    _check_targets([name for name in names if name], inputs)
+    records, paths = 0, []
+    with Meter(progress, [input.size for input in inputs]) as meter:
+        options = replace(options, meter=meter.advance)
+        for input, layout, name in zip(inputs, layouts, names, strict=True):
+            records += write_edges(input, layout, name, options)
+            paths.append(name or indexes.own_path(input.name))
+    return Summary(read=records, written=records, dropped=0, failed=0, paths=paths)
+
+
+def index_names(index: IndexNames, inputs: list[Input]) -> list[str | None]:
+    if index is None:
+        return [None] * len(inputs)
+    names = list(index) if isinstance(index, Iterable) and not isinstance(index, str) else [index]
+    if not all(isinstance(name, str | os.PathLike) for name in names):
+        raise Error(f"{option('index')} takes a path, or a list of paths, not {index!r:.80}")
+    if len(names) != len(inputs):
+        raise Error(
+            f"{option('index')} needs a path for each of the {len(inputs)} files, not {len(names)}"
+        )
+    return [os.fsdecode(name) for name in names]
+
+
+def _check_targets(names: list[str], inputs: list[Input]) -> None:
+    if len(set(names)) < len(names):
+        raise Error(f"{option('index')} names one path twice: each file needs an index of its own")
+    sources = {input.name for input in inputs}
+    for filesystem, path in map(locate, names):
+        if (entry := filesystem.entry(path)) and (
+            path in sources or entry.size is None or not indexes.read_edges(filesystem, path)[0]
+        ):
+            raise Error(f"{path} exists and is not an index: choose another name, or remove it")
+
+
+def _indexed_layout(input: Input, options: ReadOptions) -> Layout:
+    layout = enterable(input, options, "an index").layout
+    assert layout is not None
+    if layout.framing not in FRAMINGS:
+        raise Error(f"{input.name} is {layout.framing}, which is read at random without an index")
+    return layout

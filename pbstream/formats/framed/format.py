@@ -1,0 +1,78 @@
+"""The formats whose records follow one another in a stream of bytes. A key is an offset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pbstream.compression.segments import Codec
+from pbstream.core.block import Block, Item
+from pbstream.core.errors import RecordError
+from pbstream.formats import packed
+from pbstream.formats.base import Format, Split
+from pbstream.framing.deframer import Deframer
+
+if TYPE_CHECKING:
+    from array import array
+
+    from pbstream.formats.opening import Reading
+    from pbstream.formats.options import ReadOptions, WriteOptions
+
+
+class Framed(Format):
+    part_framing: str
+    fetch_ahead = 1
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.part_framing = name
+        self.is_kept = name != "single"
+        self.is_checked = name == "tfrecord"
+
+    def read(self, reading: Reading) -> Iterator[Item]:
+        assert reading.layout is not None
+        window, options = reading.window(), reading.options
+        deframer = Deframer(
+            window,
+            self.part_framing,
+            reading.split.input.name,
+            max_record_size=options.max_record_size,
+            index=reading.index,
+            stop=reading.split.stop,
+            size=reading.size if reading.layout.compression == "none" else None,
+            recover=reading.recover,
+        )
+        is_packed = packed.may_be_packed(reading.layout)
+        for item in deframer:
+            reading.offset, reading.index = window.offset, deframer.index
+            if isinstance(item, RecordError) and item.end is None:
+                reading.offset = max(reading.offset, reading.size or 0)  # the rest is accounted for
+            if isinstance(item, Block) and is_packed is None:
+                is_packed = packed.is_packed(item, options.max_record_size)
+            if isinstance(item, Block) and is_packed:
+                yield from packed.unpack(item, options.max_record_size, options.block_size)
+            else:
+                yield item
+
+    def extent(self, whole: Split, options: ReadOptions) -> int | None:
+        is_plain = whole.layout and whole.layout.compression == "none"
+        return whole.input.size if is_plain and self.name != "single" else None
+
+    def cut(self, whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
+        from pbstream.formats.framed.splitting import cut
+
+        return cut(whole, options, size)
+
+    def align(self, whole: Split, start: int, stop: int, options: ReadOptions) -> Split:
+        from pbstream.formats.framed.splitting import align
+
+        return align(whole, start, stop, options)
+
+    def edges(self, whole: Split, options: ReadOptions, index: str | None) -> array[int] | None:
+        from pbstream.formats.framed.indexing import find_edges
+
+        assert whole.layout is not None
+        return find_edges(whole.input, whole.layout, index, options)
+
+    def check_writing(self, options: WriteOptions) -> None:
+        Codec(options.compression or "none", options.level).check()

@@ -1,0 +1,75 @@
+"""Every format, by name, and the suffixes that ask for each."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import import_module
+from typing import NamedTuple
+
+from pbstream.compression.decompression import COMPRESSION_SUFFIXES
+from pbstream.core.errors import Error
+from pbstream.formats.base import Format, Layout
+from pbstream.storage.names import SHARD_MARK, Name
+
+
+class Entry(NamedTuple):
+    """`place` is a class as `module:name`, which is imported when it is first needed."""
+
+    place: str
+    suffixes: tuple[str, ...] = ()
+
+
+_FRAMED = "pbstream.formats.framed.format:Framed"
+# Detection asks them in this order.
+FORMATS = {
+    "tfrecord": Entry(_FRAMED, ("tfrecord", "tfrec", "tfrecords")),
+    "delimited": Entry(_FRAMED, ("pb", "binpb", "delimited")),
+    "fixed32le": Entry(_FRAMED),
+    "fixed32be": Entry(_FRAMED),
+    "single": Entry(_FRAMED),
+    "parquet": Entry("pbstream.formats.parquet.format:Parquet", ("parquet",)),
+    "txtpb": Entry("pbstream.formats.text.format:TextFormat", ("txtpb",)),
+    "jsonl": Entry("pbstream.formats.text.format:JsonLines", ("jsonl", "ndjson")),
+}
+DEFAULT_FORMAT = "tfrecord"
+
+# Records under one of these names would be a file that its usual readers cannot open.
+FOREIGN_SUFFIXES = frozenset(
+    "7z array_record arrow avro br bz2 csv deflate feather h5 hdf5 html json lz4 lzo mcap npy npz "  # noqa: SIM905
+    "orc pbtxt pickle pkl pq riegeli snappy sqlite tar textproto tgz tsv xlsx xml xz yaml yml "
+    "zip".split()
+)
+
+
+@cache
+def format_named(name: str) -> Format:
+    module, _, attribute = FORMATS[name].place.partition(":")
+    format: Format = getattr(import_module(module), attribute)(name)
+    return format
+
+
+def format_of(layout: Layout | None) -> Format:
+    """An empty or foreign file counts as the default format."""
+    return format_named((layout and layout.framing) or DEFAULT_FORMAT)
+
+
+def framing_named(name: str | None) -> str | None:
+    """The canonical spelling of a format's name."""
+    if name is not None and str(name).lower() not in FORMATS:
+        raise Error(f"unknown framing {name!r}: choose from {', '.join(FORMATS)}")
+    return name and name.lower()
+
+
+def suffixes_of(path: str) -> tuple[str | None, str | None]:
+    """The suffix that stands for a format, if any, and the compression that a name asks for."""
+    name = Name.parse(path)
+    suffixes = SHARD_MARK.sub("", name.prefix + name.suffix).lower().split(".")[1:]
+    compression = COMPRESSION_SUFFIXES.get(suffixes[-1]) if suffixes else None
+    if compression:
+        suffixes.pop()
+    return suffixes[-1] if suffixes else None, compression
+
+
+def framing_by_name(path: str) -> str | None:
+    suffix = suffixes_of(path)[0]
+    return next((name for name, entry in FORMATS.items() if suffix in entry.suffixes), None)

@@ -1,0 +1,105 @@
+"""Files with a message on each line. Lines are found as frames are, and parsed by the workers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from pbstream.core.block import Block, Item
+from pbstream.core.errors import Error, Report, ignore_error, option
+from pbstream.formats.base import Recode, Split
+from pbstream.formats.foreign_formats import is_json_lines
+from pbstream.formats.framed.format import Framed
+from pbstream.formats.registry import framing_by_name
+from pbstream.messages.parsing import needed_type
+from pbstream.storage.inputs import Input
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+    from pbstream.formats.opening import Reading
+    from pbstream.formats.options import ReadOptions, WriteOptions
+    from pbstream.formats.text.codec import TextCodec
+
+GUESSED_FROM = 100  # lines
+
+
+class TextFormat(Framed):
+    needs_type = holds_gil = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.part_framing, self.is_kept, self.is_checked = "lines", False, True
+
+    def sniff(self, head: bytes, input: Input) -> bool:
+        return b"\0" not in head and framing_by_name(input.name) == self.name
+
+    def read(self, reading: Reading) -> Iterator[Item]:
+        for item in super().read(reading):
+            if isinstance(item, Block):
+                item.framing = self.name
+            yield item
+
+    def decoder(self, options: ReadOptions) -> Recode:
+        codec: Callable[..., TextCodec] = cache(partial(self._codec, options=options))
+        guesses: dict[str, type[Message]] = {}
+
+        def decode(lines: Block, report: Report) -> Block:
+            message_type = options.message_type or guesses.get(path := lines.path_of(0))
+            if message_type is None:
+                message_type = guesses[path] = self._guess(lines)
+            return codec(message_type).decode(lines, report)
+
+        return decode
+
+    def edges(self, whole: Split, options: ReadOptions, index: str | None) -> None:
+        """Only parsing tells a record from a blank line or a comment."""
+
+    def encoder(self, message_type: type[Message] | None, options: WriteOptions) -> Recode:
+        if message_type is None and options.by_number:
+            return _by_number
+        return self._codec(
+            needed_type(message_type, f".{self.name}"), options, options.plain
+        ).encode
+
+    def _codec(self, message_type: type[Message], options: Any, plain: bool = False) -> TextCodec:
+        from pbstream.formats.text.codec import TextCodec
+
+        form: Any = self.name
+        drop_unknown, partial = options.drop_unknown, options.allow_partial
+        return TextCodec(
+            message_type, form, plain=plain, drop_unknown=drop_unknown, allow_partial=partial
+        )
+
+    def _guess(self, lines: Block) -> type[Message]:
+        """The first of the usual types that most of the opening lines fit."""
+        from pbstream.formats.options import ReadOptions
+        from pbstream.protos import Event, Example, SequenceExample
+
+        sample, strict = lines.take(slice(GUESSED_FROM)), ReadOptions()
+        types: tuple[type[Message], ...] = Example, SequenceExample, Event
+        fits = {cls: len(self._codec(cls, strict).decode(sample, ignore_error)) for cls in types}
+        best = max(fits, key=fits.__getitem__)
+        if not fits[best] and any(map(bytes.strip, sample.payloads())):
+            raise Error(
+                f"reading {self.name} needs the message type, and that of {lines.path_of(0)} is "
+                f"unknown: name it with {option('message_type')}"
+            )
+        return best
+
+
+class JsonLines(TextFormat):
+    def sniff(self, head: bytes, input: Input) -> bool:
+        first_line = head.lstrip().partition(b"\n")[0].rstrip()
+        is_json = b"\0" not in head and is_json_lines(head) and first_line.endswith(b"}")
+        return is_json or super().sniff(head, input)
+
+
+def _by_number(block: Block, report: Report) -> Block:
+    import json
+
+    from pbstream.messages.dump import dump_fields
+
+    encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+    return Block.of([encode(dump_fields(each)).encode() for each in block.payloads()], block.origin)

@@ -1,0 +1,63 @@
+"""Refuse jobs whose outputs would spoil their own sources."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from pbstream.core.errors import Error, option
+from pbstream.reading.sources import Source, each_source
+from pbstream.storage.filesystem import split
+from pbstream.storage.inputs import Input
+from pbstream.storage.names import Name
+from pbstream.storage.output import Output
+from pbstream.writing.sink import Sink
+
+
+def replaced_inputs(sink: Sink, inputs: Sequence[Input]) -> list[Input]:
+    """Those that the sink's commit would replace or delete."""
+    output = sink.output
+    if not isinstance(output, Output):
+        return []
+    names = {split(input.name)[1] for input in inputs}
+    alike = {output.name.prefix, split(sink.path)[1], *output.name.shards_among(names)}
+    return [
+        input
+        for input in inputs
+        # Working out the real path of each of many files would take long.
+        if split(input.name)[1] in alike or (input.is_local and os.path.islink(input.absolute_name))
+        if output.replaces(input.absolute_name)
+    ]
+
+
+def refuse_as_target(sink: Sink, inputs: Sequence[Input], what: str) -> None:
+    if replaced := replaced_inputs(sink, inputs):
+        raise Error(
+            f"{what} would replace {replaced[0].name}, which is a source: name another file"
+        )
+
+
+def refuse_own_output(
+    sink: Sink, source: Source, inputs: Sequence[Input], own: list[Input]
+) -> None:
+    """A pattern that finds the job's earlier output beside other files would double the records."""
+    named = (os.fsdecode(one) for one in each_source(source) if isinstance(one, str | os.PathLike))
+    is_meant = _stem(sink.path) in map(_stem, named)
+    if own and len(own) < len(inputs) and not is_meant:
+        raise Error(
+            f"{own[0].name} is this job's own earlier output, and is among its sources too: write "
+            "to another folder, or narrow the source so that it does not match"
+        )
+
+
+def refuse_letters_in_target(sink: Sink, letters: Sink) -> None:
+    pair = [each.output for each in (sink, letters) if isinstance(each.output, Output)]
+    for one, other in (pair, pair[::-1]) if len(pair) == 2 else ():
+        folders = {each.filesystem.absolute(each.name.work_folder) for each in pair}
+        if one.replaces(other.filesystem.absolute(other.path)) or len(folders) == 1:
+            raise Error(f"{option('dead_letter')} names the target: name another file")
+
+
+def _stem(path: str) -> tuple[str, str, bool]:
+    name = Name.parse(path)
+    return name.prefix, name.suffix, name.sharded

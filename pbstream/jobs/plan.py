@@ -1,0 +1,219 @@
+"""A job's phases. An engine decides only where and when each one runs.
+
+`begin` once; `tasks`, and `run` for each on any worker; a `Ledger` to take the outcomes in order
+and lay out the shards; then the sink's `build` for each shard, its `commit`, and `close`.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Generator, Mapping
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from pbstream.core.errors import Error, option
+from pbstream.core.faults import Faults, OnError
+from pbstream.core.keywords import picked
+from pbstream.formats.options import WriteOptions
+from pbstream.formats.registry import format_of
+from pbstream.jobs import guards, prepass
+from pbstream.jobs.dead_letters import letter_sink
+from pbstream.jobs.planning import Feeding, Task, plan_tasks
+from pbstream.jobs.processing import Outcome, Processor
+from pbstream.messages.parsing import MissingTypeError
+from pbstream.reading.samples import Samples
+from pbstream.reading.scan import Scan
+from pbstream.reading.sources import Source, resolve
+from pbstream.storage.filesystem import Locator, locate
+from pbstream.storage.inputs import Input
+from pbstream.storage.output import Output, Target
+from pbstream.writing.sink import Sink
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+    from pbstream.jobs.resuming import Checkpoints
+
+# These say how a job is run, and have no effect on the records that it writes.
+RUNNING_OPTIONS = ("jobs", "progress", "on_error", "dead_letter", "overwrite", "resume")
+
+
+class Learnt(NamedTuple):
+    """What a job takes from its inputs as it begins. It is small, and every worker needs it.
+
+    Attributes:
+        holds_gil: Whether the work does, so that only processes can share it.
+        is_in_place: Whether the commit will replace a source.
+    """
+
+    framing: str | None
+    message_type: type[Message] | None
+    schema: Any
+    first_types: Any
+    holds_gil: bool
+    is_in_place: bool
+
+
+class JobPlan:
+    """A job with its options checked. Making one touches nothing, and it pickles.
+
+    Args:
+        target: None only checks the records.
+        options: Those of `convert`, and any of `StepOptions`.
+        run: As for `Sink.of`.
+    """
+
+    learnt: Learnt
+
+    def __init__(
+        self,
+        target: Target | None,
+        message_type: type[Message] | None,
+        options: Mapping[str, Any],
+        locator: Locator = locate,
+        run: str | None = None,
+    ) -> None:
+        get, self._locator = options.get, locator
+        has_batches = get("map_batches") is not None
+        if not has_batches and (get("columns") is not None or get("batch_size") is not None):
+            named = (
+                f"{option('columns')} and {option('batch_size')} go with {option('map_batches')}"
+            )
+            raise Error(f"{named}; {option('select')} keeps some features")
+        self.writes, self.resumes = target is not None, bool(get("resume"))
+        has_letters = get("dead_letter") is not None
+        self.skips = Faults(get("on_error", "raise"), get("max_errors")).skips or has_letters
+        casts = None if has_batches or isinstance(get("schema"), str) else get("schema")
+        writing = picked(WriteOptions, {**options, "message_type": message_type, "schema": casts})
+        target = io.BytesIO() if target is None else target
+        self.sink = Sink.of(target, writing, locator, run=run, keeps_work=self.resumes)
+        self.letters = None
+        if has_letters:
+            self.letters = letter_sink(options["dead_letter"], writing.overwrite, locator, run)
+        calls_each = callable(get("where")) or get("map") is not None or get("parses")
+        reading = {
+            **{key: value for key, value in options.items() if key not in RUNNING_OPTIONS},
+            "framing": get("input_framing"),
+            "compression": get("input_compression"),
+            "casts_all": not has_batches,
+            "block_size": 1 << 18 if calls_each else 1 << 21,
+            "writing": self._encoding,
+        }
+        self.scan = Scan.of(None, message_type, reading)
+
+    @property
+    def _encoding(self) -> WriteOptions | None:
+        return replace(self.sink.options, overwrite=False) if self.writes else None
+
+    @property
+    def sinks(self) -> list[Sink]:
+        return [self.sink, self.letters] if self.letters else [self.sink]
+
+    def check(self, *, finds_type: bool = False) -> None:
+        """Refuse a bad option. With `finds_type`, a missing type is left for the files to state."""
+        try:
+            _ = self.scan.chain
+        except MissingTypeError:
+            if not finds_type:
+                raise
+
+    def begin(self, source: Source, *, has_workers: bool = False) -> tuple[list[Input], Learnt]:
+        """Take the outputs over and find the inputs. From here on, `close` must be called."""
+        if self.resumes and not isinstance(self.sink.output, Output):
+            raise Error(f"{option('resume')} needs a file or shard set as its target")
+        if self.letters:
+            guards.refuse_letters_in_target(self.sink, self.letters)
+        self.sink.begin(has_workers=has_workers)
+        # Only now: the commit just completed may be of these files.
+        inputs = resolve(source, self._locator)
+        if self.letters:
+            guards.refuse_as_target(self.letters, inputs, option("dead_letter"))
+            self.letters.begin()
+        own = guards.replaced_inputs(self.sink, inputs) if self.sink.options.overwrite else []
+        guards.refuse_own_output(self.sink, source, inputs, own)
+        scan = self.scan.changed().over(inputs)
+        format = format_of(Samples(inputs, scan.reading).first_layout())
+        framing = self.sink.options.framing or (format.name if format.is_kept else None)
+        schema, first_types = prepass.column_types(scan, self.sink.options)
+        holds_gil = format.holds_gil or scan.chain.runs_per_record or bool(scan.chain.functions)
+        learnt = Learnt(framing, scan.message_type, schema, first_types, holds_gil, bool(own))
+        if checkpoints := self.knowing(learnt).checkpoints:
+            checkpoints.begin(inputs)
+        return inputs, learnt
+
+    def knowing(self, learnt: Learnt) -> Self:
+        """The plan that the later phases go by."""
+        plan = copy(self)
+        plan.learnt = learnt
+        plan.sink = self.sink.changed(framing=learnt.framing, message_type=learnt.message_type)
+        plan.scan = self.scan.changed(
+            message_type=learnt.message_type,
+            schema=learnt.schema,
+            first_types=learnt.first_types,
+            writing=plan._encoding,
+        )
+        return plan
+
+    def tasks(
+        self, inputs: list[Input], size: int, feeding: Feeding | None = None
+    ) -> Generator[Task]:
+        """Work of about `size` stored bytes each, in order."""
+        return plan_tasks(inputs, self.scan.reading, size, self.skips, feeding or Feeding())
+
+    def run(self, task: Task, limit: int | None) -> Outcome:
+        """Write at most `limit` records of a task as parts. Each call is an attempt of its own."""
+        checkpoints = self.checkpoints
+        if not checkpoints:
+            return self.processor.process(task, limit)
+        return checkpoints.reuse_or(lambda: self.processor.process(task, limit), task, limit)
+
+    def faults(self, on_error: OnError) -> Faults:
+        """The policy for the faults that workers skip. A function stays with the engine."""
+        is_implied = self.skips and on_error == "raise"
+        return Faults("skip" if is_implied else on_error, self.scan.policy.max_errors)
+
+    def close(self, *, failed: bool) -> None:
+        for sink in self.sinks:
+            sink.close(failed=failed)
+
+    marker: Any = None
+    """Where this process keeps the place of the record in hand, if anyone is watching."""
+
+    @cached_property
+    def processor(self) -> Processor:
+        return Processor(self.scan, self.sink, self.marker, skips=self.skips)
+
+    @cached_property
+    def checkpoints(self) -> Checkpoints | None:
+        if not self.resumes:
+            return None
+        from pbstream.jobs.resuming import Checkpoints
+
+        return Checkpoints(self.scan, self.sink, self.skips)
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = ("processor", "checkpoints", "marker")
+        return {key: value for key, value in vars(self).items() if key not in own}
+
+    def pack(self) -> bytes:
+        """For `unpack` in another process, with copies of the user's functions."""
+        import cloudpickle
+
+        try:
+            return bytes(cloudpickle.dumps(self))
+        except Exception as error:
+            raise Error(
+                f"the job's function cannot be sent to workers ({error}). Open such things in a "
+                f"callable's setup() method, or run in this process with {option('jobs', 1)}."
+            ) from error
+
+    @staticmethod
+    def unpack(packed: bytes) -> JobPlan:
+        try:
+            plan: JobPlan = pickle.loads(packed)
+        except Exception as error:
+            raise Error(f"a worker cannot load the job's function: {error!r}") from error
+        return plan

@@ -1,0 +1,172 @@
+"""The files behind a `Dataset`: their edges, and the few of them that are open."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from shlex import quote
+from typing import NamedTuple, TypeVar
+
+from pbstream.core.block import Block
+from pbstream.core.errors import CorruptError, Error, RecordError, raise_error
+from pbstream.formats.base import Layout, Split
+from pbstream.formats.framed.lengths import changed, settled_layout
+from pbstream.formats.opening import Reading
+from pbstream.formats.options import ReadOptions
+from pbstream.formats.registry import FORMATS, format_of
+from pbstream.framing.frames import UNLIMITED
+from pbstream.framing.names import CODES, FRAMINGS
+from pbstream.reading.fetch_kernel import Fetcher, OpenFile
+from pbstream.reading.splits import read_splits
+from pbstream.steps.chain import Chain
+from pbstream.storage.handles import Handle, in_this_process
+from pbstream.storage.inputs import Input
+
+E = TypeVar("E", bound=RecordError)
+
+
+class IndexedFile(NamedTuple):
+    input: Input
+    layout: Layout
+    edges: array[int]
+
+    @classmethod
+    def of(cls, input: Input, index: str | None, options: ReadOptions) -> IndexedFile:
+        whole = enterable(input, options, "random access")
+        assert whole.layout is not None
+        edges = format_of(whole.layout).edges(whole, options, index)
+        if edges is None:
+            edges = array("q")
+            for block in _records(whole, options):
+                edges += block.keys
+            edges.append(whole.stop or 0)
+        return cls(input, whole.layout, edges)
+
+    def error(self, kind: type[E], row: int, reason: str) -> E:
+        if self.edges[-1] == len(self.edges) - 1 != self.input.size:  # a table's keys are rows
+            return kind(reason, self.input.name, index=row)
+        return kind(reason, self.input.name, self.edges[row], row, self.edges[row + 1])
+
+
+def enterable(input: Input, options: ReadOptions, purpose: str) -> Split:
+    """All of a file whose records can be read at their keys. Any other file is refused."""
+    if input.size is None or input.start:
+        raise Error(f"{input.name}: {purpose} needs whole files, not a stream or a position")
+    with Reading(Split(input), options) as reading:
+        if reading.refusal:
+            raise reading.refusal
+    whole = Split(input, reading.layout)
+    layout = settled_layout(whole, options)
+    whole = Split(input, layout, stop=format_of(layout).extent(whole, options))
+    if whole.stop is None and layout.compression != "none":
+        suffix = (*FORMATS[layout.framing or "tfrecord"].suffixes, "pb")[0]
+        raise Error(
+            f"{input.name} is compressed ({layout.compression}), and {purpose} needs plain "
+            f"files. Make one with: pbstream convert {quote(input.name)} plain.{suffix}"
+        )
+    return whole
+
+
+def _records(split: Split, options: ReadOptions) -> Iterator[Block]:
+    decoding = Chain([], options)
+    for item in read_splits([split], options, False):
+        if isinstance(item, RecordError):
+            raise item
+        yield decoding.records(item, raise_error)
+
+
+class OpenFiles:
+    """Takes no lock, so that a fork cannot leave one held: each step is atomic by itself."""
+
+    def __init__(self, files: list[IndexedFile], options: ReadOptions, most_open: int) -> None:
+        self.files = files
+        self._arguments = files, options, most_open
+        self._options = options
+        self._most_open = most_open
+        self._open_files = [OpenFile(edges, _code(layout)) for _, layout, edges in files]
+        self._open: deque[OpenFile] = deque()
+        self._versions = [file.input.version for file in files]
+        self._fetched: tuple[int, int, list[bytes]] = (
+            -1,
+            0,
+            [],
+        )  # a file, a row, and records from it
+        _ALL.add(self)
+
+    def __reduce__(self) -> tuple[Callable[..., OpenFiles], tuple[object, ...]]:
+        return OpenFiles, self._arguments
+
+    def fetcher(self) -> Fetcher:
+        """It refers to this object and not the reverse, so no cycle keeps files open."""
+        firsts = array("q", accumulate((len(file.edges) - 1 for file in self.files), initial=0))
+        longest = min(self._options.max_record_size, UNLIMITED)
+        return Fetcher(self._open_files, firsts, longest, self._open_file, self._read_slowly)
+
+    def close(self, keep: int = 0) -> None:
+        """Let go of the files that were opened first."""
+        while len(self._open) > keep:
+            try:
+                self._open.popleft().handle = None
+            except IndexError:  # another thread was quicker
+                return
+
+    def _open_file(self, number: int) -> Handle:
+        self.close(self._most_open - 1)
+        handle = Handle(self.files[number].input)
+        self._check_unchanged(number)
+        self._open_files[number].handle = handle
+        self._open.append(self._open_files[number])
+        return handle
+
+    def _check_unchanged(self, number: int) -> None:
+        """A file that was touched, or is a copy on another machine, must have the same edges."""
+        input, _, edges = self.files[number]
+        input = in_this_process(input)
+        entry = input.filesystem.entry(input.name) if input.filesystem else None
+        if not entry or entry.size != input.size:
+            raise changed(input)
+        if entry.version != self._versions[number]:
+            if IndexedFile.of(input, None, self._options).edges != edges:
+                raise changed(input)
+            self._versions[number] = entry.version
+
+    def _read_slowly(self, number: int, row: int) -> bytes:
+        """The general reader opens unusual frames, and says what is wrong with a bad one."""
+        file, (fetched, first, payloads) = self.files[number], self._fetched
+        if fetched == number and 0 <= row - first < len(payloads):
+            return payloads[row - first]
+        self._check_unchanged(number)
+        input = in_this_process(file.input)._replace(version=self._versions[number])
+        stop = min(row + format_of(file.layout).fetch_ahead, len(file.edges) - 1)
+        split = Split(input, file.layout, file.edges[row], file.edges[stop - 1] + 1, row)
+        block = next(filter(len, _records(split, self._options)), None)
+        is_framed = file.layout.framing in FRAMINGS
+        if not block or (is_framed and block.position_after(0).offset != file.edges[row + 1]):
+            reason = "the record is not of the size that its index gives: run `pbstream index`"
+            raise file.error(CorruptError, row, reason)
+        if len(block) > 1:
+            self._fetched = number, row, block.payloads()
+        return block.payload(0)
+
+
+def _code(layout: Layout) -> int:
+    """That of the framing, if the kernel can open its frames."""
+    is_plain = layout.framing in FRAMINGS and layout.framing != "single" and not layout.packed
+    return CODES[layout.framing or ""] if is_plain else -1
+
+
+_ALL: weakref.WeakSet[OpenFiles] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """Connections and locks are the parent's."""
+    for open_files in _ALL:
+        open_files.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

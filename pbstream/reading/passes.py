@@ -1,0 +1,152 @@
+"""One pass of a scan on this machine: read, apply the steps, report, and stop at the limit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import repeat
+from typing import TYPE_CHECKING
+
+from pbstream.core.block import Block, Item
+from pbstream.core.bundling import bundled
+from pbstream.core.errors import Error, RecordError
+from pbstream.core.faults import Faults
+from pbstream.core.progress import Meter
+from pbstream.core.threads import ordered_map
+from pbstream.formats.base import Split
+from pbstream.framing.frames import UNLIMITED
+from pbstream.steps.base import Findings, Step
+from pbstream.steps.chain import Chain
+
+if TYPE_CHECKING:
+    from pbstream.reading.scan import Scan
+
+LARGE_BLOCK = 4 << 20
+
+
+class Pass:
+    """Iterates once over a scan's blocks. Every record before a fault comes before that is raised.
+
+    Args:
+        splits: The part of the scan to read, if not all. Its names are then left unchecked.
+        tail: Further steps, which follow the shuffle.
+    """
+
+    def __init__(
+        self, scan: Scan, splits: Iterable[Split] | None = None, tail: Sequence[Step] = ()
+    ) -> None:
+        self.scan = scan
+        self.faults = Faults(scan.policy.on_error, scan.policy.max_errors)
+        self.findings = Findings()
+        self.given = 0
+        self._splits, self._tail = splits, tail
+
+    @property
+    def skipped(self) -> int:
+        """How many records and damaged stretches `on_error` has skipped."""
+        return self.faults.skipped
+
+    @property
+    def dropped(self) -> int:
+        """How many records `where` has left out."""
+        return self.findings.dropped(self.given, self.skipped)
+
+    def __iter__(self) -> Generator[Block]:
+        limit = self.scan.policy.limit
+        return self.deliver(self.items(limit), limit)
+
+    def items(self, limit: int | None = None) -> Generator[Item]:
+        """Blocks and faults. With a `limit`, nothing is done to the records past it."""
+        scan, options = self.scan, self.scan.reading
+        sizes: list[int | None] = [None] if options.shard else [input.size for input in scan.inputs]
+        with Meter(not options.follow and scan.policy.progress, sizes) as meter:
+            if scan.policy.progress:
+                options = replace(options, meter=meter.advance)
+            with closing(scan.items(self._splits, self.faults.skips, options)) as items:
+                if options.shuffle is None or options.shuffle_buffer == 1:
+                    chain = scan.chain.then(self._tail) if self._tail else scan.chain
+                    yield from self._through(chain, items, self.findings, limit)
+                    return
+                from pbstream.reading.shuffling import mixed
+
+                kept = self._until_fault(
+                    self._through(scan.chain, items, self.findings, joins=False)
+                )
+                yield from self._through(
+                    Chain(self._tail, options), mixed(kept, options), Findings()
+                )
+
+    def deliver(self, items: Generator[Item], limit: int | None) -> Generator[Block]:
+        """The blocks among `items`, up to `limit` records. Faults go to the policy."""
+        room, owner = UNLIMITED if limit is None else limit, os.getpid()
+        with closing(items):
+            for item in items if room else ():
+                if isinstance(item, RecordError):
+                    self.faults.report(item, None)
+                    continue
+                block = item.take(slice(room)) if len(item) > room else item
+                room -= len(block)
+                self.given += len(block)
+                yield block
+                if os.getpid() != owner:  # it shares the parent's place in the file, and no thread
+                    raise Error("a reader cannot go on after a fork: open it in the child")
+                if not room:
+                    break
+        self.check_names(is_through=room > 0)
+
+    def check_names(self, *, is_through: bool) -> None:
+        if self._splits is None:
+            is_all = is_through and not (self._tail and self.scan.reading.shuffle is not None)
+            self.scan.check_names(self.findings, self._tail, is_through=is_all)
+
+    def threads_for(self, chain: Chain) -> int:
+        """A user's function need not be safe on other threads."""
+        return self.scan.threads if chain.steps and not chain.runs_per_record else 1
+
+    def work(self, chain: Chain, item: Item | None) -> tuple[list[Item], Findings]:
+        """What one of the threads does."""
+        findings = Findings()
+        return [] if item is None else list(chain.run(item, findings)), findings
+
+    def _through(
+        self,
+        chain: Chain,
+        items: Iterable[Item],
+        findings: Findings,
+        limit: int | None = None,
+        joins: bool = True,
+    ) -> Iterator[Item]:
+        if chain.steps and joins and not self.scan.is_live:
+            items = bundled(items)
+        threads = 1 if limit is not None else self.threads_for(chain)
+        if threads == 1:
+            for item in items:
+                room = UNLIMITED if limit is None else limit - self.given
+                yield from chain.run(item, findings, room=room)
+            return
+        work = ordered_map(partial(self.work, chain), _evened(items, chain, threads), threads)
+        with closing(work):
+            for results, found in work:
+                findings.add(found)
+                yield from results
+
+    def _until_fault(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Raises through the shuffle buffer, which then gives up what it holds."""
+        for item in items:
+            if isinstance(item, RecordError) and not self.faults.skips:
+                raise item
+            yield item
+
+
+def _evened(items: Iterable[Item], chain: Chain, threads: int) -> Iterator[Item | None]:
+    """The look-ahead counts tasks, so none has too many rows, and empty ones follow a large one."""
+    for item in items:
+        if isinstance(item, RecordError):
+            yield item
+            continue
+        yield from item.pieces(chain.max_rows)
+        if len(item.data) > LARGE_BLOCK:
+            yield from repeat(None, min(item.payload_size // LARGE_BLOCK, 2 * threads - 1))

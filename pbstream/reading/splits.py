@@ -1,0 +1,106 @@
+"""Cut files into splits, and read splits. This is the one read loop."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Generator, Iterable, Iterator
+
+from pbstream.core.block import Block, Item
+from pbstream.core.errors import Error, RecordError
+from pbstream.formats.base import Deal, Layout, Split
+from pbstream.formats.framed.index import fresh_stamp
+from pbstream.formats.framed.small import read_small
+from pbstream.formats.opening import Reading, probe
+from pbstream.formats.options import ReadOptions
+from pbstream.formats.registry import format_of
+from pbstream.storage.inputs import Input
+
+
+def whole_split(input: Input, options: ReadOptions) -> Split:
+    """All of a file, with its layout. It has a `stop` only if it can be entered at any record."""
+    if input.size is None:
+        return Split.of(input)
+    # To count, an index is enough. To read, only the records show whether they are packed.
+    stamp = fresh_stamp(input, options.framing) if options.wanted == () else None
+    layout = Layout(stamp.framing, "none") if stamp else probe(input, options)
+    whole = Split.of(input)._replace(layout=layout)
+    if input.start or not (whole.layout and whole.layout.framing):
+        return whole
+    return whole._replace(stop=format_of(whole.layout).extent(whole, options))
+
+
+def splits_of(split: Split, options: ReadOptions, size: int) -> Iterator[Split]:
+    """A whole file in splits of about `size` stored bytes, if workers can read them apart."""
+    if split != Split.of(input := split.input):
+        yield split
+        return
+    whole = whole_split(input, options)
+    if not whole.stop or not input.shared:
+        yield whole._replace(stop=None)
+        return
+    for each in format_of(whole.layout).cut(whole, options, size):
+        assert each.stop is not None
+        yield each._replace(size=whole.size * (each.stop - each.start) // whole.stop)
+
+
+def read_splits(
+    splits: Iterable[Split],
+    options: ReadOptions,
+    recover: bool,
+    on_end: Callable[[Reading], object] | None = None,
+) -> Generator[Item]:
+    """The blocks and faults of each split. `on_end` is given each `Reading` once it is through."""
+    for split in splits:
+        if not split.deal and (block := read_small(split, options)):
+            yield block
+        elif split.stop is None or split.start < split.stop or on_end:
+            with Reading(split, options, recover=recover) as reading:
+                if split.deal:
+                    yield from _dealt(reading, split.deal)
+                else:
+                    yield from _checked(reading) if split.guessed or split.stop_guessed else reading
+                if on_end:
+                    on_end(reading)
+
+
+def _checked(reading: Reading) -> Iterator[Item]:
+    """Raises if it turns out that a guessed bound lies inside a record."""
+    from pbstream.formats.framed.splitting import true_start
+
+    split = reading.split
+    is_doubtful = split.guessed
+    for item in reading:
+        if isinstance(item, RecordError) and is_doubtful:  # a false start looks like damage
+            if (
+                true_start(split, Split(split.input, split.layout), reading.options).start
+                != split.start
+            ):
+                raise _false_start(split.input, split.start)
+            is_doubtful = False
+        yield item
+        if isinstance(item, RecordError) and not reading.recover:
+            return
+    if split.stop_guessed and reading.offset != split.stop:
+        raise _false_start(split.input, split.stop)
+
+
+def _false_start(input: Input, offset: int | None) -> Error:
+    return Error(
+        f"{input.name}: what looks like a record at offset {offset} lies inside another, so this "
+        f"file cannot be shared out without an index: run `pbstream index` on it, and read again"
+    )
+
+
+def _dealt(reading: Reading, deal: Deal) -> Iterator[Item]:
+    """Every share meets every fault here. All stop at one, but only the first reports a skip."""
+    from pbstream.reading.shuffle_kernel import dealt_rows
+
+    seen = 0
+    for item in reading:
+        if isinstance(item, Block):
+            own = item.take(dealt_rows(seen, len(item), deal.hands, deal.low, deal.high))
+            seen += len(item)
+            if (row := bisect_left(own.keys, deal.first_key)) < len(own):
+                yield own.take(slice(row, None)) if row else own
+        elif not (reading.recover and deal.low) and (item.end is None or item.end > deal.first_key):
+            yield item

@@ -1,0 +1,48 @@
+"""The last step before a file: records take the form that its format's parts hold."""
+
+from array import array
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+
+from pbstream.core.block import Block
+from pbstream.core.errors import Report, TooLargeError
+from pbstream.formats.base import Recode
+from pbstream.formats.options import WriteOptions
+from pbstream.framing import frame_kernel
+from pbstream.framing.frames import too_long
+from pbstream.framing.names import LARGEST_RECORD
+from pbstream.steps.base import Findings, Step
+
+
+class Encode(Step):
+    """With `is_typed`, all records are of the options' type, so that is checked at once."""
+
+    def __init__(self, options: WriteOptions, *, is_typed: bool = False) -> None:
+        self._type = options.message_type
+        self._encoder: Callable[..., Recode | None] = cache(
+            partial(options.format.encoder, options=options)
+        )
+        self._longest = min(options.max_record_size, LARGEST_RECORD)
+        self.runs_per_record = options.format.holds_gil
+        if is_typed:
+            self._encoder(self._type)
+
+    def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
+        message_type = block.message_type or self._type
+        if message_type and message_type not in findings.types:
+            findings.types.append(message_type)
+        encode = self._encoder(message_type)
+        yield self._within_size(encode(block, report) if encode else block, report)
+
+    def _within_size(self, block: Block, report: Report) -> Block:
+        """A record that has grown too large is a fault like any other."""
+        if frame_kernel.first_longer(block.starts, block.ends, self._longest) < 0:
+            return block
+        rows = array("q")
+        for row, payload in enumerate(block.payloads()):
+            if len(payload) > self._longest:
+                reason = too_long(len(payload), self._longest)
+                report(block.error(TooLargeError, row, reason), payload)
+            else:
+                rows.append(row)
+        return block.take(rows)

@@ -1,0 +1,129 @@
+"""The options that choose steps, and the order of those steps."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pbstream.core.checks import check_count, names_in
+from pbstream.core.errors import Error, option
+from pbstream.formats.options import WriteOptions
+from pbstream.messages.parsing import check_type, needed_type, parser_for
+from pbstream.steps.base import Step
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+    from pbstream.columns.edit.batch_map import BatchMap
+    from pbstream.columns.edit.projection import Projection
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepOptions:
+    """The options of `convert` under the same names. It pickles, and each worker builds the steps.
+
+    Attributes:
+        parses: Whether records that do not parse are faults even if nothing needs their fields.
+        judges_type: Whether a file that seems to hold another type is a fault.
+        first_types: Those of `columns`, for tasks whose records lack one.
+        writing: How the records will be written, if they will.
+    """
+
+    message_type: type[Message] | None = None
+    where: str | Callable[[Any], object] | None = None
+    map: Callable[[Any], object] | None = None
+    map_batches: Callable[[Any], object] | None = None
+    columns: Sequence[str] | None = None
+    schema: Any = None
+    batch_size: int | None = None
+    select: Sequence[str] | None = None
+    drop: Sequence[str] | None = None
+    drop_unknown: bool = False
+    allow_partial: bool = False
+    strict_type: bool = False
+    parses: bool = False
+    judges_type: bool = False
+    first_types: Any = None
+    writing: WriteOptions | None = None
+
+    def __post_init__(self) -> None:
+        if self.message_type is not None:
+            check_type(self.message_type)
+        if not (self.where is None or isinstance(self.where, str) or callable(self.where)):
+            raise Error(
+                f"where is an expression in a string, or a function, not {self.where!r:.80}"
+            )
+        for name in ("map", "map_batches"):
+            if (function := getattr(self, name)) is not None and not callable(function):
+                raise Error(f"{option(name)} must be a function, not {function!r:.80}")
+        if self.map is not None and self.map_batches is not None:
+            raise Error(f"give {option('map')} or {option('map_batches')}, not both")
+        for name in ("columns", "select", "drop"):  # each worker reads them: no iterator will do
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, names_in(name, getattr(self, name)))
+        check_count("batch_size", self.batch_size, 1)
+
+    def build(self, marker: Any = None) -> Iterator[Step]:
+        """The steps. Each is imported only if it is wanted, as most need Arrow."""
+        message_type, predicate = self.message_type, self.where if callable(self.where) else None
+        marker = array("q", [0, 0]) if marker is None else marker
+        if message_type and self.judges_type:
+            from pbstream.steps.type_checks import JudgeType
+
+            yield JudgeType(message_type)
+        if message_type and self.parses:
+            yield self._map(None, None, marker)
+        if self.strict_type:
+            from pbstream.steps.type_checks import RefuseUnknownFields
+
+            yield RefuseUnknownFields(needed_type(message_type, option("strict_type")))
+        if isinstance(self.where, str):
+            from pbstream.steps.where import Filter
+
+            needed = needed_type(message_type, "a where expression")
+            yield Filter(self.where, needed, self.allow_partial)
+        if predicate is not None or self.map is not None:
+            yield self._map(predicate, self.map, marker)
+        if self.map_batches is not None:
+            from pbstream.steps.functions import MapBatches
+
+            new_map = partial(self._batch_map, self.map_batches)
+            yield MapBatches(self.map_batches, new_map, self.batch_size, marker)
+        if self.select is not None or self.drop is not None:
+            from pbstream.steps.select import Select
+
+            yield Select(self._projection, message_type, follows_map=self.map is not None)
+        if self.writing:
+            from pbstream.steps.encoding import Encode
+
+            yield Encode(self.writing, is_typed=self.map is None)
+
+    def _map(self, predicate: Any, function: Any, marker: Any) -> Step:
+        from pbstream.steps.functions import Map
+
+        parser = parser_for(self.message_type, self.allow_partial)
+        return Map(parser, predicate, function, self.allow_partial, marker)
+
+    def _batch_map(self, function: Any) -> BatchMap:
+        from pbstream.columns.edit.batch_map import BatchMap
+
+        return BatchMap(
+            function,
+            needed_type(self.message_type, option("map_batches")),
+            columns=self.columns,
+            schema=self.schema,
+            first_types=self.first_types,
+            drop_unknown=self.drop_unknown,
+            allow_partial=self.allow_partial,
+        )
+
+    def _projection(self, message_type: type[Message] | None) -> Projection:
+        from pbstream.columns.edit.projection import Projection
+
+        needed = needed_type(message_type, option("drop" if self.select is None else "select"))
+        return Projection(
+            needed, select=self.select, drop=self.drop, allow_partial=self.allow_partial
+        )

@@ -1,0 +1,33 @@
+"""Steps that find records which are not of the message type."""
+
+from collections.abc import Iterator
+
+from google.protobuf.message import Message
+
+from pbstream.core.block import Block
+from pbstream.core.errors import DecodeError, Report
+from pbstream.messages.unknown import UnknownFields
+from pbstream.steps.base import Findings, Step
+
+
+class RefuseUnknownFields(Step):
+    def __init__(self, message_type: type[Message]) -> None:
+        self._unknown = UnknownFields(message_type)
+
+    def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
+        yield self._unknown.refuse(block, report)
+
+
+class JudgeType(Step):
+    """Reports a file whose opening records have mostly unknown fields, and keeps the records."""
+
+    def __init__(self, message_type: type[Message]) -> None:
+        self._unknown, self._name = UnknownFields(message_type), message_type.DESCRIPTOR.full_name
+
+    def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
+        if block.keys[0] == 0 and self._unknown.share(block) > 0.5:
+            reason = (
+                f"most fields are unknown to {self._name}: the file seems to be of another type"
+            )
+            report(DecodeError(reason, block.path_of(0)), None)
+        yield block

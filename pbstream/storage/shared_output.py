@@ -1,0 +1,155 @@
+"""One run's hold on one output, for steps that may be repeated or overlap with their own retry.
+
+Every attempt writes under a name of its own, so only the attempts that the runner accepts are
+published. Marks in the work folder tell a late attempt how far the run has come.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pbstream.core.errors import Error
+from pbstream.core.threads import ordered_map
+from pbstream.storage.filesystem import FileSystem, split
+from pbstream.storage.journal import Journal
+from pbstream.storage.output import Output, unique_name
+
+LOCK_TRIES = 600
+LOCK_PAUSE = 0.1
+COPY_THREADS = 16
+
+
+class SharedOutput(Output):
+    """Holds the lock only while it commits or clears up. `run` tells its marks from others'."""
+
+    def __init__(self, filesystem: FileSystem, path: str, *, overwrite: bool, run: str) -> None:
+        super().__init__(filesystem, path, overwrite=overwrite)
+        self._run = run
+
+    def begin(self, *, keep_work: bool = False) -> None:
+        self.recover()
+        self.open()
+
+    def recover(self) -> None:
+        if self._has_journal() and not self.read("commit"):
+            with self._locked():
+                self.complete_commit()
+        self.check_absent()
+
+    def check_absent(self) -> None:
+        """Output that is this run's own, or is in the middle of a commit, is not refused."""
+        if not (self._overwrite or self.read("commit") or self._has_journal()):
+            super().check_absent()
+
+    def clear_work(self) -> None:
+        super().clear_work()
+        self.open()
+
+    def open(self) -> None:
+        """Let attempts write."""
+        if self.read("open") is None:
+            self.write("open", b"open")
+
+    def confirm(self, attempt: str) -> None:
+        if self.read("open") is not None:
+            return
+        files, folder = self.filesystem, self.name.work_folder
+        for name, entry in files.list(folder).items():
+            if attempt in name:
+                files.remove(entry.path)
+        if not files.list(folder):
+            files.remove(folder)
+        raise self._gone()
+
+    def commit(self, staged: Sequence[str]) -> list[str]:
+        """Publish these files of the work folder, or finish doing so, and name the results."""
+        files, names = self.filesystem, [split(path)[1] for path in staged]
+        finals = [self.name.folder + name for name in self.name.file_names(len(staged))]
+        intent, copies = json.dumps(names).encode(), hasattr(files, "copy")
+        try:
+            with self._locked():
+                if not copies:
+                    self.complete_commit()
+                if files.list(self.name.work_folder).keys() >= set(names):
+                    self.check_absent()
+                    self.write("commit", intent)
+                    self._copy_in(files, names) if copies else super().commit(staged)
+                elif self.read("commit") != intent or not all(map(files.exists, finals)):
+                    raise self._gone()
+        finally:
+            self.confirm(unique_name())
+        return finals
+
+    def end(self, *, keep_work: bool = False) -> None:
+        """Remove the work folder: the mark first, so that late attempts clear up their own."""
+        with self._locked():
+            for mark in ("open", "failure", "commit") if keep_work else ("open",):
+                self.filesystem.remove(self._mark(mark))
+            super().end(keep_work=keep_work)
+
+    def read(self, mark: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return self.filesystem.read_bytes(self._mark(mark))
+        return None
+
+    def write(self, mark: str, content: bytes) -> None:
+        if not self.filesystem.is_local:
+            self.filesystem.write_bytes(self._mark(mark), content)
+            return
+        draft = self.staged(unique_name())  # several workers may be writing the same mark
+        self.filesystem.write_bytes(draft, content)
+        self.filesystem.rename(draft, self._mark(mark))
+
+    def _copy_in(self, files: Any, staged: list[str]) -> None:
+        """With no lock to be had, the commit moves nothing, so that two at once do no harm."""
+        name = self.name
+        new = dict(zip(name.file_names(len(staged)), staged, strict=True))
+        old = sorted(name.shards_among(files.list(name.folder))) if name.sharded else []
+        if name.sharded:
+            Journal(new, old).write(files, name)
+
+        def copy(final: str) -> None:
+            files.copy(self.staged(new[final]), name.folder + final)
+
+        try:
+            list(ordered_map(copy, new, COPY_THREADS))
+        except OSError:
+            if self.read("open") is None:  # another attempt has finished the job
+                files.remove(name.journal)
+            raise
+        for stale in old:
+            if stale not in new:
+                files.remove(name.folder + stale)
+        files.remove(name.journal)
+
+    def _mark(self, mark: str) -> str:
+        return self.staged(f"{mark}-{self._run}")
+
+    def _has_journal(self) -> bool:
+        return self.name.sharded and self.filesystem.exists(self.name.journal)
+
+    def _gone(self) -> Error:
+        return Error(
+            f"{self.path}: this job's work folder is gone. The job has ended, another has written "
+            "to the same output, or the workers do not share this storage."
+        )
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Wait for the work folder's lock, which an abandoned attempt may still hold."""
+        for tries_left in reversed(range(LOCK_TRIES)):
+            try:
+                release = self.filesystem.claim(self.name.work_folder)
+                break
+            except Error:
+                if not tries_left:
+                    raise
+                time.sleep(LOCK_PAUSE)
+        try:
+            yield
+        finally:
+            release()

@@ -1,0 +1,218 @@
+"""Records, blocks and tables into the parts of one sink."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from pbstream.core.block import Block, Origin
+from pbstream.core.errors import Error, TooLargeError, raise_error
+from pbstream.framing.frames import Quota, too_long
+from pbstream.messages.parsing import needed_type
+from pbstream.messages.records_kernel import Collector
+from pbstream.steps.base import Findings
+from pbstream.steps.encoding import Encode
+from pbstream.storage.output import unique_name
+from pbstream.writing.encoding import Encoding
+from pbstream.writing.parts import Part, Span
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+    from pbstream.writing.sink import Sink
+
+BLOCK_SIZE = 1 << 18
+# One thread frames and writes what the others encode, and more than these would only wait for it.
+MAX_ENCODING_THREADS = 4
+# As the size limit, each makes `write` refuse everything, at no cost to an open writer.
+CLOSED, FAILED, FORKED = -1, -2, -3
+_REFUSALS = {
+    CLOSED: "the writer is closed",
+    FAILED: "an earlier write failed",
+    FORKED: "a writer cannot be used after a fork: give each process a target of its own",
+}
+
+
+class PartWriter(Collector):
+    """One attempt at writing some of a sink's records. Threads may share it.
+
+    As a context manager it finishes, or after an exception abandons what it has written.
+
+    Attributes:
+        parts: The files that it has finished, for `Sink.lay_out`. They pickle.
+        written: How many records they have.
+    """
+
+    _file: Any = None
+
+    def __init__(self, sink: Sink, *, is_whole: bool = False) -> None:
+        """With `is_whole` no other writer has any of the output, so this one may use all cores."""
+        self.sink, self.attempt, self._is_whole = sink, unique_name(), is_whole
+        self.parts: list[Part] = []
+        self.written = 0
+        self._file = self._new_file() if is_whole else None
+        self._options = options = getattr(self._file, "options", sink.options)
+        encoding = Encoding.of(options)
+        super().__init__(BLOCK_SIZE, encoding.max_record_size, options.allow_partial)
+        self._quota = Quota(encoding.framing, options.max_records, options.max_bytes)
+        self._encode, self._findings = Encode(options), Findings()
+        self._lock = threading.RLock()
+        _OPEN.add(self)
+
+    if TYPE_CHECKING:
+
+        def write(self, record: Message | bytes) -> None: ...
+        def write_all(self, records: Iterable[Message | bytes]) -> None: ...
+
+    def write_block(self, block: Block) -> None:
+        """Add the records of a block, such as a `Scan` gives."""
+        with self._guarded():
+            self._drain()
+            self._write(block)
+
+    def write_batches(self, data: Any) -> None:
+        """Add a record for each row of anything that `pbstream.write_batches` takes."""
+        from pbstream.core.threads import core_count, ordered_map
+
+        threads = min(core_count(), MAX_ENCODING_THREADS) if self._is_whole else 1
+        encoder = self.sink.row_encoder
+        work = _numbered_slices(data, needed_type(self._options.message_type, "writing columns"))
+        with closing(ordered_map(lambda job: encoder.encode(*job), work, threads)) as blocks:
+            for block in blocks:
+                self.write_block(block)
+
+    def write_encoded(self, block: Block) -> None:
+        """Add a block that has been through the `Encode` step."""
+        for piece in self._quota.cut(block):
+            if piece is None:
+                self.end_file()
+            else:
+                self._file = self._file or self._new_file()
+                self._file.write_block(piece)
+        self.written += len(block)
+
+    def copy(self, part: Part) -> None:
+        """Add the records of a part of the same sink, if this writer has all the output."""
+        Span(part).copy_to(self._file)
+
+    def flush(self) -> None:
+        """With `append`, and on a pipe or file object, make all records so far readable."""
+        with self._guarded():
+            self._drain()
+            if self._file:
+                self._file.flush()
+
+    def end_file(self) -> None:
+        """Close the part in hand. Further records begin another."""
+        if self._file and (part := self._file.finish()):
+            self.parts.append(part)
+        self._file = None
+
+    def finish(self) -> list[Part]:
+        with self._guarded():
+            self._drain()
+            self.end_file()
+            self.sink.confirm(self.attempt)
+            self._limit = CLOSED
+        self.parts = self.sink.typed(self.parts, self._findings.types)
+        return self.parts
+
+    def abandon(self) -> None:
+        """Drop what has been written. In a forked child, it is the parent's and stays."""
+        if self._limit == FORKED:
+            return
+        self._limit = min(self._limit, CLOSED)
+        self._take()
+        if file := self._file:
+            self._file = None
+            file.abandon()
+            self.parts += [file.part] if hasattr(file, "part") else []
+        for part in self.parts:
+            with suppress(OSError):
+                part.filesystem.remove(part.path)
+        self.parts = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
+    ) -> None:
+        if kind:
+            self.abandon()
+        else:
+            self.finish()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """After a failure part of a block may be written, so nothing more can be."""
+        if self._limit == FORKED:  # before the lock, which a thread of the parent may have held
+            raise self._refusal(0, 0)
+        with self._lock:
+            if self._limit < 0:
+                raise self._refusal(0, 0)
+            try:
+                yield
+            except BaseException:
+                self._limit = FAILED
+                self.abandon()
+                raise
+
+    def _new_file(self) -> Any:
+        name = f"part-{self.attempt}-{len(self.parts)}"
+        return self.sink.new_file(name, is_whole=self._is_whole)
+
+    def _write(self, block: Block) -> None:
+        for encoded in self._encode.apply(block, raise_error, self._findings):
+            self.write_encoded(encoded)
+
+    def _drain(self) -> None:
+        with self._guarded():
+            if payloads := self._take():
+                block = Block.of(
+                    payloads, Origin.of_rows(self.sink.path, self.written, len(payloads))
+                )
+                block.message_type = self._type if hasattr(self._type, "DESCRIPTOR") else None
+                self._write(block)
+
+    def _change_type(self, record_type: Any) -> None:
+        with self._lock:
+            if self._options.format.needs_type:
+                self._drain()
+            elif hasattr(record_type, "DESCRIPTOR") and record_type not in self._findings.types:
+                self._findings.types.append(record_type)
+            self._type = record_type
+
+    def _refusal(self, size: int, pending: int) -> Exception:
+        if self._limit < 0:
+            return Error(_REFUSALS[self._limit])
+        return TooLargeError(too_long(size, self._limit), index=self.written + pending)
+
+
+def _numbered_slices(data: Any, message_type: type[Message]) -> Iterator[tuple[Any, int]]:
+    from pbstream.columns.encode.from_data import to_batches
+    from pbstream.columns.encode.slicing import coalesced, slices
+
+    row = 0
+    for batch in coalesced(to_batches(data, message_type.DESCRIPTOR)):
+        for part in slices(batch):
+            yield part, row
+            row += part.num_rows
+
+
+_OPEN: weakref.WeakSet[PartWriter] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for writer in _OPEN:
+        if writer._limit >= 0:
+            writer._limit = FORKED
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

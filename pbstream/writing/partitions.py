@@ -1,0 +1,57 @@
+"""Write to many partitions of one sink, with few files open and few buffers held."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from pbstream.writing.part_writer import PartWriter
+from pbstream.writing.parts import Part
+from pbstream.writing.sink import Sink
+
+MOST_OPEN_FILES = 32
+MOST_WRITERS = 1024
+
+
+class PartitionWriters:
+    """One attempt's writers, by key. `sink_for` gives the sink of a key, ready to be written to."""
+
+    def __init__(self, sink_for: Callable[[Any], Sink]) -> None:
+        self.by_key: dict[Any, PartWriter] = {}
+        self._sink_for = sink_for
+        self._with_open_file: list[PartWriter] = []
+        self._finished: list[tuple[Sink, list[Part]]] = []
+
+    def __getitem__(self, key: Any) -> PartWriter:
+        if key not in self.by_key:
+            if len(self.by_key) == MOST_WRITERS:
+                self.finish()
+            self.by_key[key] = _Member(self._sink_for(key), self._with_open_file)
+        return self.by_key[key]
+
+    def finish(self) -> list[tuple[Sink, list[Part]]]:
+        """The parts of every writer so far. A sink may come more than once."""
+        self._finished += [(writer.sink, writer.finish()) for writer in self.by_key.values()]
+        self.by_key.clear()
+        return self._finished
+
+    def abandon(self) -> None:
+        while self.by_key:
+            self.by_key.popitem()[1].abandon()
+
+
+class _Member(PartWriter):
+    def __init__(self, sink: Sink, with_open_file: list[PartWriter]) -> None:
+        self._with_open_file = with_open_file
+        super().__init__(sink)
+
+    def _new_file(self) -> Any:
+        if len(self._with_open_file) == MOST_OPEN_FILES:
+            self._with_open_file[0].end_file()
+        self._with_open_file.append(self)
+        return super()._new_file()
+
+    def end_file(self) -> None:
+        if self in self._with_open_file:
+            self._with_open_file.remove(self)
+        super().end_file()
