@@ -64,7 +64,7 @@ def _commit(group: Any) -> Iterator[Any]:
     except Error as error:
         yield error
         return
-    for path in paths:
+    for path in [*paths, *{file.sink.path for file in staged if file.sink.is_account}]:
         FileSystems.report_sink_lineage(path)
     summaries = [vars(item) for item in items if isinstance(item, Summary)]
     counts = {

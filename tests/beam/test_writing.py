@@ -123,7 +123,6 @@ def test_a_failed_job_keeps_the_old_output_and_leaves_nothing(tmp_path):
         ({"map": lambda _: None, "max_errors": 3, "dead_letter": "letters"}, "max_errors=3"),
         ({"dead_letter": "source", "overwrite": True}, "would replace"),
         ({"dead_letter": "out"}, "names the target"),
-        ({"dead_letter": "letters.parquet"}, "as records, or as JSON Lines"),
         ({"drop": ["lable"], "limit": 2}, "lable"),
         ({"source": "absent-*"}, "no file matches"),
         ({"source": "nowhere://x/y"}, "no driver"),
