@@ -103,3 +103,22 @@ def test_editing_columns(examples):
 def test_statistics(examples):
     facts = pbstream.statistics("in.tfrecord", Example, columns=["score"]).to_dict()
     assert facts["features"][0]["numbers"]["max"] == 24.75
+
+
+def test_a_duration_in_a_map_through_parquet():
+    Path("laps.proto").write_text(
+        'syntax = "proto3"; import "google/protobuf/duration.proto";'
+        "message Laps { map<string, google.protobuf.Duration> times = 1; }"
+    )
+    laps = pbstream.message_type("Laps", "laps.proto")()
+    laps.times["first"].nanos = 5
+    assert round_trip([laps], "a.parquet") == [laps]
+
+
+def test_a_missing_fixed_size_list_through_parquet():
+    rows = [{"id": 1, "xy": [1, 2]}, {"id": 2}, {"id": 3, "xy": [3, 4]}]
+    examples = list(map(pbstream.example, rows))
+    pbstream.write("in.tfrecord", examples)
+    pbstream.convert("in.tfrecord", "a.parquet", Example, schema={"xy": pa.list_(pa.int64(), 2)})
+    pbstream.convert("a.parquet", "back.tfrecord", Example)
+    assert list(pbstream.read("back.tfrecord", Example)) == examples

@@ -18,6 +18,7 @@ from pbstream.columns.schema import KINDS_KEY, MESSAGE_TYPE_KEY, as_schema
 from pbstream.core.block import Block, Item, Origin
 from pbstream.core.errors import CorruptError, DecodeError, Error
 from pbstream.formats.options import ReadOptions
+from pbstream.formats.parquet.old_arrow import parquet_file
 
 BATCH_BYTES = 2**22
 MAX_BATCH_ROWS = 2**15
@@ -45,7 +46,7 @@ class ParquetSource:
         self._name = name
         with _reading(name):
             # With a buffer size, pages are read as they are needed, and not a row group at a time.
-            self._file = file = pq.ParquetFile(
+            self._file = file = parquet_file(
                 binary_file, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
             )
             self._fields = file.schema_arrow

@@ -8,7 +8,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from google.protobuf.message import Message
 
 from pbstream.columns.decode.batching import decoded_batches
@@ -27,6 +26,7 @@ from pbstream.columns.schema import (
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, Report, option, raise_error
 from pbstream.core.threads import ahead
+from pbstream.formats.parquet.old_arrow import parquet_writer
 
 ROW_GROUP_BYTES = 2**25
 ROW_GROUP_ROWS = 2**20
@@ -64,7 +64,7 @@ def write_parquet(
     )
     written = 0
     with (
-        pq.ParquetWriter(
+        parquet_writer(
             binary_file,
             stored,
             compression=compression or "zstd",
