@@ -49,7 +49,7 @@ class Environment:
         run(self._programs / program, *arguments, folder=self._folder)
 
     def expect_kernels(self, *, compiled: bool) -> None:
-        command = [self._programs / "pbstream", "--version"]
+        command = (self._programs / "pbstream", "--version")
         version = subprocess.check_output(command, env={}, cwd=self._folder, text=True)
         if ("kernels compiled" in version) != compiled:
             raise SystemExit(f"the kernels should{'' if compiled else ' not'} be built: {version}")
