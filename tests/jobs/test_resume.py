@@ -89,6 +89,7 @@ def test_resumed_parts_keep_their_faults_and_findings(source, tmp_path):
     summary = convert(source, tmp_path / "out.parquet", Example, **options)
     assert (summary.read, summary.written, summary.failed) == (ROWS, ROWS // 2 - 1, 1)
     assert pbstream.count(tmp_path / "dead") == 1
+    assert summary.reused > 1
 
 
 def test_a_stream_cannot_be_resumed(tmp_path):
