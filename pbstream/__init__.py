@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pbstream.core.errors import (
+    AccessError,
     CorruptError,
     DecodeError,
     Error,
@@ -11,6 +12,7 @@ from pbstream.core.errors import (
     NoMatchError,
     OutputExistsError,
     RecordError,
+    StorageError,
     TooLargeError,
     TruncatedError,
 )
@@ -60,6 +62,7 @@ _MODULES = {
 }
 
 __all__ = [
+    "AccessError",
     "BatchReader",
     "CorruptError",
     "Dataset",
@@ -74,6 +77,7 @@ __all__ = [
     "Scan",
     "Sink",
     "Statistics",
+    "StorageError",
     "Summary",
     "Tensor",
     "TooLargeError",

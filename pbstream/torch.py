@@ -24,8 +24,7 @@ from pbstream.messages.portable import make_picklable
 from pbstream.messages.records_kernel import serialize
 from pbstream.reading.counting import count_records
 from pbstream.reading.scan import Scan
-from pbstream.reading.sources import Source, resolve
-from pbstream.storage.handles import in_this_process
+from pbstream.reading.sources import Source, resolve_with
 
 try:
     import torch
@@ -105,7 +104,7 @@ class BatchDataset(IterableDataset):  # type: ignore[misc]
         self._rank = None
         if (rank, world_size) != (None, None):
             self._rank = checked_shard((rank, world_size), "(rank, world_size)")
-        self._inputs = resolve(source)
+        self._inputs = resolve_with(source, options)
         if stream := next((input for input in self._inputs if input.size is None), None):
             raise Error(f"{stream.name}: every worker and epoch reads anew, which needs files")
         self._options: dict[str, Any] = {**options}
@@ -148,7 +147,7 @@ class BatchDataset(IterableDataset):  # type: ignore[misc]
         return (batch for _, batch in self._batches(options))
 
     def _batches(self, options: dict[str, Any]) -> Iterator[_Sized]:
-        inputs, size = list(map(in_this_process, self._inputs)), self._batch_size
+        inputs, size = self._inputs, self._batch_size
         is_equal = self._is_equal and options["shard"] not in (None, (0, 1))
         own, least, most = self._record_counts(inputs, options) if is_equal else (0, 0, 0)
         with BatchReader(Scan.of(inputs, self._type, options)) as batches:

@@ -60,10 +60,13 @@ def convert(
         dead_letter: Skip faults, and write an Example for each to this target.
         max_errors: Skip this many faults, and raise the next.
         resume: Keep finished parts if the job stops, and use those that such a run has kept.
+        allow_missing: Accept missing shards, and sources that match nothing.
+        storage_options: For fsspec's driver. A target in the same kind of store gets them too.
+        target_storage_options: For the target and the dead letters, in place of those.
         overwrite: Replace existing output, and every shard of an existing set.
         progress: True for a bar on the terminal, or a function given bytes done and bytes in all.
     """
     if target is None:
         raise Error("convert needs a target; to check records and write none, use verify")
-    plan = JobPlan(target, message_type, options)
+    plan = JobPlan(target, message_type, options, source=source)
     return run_locally(source, plan, {**options, "progress": progress})

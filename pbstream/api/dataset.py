@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, overload
 
 from crc32c import crc32c
@@ -13,9 +13,12 @@ from pbstream.core.checks import check_count
 from pbstream.core.errors import DecodeError
 from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE, public
 from pbstream.formats.options import ReadOptions
+from pbstream.formats.registry import format_of
 from pbstream.messages.parsing import missing_required, parser_for
 from pbstream.reading.open_files import IndexedFile, OpenFiles
 from pbstream.reading.sources import Source, resolve
+from pbstream.storage.filesystem import locator_for
+from pbstream.storage.inputs import map_inputs
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -39,6 +42,7 @@ class Dataset(Generic[T]):
         allow_partial: Accept messages that lack a proto2 required field.
         max_record_size: Longer records are a `TooLargeError`.
         max_open_files: How many files stay open in each process.
+        allow_missing, storage_options: As in `read`.
     """
 
     @overload
@@ -51,6 +55,8 @@ class Dataset(Generic[T]):
         framing: str | None = ...,
         max_record_size: int = ...,
         max_open_files: int = ...,
+        allow_missing: bool = ...,
+        storage_options: Mapping[str, Any] | None = ...,
     ) -> None: ...
     @overload
     def __init__(
@@ -63,6 +69,8 @@ class Dataset(Generic[T]):
         allow_partial: bool = ...,
         max_record_size: int = ...,
         max_open_files: int = ...,
+        allow_missing: bool = ...,
+        storage_options: Mapping[str, Any] | None = ...,
     ) -> None: ...
     @public
     def __init__(
@@ -75,10 +83,12 @@ class Dataset(Generic[T]):
         allow_partial: bool = False,
         max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
         max_open_files: int = 64,
+        allow_missing: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         check_count("max_open_files", max_open_files, 1)
         self._set_type(message_type, allow_partial)
-        inputs = resolve(source)
+        inputs = resolve(source, locator_for(storage_options), allow_missing=allow_missing)
         options = ReadOptions(
             framing=framing,
             max_record_size=max_record_size,
@@ -86,9 +96,7 @@ class Dataset(Generic[T]):
             allow_partial=allow_partial,
         )
         names = index_names(index, inputs)
-        files = [
-            IndexedFile.of(input, name, options) for input, name in zip(inputs, names, strict=True)
-        ]
+        files = map_inputs(lambda input, name: IndexedFile.of(input, name, options), inputs, names)
         self._set_open_files(OpenFiles(files, options, max_open_files))
 
     def _set_type(self, message_type: type[Message] | None, allow_partial: bool) -> None:
@@ -102,6 +110,16 @@ class Dataset(Generic[T]):
     def _set_open_files(self, open_files: OpenFiles) -> None:
         self._open_files = open_files
         self._fetcher = open_files.fetcher()
+        # Where a fetch brings many records, they are better fetched in turn.
+        self._store = next(
+            (
+                input.filesystem
+                for input, layout, _ in open_files.files
+                if input.filesystem and input.filesystem.concurrency > 1
+                if format_of(layout).fetch_ahead == 1
+            ),
+            None,
+        )
         self._count = sum(len(file.edges) - 1 for file in open_files.files)
 
     def __len__(self) -> int:
@@ -121,11 +139,15 @@ class Dataset(Generic[T]):
     def __getitems__(self, keys: Iterable[SupportsIndex]) -> list[T]:
         """The records with these numbers, in this order."""
         keys = keys.tolist() if hasattr(keys, "tolist") else list(keys)
-        records: list[Any] = self._fetcher.many(keys)
+        store, fetcher = self._store, self._fetcher
+        records: list[Any] = [*store.each(fetcher.one, keys)] if store else fetcher.many(keys)
         return list(map(self._parsed, records, keys)) if self._parser else records
 
     def __iter__(self) -> Iterator[T]:
-        return map(self.__getitem__, range(self._count))
+        if not self._store:
+            return map(self.__getitem__, range(self._count))
+        step = self._store.concurrency
+        return (record for at in range(0, self._count, step) for record in self[at : at + step])
 
     def position(self, key: SupportsIndex) -> Position:
         """Where a record lies."""
@@ -170,7 +192,8 @@ class Dataset(Generic[T]):
         files, kind = self._open_files.files, self._type[0]
         layout = ascii([(input.name, input.size, len(edges)) for input, _, edges in files])
         return (
-            f"Dataset({files[0].input.name!r}, {kind.DESCRIPTOR.full_name if kind else 'bytes'}, "
+            f"Dataset({files[0].input.name if files else None!r}, "
+            f"{kind.DESCRIPTOR.full_name if kind else 'bytes'}, "
             f"files={len(files)}, records={self._count}, layout={crc32c(layout.encode()):08x})"
         )
 

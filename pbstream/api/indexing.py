@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 from pbstream.core.errors import Error, option
 from pbstream.core.keywords import public
@@ -13,13 +14,13 @@ from pbstream.core.progress import Meter, Progress
 from pbstream.core.summary import Summary
 from pbstream.formats.base import Layout
 from pbstream.formats.framed import index as indexes
-from pbstream.formats.framed.indexing import write_edges
+from pbstream.formats.framed.indexing import locate_index, write_edges
 from pbstream.formats.options import ReadOptions
 from pbstream.framing.names import FRAMINGS
 from pbstream.reading.open_files import enterable
 from pbstream.reading.sources import Source, resolve
-from pbstream.storage.filesystem import locate
-from pbstream.storage.inputs import Input
+from pbstream.storage.filesystem import is_path, locator_for, path_text
+from pbstream.storage.inputs import Input, map_inputs
 
 IndexNames: TypeAlias = "str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None"
 
@@ -31,6 +32,8 @@ def write_index(
     index: IndexNames = None,
     framing: str | None = None,
     progress: Progress = False,
+    allow_missing: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Summary:
     """Write an index of each file, in the text format of DALI and the `tfrecord` package.
 
@@ -42,20 +45,20 @@ def write_index(
             `data/x` is `data/.indexes/x.idx`, where pbstream finds it and globs do not.
         framing: By default, detected from the content.
         progress: True for a bar on the terminal, or a function given bytes done and bytes in all.
+        allow_missing, storage_options: As in `read`.
 
     Returns:
         The number of records as `read` and `written`, and the index files as `paths`.
     """
-    inputs, options = resolve(source), ReadOptions(framing=framing)
+    inputs = resolve(source, locator_for(storage_options), allow_missing=allow_missing)
+    options = ReadOptions(framing=framing)
     names = index_names(index, inputs)
-    layouts = [_indexed_layout(input, options) for input in inputs]
+    layouts = map_inputs(partial(_indexed_layout, options=options), inputs)
     _check_targets([name for name in names if name], inputs)
-    records, paths = 0, []
+    paths = [name or indexes.own_path(each.name) for each, name in zip(inputs, names, strict=True)]
     with Meter(progress, [input.size for input in inputs]) as meter:
-        options = replace(options, meter=meter.advance)
-        for input, layout, name in zip(inputs, layouts, names, strict=True):
-            records += write_edges(input, layout, name, options)
-            paths.append(name or indexes.own_path(input.name))
+        write = partial(write_edges, options=replace(options, meter=meter.advance))
+        records = sum(map_inputs(write, inputs, layouts, names))
     return Summary(read=records, written=records, dropped=0, failed=0, paths=paths)
 
 
@@ -63,20 +66,20 @@ def index_names(index: IndexNames, inputs: list[Input]) -> list[str | None]:
     if index is None:
         return [None] * len(inputs)
     names = list(index) if isinstance(index, Iterable) and not isinstance(index, str) else [index]
-    if not all(isinstance(name, str | os.PathLike) for name in names):
+    if not all(is_path(name) for name in names):
         raise Error(f"{option('index')} takes a path, or a list of paths, not {index!r:.80}")
     if len(names) != len(inputs):
         raise Error(
             f"{option('index')} needs a path for each of the {len(inputs)} files, not {len(names)}"
         )
-    return [os.fsdecode(name) for name in names]
+    return [path_text(name) for name in names]
 
 
 def _check_targets(names: list[str], inputs: list[Input]) -> None:
     if len(set(names)) < len(names):
         raise Error(f"{option('index')} names one path twice: each file needs an index of its own")
     sources = {input.name for input in inputs}
-    for filesystem, path in map(locate, names):
+    for filesystem, path in (locate_index(name, inputs[0]) for name in names):
         if (entry := filesystem.entry(path)) and (
             path in sources or entry.size is None or not indexes.read_edges(filesystem, path)[0]
         ):

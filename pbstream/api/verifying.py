@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from pbstream.core.errors import RecordError, TruncatedError
 from pbstream.core.faults import Faults, OnError
@@ -13,9 +14,8 @@ from pbstream.core.summary import Summary
 from pbstream.jobs.guards import refuse_as_target
 from pbstream.jobs.plan import JobPlan
 from pbstream.local.engine import run_locally
-from pbstream.reading.sources import Source, each_source, resolve
-from pbstream.storage.inputs import Input
-from pbstream.storage.matching import MissingShardsError, missing_shards
+from pbstream.reading.sources import Source, Survey, survey
+from pbstream.storage.filesystem import locator_for
 from pbstream.storage.output import Target
 
 if TYPE_CHECKING:
@@ -30,11 +30,13 @@ class Verification:
         records: How many are good.
         errors: Every fault, in order, with the bytes that it costs; and every missing shard.
         paths: The files that were read.
+        passed_over: The metadata, and other programs' leftovers, that a folder or glob led to.
     """
 
     records: int = 0
     errors: list[RecordError] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -59,7 +61,8 @@ def verify(
 
     A shard set, glob or folder must also have every shard that its files' names promise.
     """
-    inputs, errors = survey(source)
+    found, errors = _survey(source, options)
+    inputs = found.inputs
     given = {
         **options,
         **{f"input_{name}": options.get(name) for name in ("framing", "compression")},
@@ -73,7 +76,9 @@ def verify(
         "progress": progress,
     }
     summary = run_locally(inputs, JobPlan(None, message_type, given), given)
-    return Verification(summary.written, errors, [input.name for input in inputs])
+    return Verification(
+        summary.written, errors, [input.name for input in inputs], found.passed_over
+    )
 
 
 @public
@@ -92,9 +97,10 @@ def repair(
     losses, missing shards among them; each is logged, or given to `on_error`. The other options
     are those of `convert`.
     """
-    inputs, missing = survey(source)
+    found, missing = _survey(source, options)
+    inputs = found.inputs
     given = {**options, "on_error": on_error, "progress": progress, "parses": True}
-    plan = JobPlan(target, message_type, given)
+    plan = JobPlan(target, message_type, given, source=source)
     refuse_as_target(plan.sink, inputs, "repair")
     faults = Faults(on_error)
     for error in missing:
@@ -103,17 +109,10 @@ def repair(
     return replace(summary, read=summary.read + len(missing), failed=summary.failed + len(missing))
 
 
-def survey(source: Source) -> tuple[list[Input], list[RecordError]]:
-    """The inputs, and an error for each missing shard. A file named by itself promises none."""
-    inputs: list[Input] = []
-    missing: list[str] = []
-    for one in each_source(source):
-        try:
-            found = resolve(one)
-        except MissingShardsError as partial:
-            found = resolve(partial.present)
-        if not (len(found) == 1 and found[0].is_named_by(one)):
-            missing += missing_shards(input.name for input in found)
-        inputs += found
-    absent = sorted(set(missing) - {input.name for input in inputs})
-    return inputs, [TruncatedError("this shard is missing", path) for path in absent]
+def _survey(source: Source, options: Mapping[str, Any]) -> tuple[Survey, list[RecordError]]:
+    """What the source stands for, and an error for each missing shard."""
+    found = survey(source, locator_for(options.get("storage_options")))
+    if options.get("allow_missing"):
+        return found, []
+    found._replace(missing=[]).check()
+    return found, [TruncatedError("this shard is missing", path) for path in found.missing]

@@ -13,6 +13,7 @@ from pbstream.core.keywords import WriteKeywords, picked, public
 from pbstream.core.summary import Summary
 from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import check_type
+from pbstream.storage.filesystem import locator_for
 from pbstream.storage.output import Target
 from pbstream.writing.part_writer import CLOSED, FORKED, PartWriter
 from pbstream.writing.sink import Sink
@@ -54,7 +55,8 @@ class Writer(PartWriter):
         self.paths: list[str] = []
         message_type = message_type and check_type(message_type)
         writing = picked(WriteOptions, {**options, "message_type": message_type})
-        sink = Sink.of(target, writing, replaces_file=True)
+        locator = locator_for(options.get("storage_options"))
+        sink = Sink.of(target, writing, locator, replaces_file=True)
         try:
             sink.begin()
             super().__init__(sink, is_whole=True)
@@ -69,7 +71,7 @@ class Writer(PartWriter):
             return
         try:
             shards = self.sink.lay_out(self.finish())
-            self.paths = self.sink.commit(map(self.sink.build, shards))
+            self.paths = self.sink.commit(self.sink.build_all(shards))
         except BaseException:
             self._release(failed=True)
             raise

@@ -35,6 +35,7 @@ from pbstream.jobs.plan import JobPlan, Learnt
 from pbstream.jobs.planning import Task, split_size
 from pbstream.jobs.processing import Outcome
 from pbstream.local.processes import worker_note
+from pbstream.storage.filesystem import locator_for, path_text, target_locator
 from pbstream.storage.inputs import Input
 from pbstream.storage.names import Name
 from pbstream.storage.output import unique_name
@@ -74,12 +75,18 @@ class Convert(beam.PTransform):  # type: ignore[misc]
         self._jobs, self._split_size = given.pop("jobs", None), given.pop("split_size", None)
         check_count("jobs", self._jobs, 1)
         check_count("split_size", self._split_size, 1)
-        self._sources, self.target = portable_paths(source), portable_path(target)
+        self._sources, target = portable_paths(source), portable_path(target)
+        self.target = path_text(target)
+        own = target_locator(target, self._sources, given, locate)
+        self.locator = locator_for(getattr(target, "storage_options", None), own)
         if given.get("dead_letter") is not None:
             given["dead_letter"] = portable_path(given["dead_letter"])
-            if Name.parse(given["dead_letter"]).work_folder == Name.parse(self.target).work_folder:
+            if (
+                Name.parse(path_text(given["dead_letter"])).work_folder
+                == Name.parse(self.target).work_folder
+            ):
                 raise Error(f"{option('dead_letter')} names the target: name another file")
-        self._new_plan = partial(JobPlan, self.target, message_type, given, locate)
+        self._new_plan = partial(JobPlan, target, message_type, given, locate, source=self._sources)
         self._plan = self._new_plan("")
         self._plan.check()  # a bad option fails before the job is sent
         self._plan.pack()

@@ -13,12 +13,12 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.portability.portable_runner import PortableRunner
 
 from pbstream.beam.converting import Convert, report
-from pbstream.beam.filesystem import locate
 from pbstream.beam.keywords import BeamJobKeywords
 from pbstream.beam.plumbing import dump_error, load_error
 from pbstream.core.errors import Error
 from pbstream.core.keywords import public
 from pbstream.core.summary import Summary
+from pbstream.storage.filesystem import Locator
 from pbstream.storage.names import Name
 from pbstream.storage.output import unique_name
 
@@ -45,7 +45,7 @@ def run_convert(
     """
     convert = Convert(source, target, message_type, **options)
     pipeline = _pipeline(beam_args)
-    files, receipt = locate(f"{Name.parse(convert.target).work_folder}-{unique_name()}")
+    files, receipt = convert.locator(f"{Name.parse(convert.target).work_folder}-{unique_name()}")
     # A service should show the job as failed. The local runner would only print tracebacks.
     is_local = isinstance(pipeline.runner, FnApiRunner)
     _ = pipeline | "Convert" >> _WithReceipt(convert, receipt, not is_local)
@@ -64,7 +64,7 @@ def run_convert(
                 "or its workers do not share this storage."
             )
     finally:
-        files.remove(receipt)
+        files.remove_files([receipt])
     if isinstance(counts := json.loads(result), dict):
         return Summary(**counts)
     raise load_error(result)
@@ -91,14 +91,14 @@ class _WithReceipt(beam.PTransform):  # type: ignore[misc]
     def __init__(self, convert: Convert, receipt: str, fails_aloud: bool) -> None:
         super().__init__()
         self._convert = convert
-        self._arguments = receipt, fails_aloud
+        self._arguments = convert.locator, receipt, fails_aloud
 
     def expand(self, begin: Any) -> beam.PCollection:
         return self._convert.result(begin) | "Report" >> beam.Map(_leave_receipt, *self._arguments)
 
 
-def _leave_receipt(result: Any, receipt: str, fails_aloud: bool) -> None:
-    files, path = locate(receipt)
+def _leave_receipt(result: Any, locator: Locator, receipt: str, fails_aloud: bool) -> None:
+    files, path = locator(receipt)
     failed = isinstance(result, Error)
     files.write_bytes(path, dump_error(result) if failed else json.dumps(asdict(result)).encode())
     if fails_aloud or not failed:

@@ -15,7 +15,10 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.metrics import Metrics
 from apache_beam.options.pipeline_options import DirectOptions
 
+from pbstream.beam.filesystem import has_lineage
 from pbstream.core.errors import Error, error_from_plain, error_to_plain
+from pbstream.storage.credentials import public_name
+from pbstream.storage.filesystem import is_path, path_text
 from pbstream.storage.inputs import Input
 
 DEFAULT_WORKERS = 16
@@ -62,7 +65,8 @@ def report_lineage(inputs: list[Input]) -> None:
     for input in inputs:
         if not input.shared:
             raise Error(f"{input.name} is a pipe or a device, and Beam's workers need files")
-        FileSystems.report_source_lineage(input.name)
+        if has_lineage(input.name):
+            FileSystems.report_source_lineage(input.name)
 
 
 def count(**amounts: int) -> None:
@@ -75,18 +79,20 @@ def count(**amounts: int) -> None:
 def shown(**options: Any) -> dict[str, Any]:
     """Display data, of the options that are set."""
     return {
-        name: value if isinstance(value, str | int) else _label(value)
+        name: value if isinstance(value, int) else _label(value)
         for name, value in options.items()
-        if value is not None
+        if value is not None and not name.endswith("storage_options")
     }
 
 
 def _label(value: Any) -> str:
+    if is_path(value):
+        return public_name(path_text(value))
     if descriptor := getattr(value, "DESCRIPTOR", None):
         return str(descriptor.full_name)
     if callable(value):
         return getattr(value, "__qualname__", type(value).__qualname__)
-    return (", ".join(map(str, value)) if isinstance(value, list) else str(value))[:1000]
+    return (", ".join(map(_label, value)) if isinstance(value, list) else str(value))[:1000]
 
 
 def dump_error(error: Error) -> bytes:

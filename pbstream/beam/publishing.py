@@ -8,6 +8,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 
+from pbstream.beam.filesystem import has_lineage
 from pbstream.beam.plumbing import Gather, Spread, members
 from pbstream.core.errors import Error
 from pbstream.core.summary import Summary
@@ -65,7 +66,8 @@ def _commit(group: Any) -> Iterator[Any]:
         yield error
         return
     for path in [*paths, *{file.sink.path for file in staged if file.sink.is_account}]:
-        FileSystems.report_sink_lineage(path)
+        if has_lineage(path):
+            FileSystems.report_sink_lineage(path)
     summaries = [vars(item) for item in items if isinstance(item, Summary)]
     counts = {
         name: sum(each[name] for each in summaries) for name in summaries[0].keys() - {"paths"}

@@ -28,8 +28,9 @@ from pbstream.jobs.planning import split_size
 from pbstream.messages.parsing import parser_for
 from pbstream.messages.records_kernel import Records, Selection
 from pbstream.reading.scan import Scan
-from pbstream.reading.sources import resolve
+from pbstream.reading.sources import resolve_with
 from pbstream.steps.base import Findings
+from pbstream.storage.filesystem import target_locator
 from pbstream.writing.sink import Sink
 
 if TYPE_CHECKING:
@@ -130,7 +131,8 @@ class Read(beam.PTransform):  # type: ignore[misc]
                 portable_path(options["dead_letter"]),
                 options.get("overwrite", False),
             )
-            self._letter_sinks = partial(letter_sink, target, overwrite, locate)
+            locator = target_locator(target, self._sources, options, locate)
+            self._letter_sinks = partial(letter_sink, target, overwrite, locator)
         self._returns_letters = False
 
     def with_dead_letters(self) -> Self:
@@ -172,7 +174,7 @@ def _files(
     source: Any, scan: Scan, survey: Any, letters: Sink | None, workers: int
 ) -> Iterator[Work]:
     source = source.path if isinstance(source, FileMetadata) else source
-    scan = scan.changed().over(resolve(portable_paths(source), locate))
+    scan = scan.changed().over(resolve_with(portable_paths(source), scan.options, locate))
     report_lineage(scan.inputs)
     if letters:
         refuse_as_target(letters, scan.inputs, option("dead_letter"))

@@ -18,6 +18,7 @@ from pbstream.core.keywords import SinkKeywords, picked, public
 from pbstream.core.summary import Summary
 from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import check_type
+from pbstream.storage.filesystem import locator_for
 from pbstream.storage.output import unique_name
 from pbstream.writing.partitions import PartitionWriters
 from pbstream.writing.parts import Part
@@ -159,7 +160,8 @@ class Write(beam.PTransform):  # type: ignore[misc]
 def _sinks(target: Any, message_type: Any, options: Mapping[str, Any]) -> Callable[..., Sink]:
     message_type = message_type and check_type(message_type)
     writing = picked(WriteOptions, {**options, "message_type": message_type})
-    return partial(Sink.of, portable_path(target), writing, locate)
+    locator = locator_for(options.get("storage_options"), locate)
+    return partial(Sink.of, portable_path(target), writing, locator)
 
 
 def _shown(sink: Sink) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def verify(
       pbstream verify train@64.tfrecord.gz
       pbstream verify data/ --type Example --json
     """
-    with Opened(with_standard_input(sources), types, reading, allow_missing=True) as source:
+    with Opened(with_standard_input(sources), types, reading, on_missing="keep") as source:
         if source.samples.need_type:
             source.find_type()
         format = source.samples.sample().format
@@ -56,7 +56,8 @@ def verify(
         )
     if json:
         errors = [failures.as_json(error) for error in found.errors]
-        out_json({"ok": found.ok, "records": found.records, "errors": errors, "paths": found.paths})
+        files = {"paths": found.paths, "passed_over": found.passed_over}
+        out_json({"ok": found.ok, "records": found.records, "errors": errors, **files})
     else:
         _print_verification(found)
         if found.ok and not format.is_checked and not source.message_type:
@@ -65,6 +66,8 @@ def verify(
 
 
 def _print_verification(found: Verification) -> None:
+    for path in found.passed_over:
+        out(escaped(f"passed over {path}"))
     for error in found.errors:
         lost = describe_loss(error, failures.as_flag)
         out(escaped(failures.worded(error) if error.is_foreign else lost))
@@ -99,7 +102,7 @@ def repair(
         raise UsageError("--dead-letter takes a file")
     with (
         record_target(target, formats) as output,
-        Opened(with_standard_input(names), types, formats, allow_missing=True) as source,
+        Opened(with_standard_input(names), types, formats, on_missing="keep") as source,
     ):
         need = type_needed_by(target, formats)
         if need or source.samples.need_type or source.message_type:

@@ -39,6 +39,7 @@ from pbstream.cli.targets import (
 )
 from pbstream.cli.terminal import note
 from pbstream.core.summary import Summary
+from pbstream.storage.filesystem import target_locator
 
 CHANGING = "Changing"
 
@@ -181,7 +182,7 @@ def convert(
         beam_options.insert(0, f"--runner={runner}")
         summary = _on_beam(names, target, steps, types, formats, beam_options, options)
         return report_summary(summary, target, as_json=json)
-    complete_commit(target, steps.overwrite)
+    complete_commit(target, steps.overwrite, target_locator(target, names, options))
     with (
         record_target(target, formats) as output,
         Opened(with_standard_input(names), types, formats) as source,

@@ -6,9 +6,18 @@ import typer
 
 import pbstream
 from pbstream.cli.failures import CLEAN, UsageError
-from pbstream.cli.options import INPUT, Json, Overwrite, choice, option
+from pbstream.cli.options import (
+    INPUT,
+    AllowMissing,
+    Json,
+    Overwrite,
+    StorageOptions,
+    choice,
+    option,
+)
 from pbstream.cli.terminal import counted, note, out_json
 from pbstream.framing.names import FRAMINGS
+from pbstream.storage.filesystem import locator_for
 from pbstream.storage.output import Output, output_for
 
 
@@ -35,6 +44,8 @@ def index(
         str | None,
         choice("--framing", among=FRAMINGS, help="In place of detection: {}.", panel=INPUT),
     ] = None,
+    allow_missing: AllowMissing = False,
+    storage_options: StorageOptions = None,
 ) -> int:
     """Index files, for random access, exact splits and a quick count.
 
@@ -46,9 +57,18 @@ def index(
     """
     if "-" in (*sources, output):
         raise UsageError("an index is a file that points into a file, so - cannot stand for either")
-    if output is not None and isinstance(named := output_for(output, overwrite=overwrite), Output):
+    locator = locator_for(storage_options)
+    named = None if output is None else output_for(output, overwrite=overwrite, locator=locator)
+    if isinstance(named, Output):
         named.check_absent()
-    summary = pbstream.write_index(sources, index=output, framing=framing, progress=True)
+    summary = pbstream.write_index(
+        sources,
+        index=output,
+        framing=framing,
+        progress=True,
+        allow_missing=allow_missing,
+        storage_options=storage_options,
+    )
     if json:
         out_json({"records": summary.written, "paths": summary.paths})
     else:

@@ -1,6 +1,8 @@
 """Options that several verbs share. A dataclass parameter of a verb stands for all its fields."""
 
+import json
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -49,6 +51,16 @@ def choice(*names: str, among: Iterable[str], help: str, **more: Any) -> Any:
     return option(
         *names, help=help, metavar="NAME", callback=checked, autocompletion=completed, **more
     )
+
+
+def _json_object(*names: str, **more: Any) -> Any:
+    def parsed(text: str) -> dict[str, Any]:
+        with suppress(ValueError):
+            if isinstance(value := json.loads(text), dict):
+                return value
+        raise typer.BadParameter("it must be a JSON object")  # the text may hold a secret
+
+    return option(*names, metavar="JSON", parser=parsed, **more)
 
 
 def _bundled_names(incomplete: str) -> list[str]:
@@ -135,6 +147,15 @@ MaxErrors = Annotated[
     int | None,
     number("--max-errors", help="Skip this many faults, and fail at the next.", panel=DAMAGE),
 ]
+AllowMissing = Annotated[
+    bool,
+    option(
+        "--allow-missing", help="Accept missing shards, and names that match nothing.", panel=INPUT
+    ),
+]
+StorageOptions = Annotated[
+    Any, _json_object("--storage-options", help='For fsspec, as in {"anon": true}.', panel=INPUT)
+]
 _MaxRecordSize = Annotated[
     int, number("--max-record-size", help="In bytes; by default 1 GiB.", panel=INPUT)
 ]
@@ -179,6 +200,8 @@ class InputOptions:
         str | None, choice("--compression", among=COMPRESSIONS, help=_FRAMING_HELP, panel=INPUT)
     ] = None
     max_record_size: _MaxRecordSize = DEFAULT_MAX_RECORD_SIZE
+    allow_missing: AllowMissing = False
+    storage_options: StorageOptions = None
 
     @property
     def for_reading(self) -> dict[str, Any]:
@@ -187,6 +210,8 @@ class InputOptions:
             "framing": self.input_framing,
             "compression": self.input_compression,
             "max_record_size": self.max_record_size,
+            "allow_missing": self.allow_missing,
+            "storage_options": self.storage_options,
         }
 
 
@@ -210,6 +235,10 @@ class JobOptions(InputOptions):
         choice(
             "--compression", among=COMPRESSIONS, help="In place of the name's: {}.", panel=OUTPUT
         ),
+    ] = None
+    target_storage_options: Annotated[
+        Any,
+        _json_object("--target-storage-options", help="In place of the source's.", panel=OUTPUT),
     ] = None
 
 

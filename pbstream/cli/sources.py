@@ -5,20 +5,23 @@ from __future__ import annotations
 import sys
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pbstream.cli.failures import Losses, UsageError
 from pbstream.cli.loading import named_type
 from pbstream.cli.options import FaultOptions, InputOptions, TypeOptions
 from pbstream.cli.terminal import note
 from pbstream.core.errors import DecodeError, Error
+from pbstream.core.keywords import picked
 from pbstream.formats.options import ReadOptions
 from pbstream.reading.following import follow
 from pbstream.reading.samples import Samples
 from pbstream.reading.scan import Scan
-from pbstream.reading.sources import resolve
-from pbstream.storage.inputs import Input
-from pbstream.storage.matching import MissingShardsError
+from pbstream.reading.sources import lacking, missing_from_expansion, resolve, survey
+from pbstream.storage.credentials import public_name
+from pbstream.storage.filesystem import locator_for
+from pbstream.storage.inputs import Input, stream_name
+from pbstream.storage.shards import Shard, sets_among
 
 NAME_THE_TYPE = "name it with --type, and --proto for one of your own"
 
@@ -54,22 +57,24 @@ class Opened:
         reading: InputOptions,
         *,
         follows: bool = False,
-        allow_missing: bool = False,
+        on_missing: Literal["raise", "remark", "keep"] = "raise",
     ) -> None:
         self.types, self.reading = types, reading
         self.message_type = named_type(types)
         self.is_guess = False
-        self._options = ReadOptions(**reading.for_reading)
+        self._options = picked(ReadOptions, reading.for_reading)
         self._followed = None
         if follows and isinstance(sources[0], str) and self._wait_for_a_record(sources[0]):
             self._followed = sources[0]
-        self.inputs: list[Input] = []
-        self._names: list[str | int] = []
-        for source in sources:
-            found = _present(source) if allow_missing else resolve(source)
-            is_stream = found[0].size is None and len(found) == 1
-            self._names.append(len(self.inputs) if is_stream else source)
-            self.inputs += found
+        found = survey(sources, locator_for(reading.storage_options))
+        self.inputs, self._names = found.inputs, sources
+        self._unnamed = missing_from_expansion(self.inputs)
+        if not reading.allow_missing:
+            missing = found.missing + self._unnamed
+            found._replace(missing=missing if on_missing == "raise" else []).check()
+            if missing and on_missing == "remark":
+                note(lacking(missing))
+        self._pipes = {input.name: at for at, input in enumerate(self.inputs) if input.size is None}
         self.samples = Samples(self.inputs, self._options)
 
     def __enter__(self) -> Self:
@@ -82,7 +87,17 @@ class Opened:
     @property
     def sources(self) -> list[str | Input]:
         """For a job, which wants files by the names that it was given, and pipes rewound."""
-        return [self.inputs[each] if isinstance(each, int) else each for each in self._names]
+        patterns = {each: each.pattern for each in sets_among(self._unnamed)}
+        sources: list[str | Input] = []
+        for source in self._names:
+            name = public_name(source) if isinstance(source, str) else stream_name(source)
+            if name in self._pipes:
+                sources.append(self.inputs[self._pipes[name]])
+            elif not (shard := Shard.at(name)) or shard.set not in patterns:
+                sources.append(source)
+            elif patterns[shard.set] not in sources:  # so that the job sees the gap too
+                sources.append(patterns[shard.set])
+        return sources
 
     def scan(self, faults: FaultOptions, losses: Losses, **options: Any) -> Scan:
         """The inputs with the type that has been settled, and these further options."""
@@ -142,10 +157,3 @@ class Opened:
         with closing(follow(name, replace(self._options, follow=True), False, None)) as items:
             next(items, None)
         return True
-
-
-def _present(source: Any) -> list[Input]:
-    try:
-        return resolve(source)
-    except MissingShardsError as partial:
-        return resolve(partial.present)

@@ -15,6 +15,7 @@ from pbstream.cli.terminal import counted, escaped_lines, note, out_json, say_un
 from pbstream.core.errors import Error
 from pbstream.core.summary import Summary
 from pbstream.formats.registry import format_named, framing_by_name
+from pbstream.storage.filesystem import Locator
 from pbstream.storage.inputs import Input
 from pbstream.storage.output import Output, Target, output_for, write_all
 
@@ -87,12 +88,12 @@ class _TerminalText:
         sys.stdout.flush()
 
 
-def complete_commit(target: str, overwrite: bool) -> None:
+def complete_commit(target: str, overwrite: bool, locator: Locator) -> None:
     """A set whose commit was cut short cannot be read, and it may be among the sources."""
     if target in _STANDARD_OUTPUT:
         return
-    output = output_for(target, overwrite=overwrite)
-    if isinstance(output, Output) and output.filesystem.exists(output.name.journal):
+    output = output_for(target, overwrite=overwrite, locator=locator)
+    if isinstance(output, Output) and output.has_journal():
         output.begin(keep_work=True)
         output.end(keep_work=True)
 

@@ -101,7 +101,7 @@ def head(
       pbstream head model.onnx --framing single
     """
     view = replace(view, limit=HEAD_RECORDS) if view.limit is None else view
-    with Opened(with_standard_input(sources), types, reading) as source:
+    with Opened(with_standard_input(sources), types, reading, on_missing="remark") as source:
         return _show(source, view, faults)
 
 

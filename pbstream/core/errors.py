@@ -71,6 +71,18 @@ class OutputExistsError(Error, FileExistsError):
     """The output is already there, and `overwrite` is not set."""
 
 
+class StorageError(Error, OSError):
+    """A store failed or refused a request, or a file changed while it was read."""
+
+
+class AccessError(StorageError, PermissionError):
+    """A store refused the credentials, or they have expired."""
+
+
+def changed(path: str) -> StorageError:
+    return StorageError(f"{path} was replaced or has changed while in use: read the source again")
+
+
 class UnknownOptionError(Error, TypeError):
     """A function was given an option that it does not have."""
 
@@ -182,5 +194,10 @@ def error_from_plain(plain: list[Any]) -> Error:
     return error
 
 
-_CLASSES: list[type[Error]] = [Error, *Error.__subclasses__(), *RecordError.__subclasses__()]
+_CLASSES: list[type[Error]] = [
+    Error,
+    *Error.__subclasses__(),
+    *RecordError.__subclasses__(),
+    AccessError,
+]
 _KINDS = {kind.__name__: kind for kind in _CLASSES}

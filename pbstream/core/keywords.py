@@ -32,10 +32,13 @@ class CommonKeywords(TypedDict, total=False):
     compression: str | None
     allow_partial: bool
     max_record_size: int
+    storage_options: Mapping[str, Any] | None
 
 
 class SourceKeywords(CommonKeywords, total=False):
     """For whatever finds and opens files to read them."""
+
+    allow_missing: bool
 
 
 class PolicyKeywords(TypedDict, total=False):
@@ -104,6 +107,7 @@ class CopyKeywords(SourceKeywords, SinkKeywords, total=False):
     input_compression: str | None
     jobs: int | None
     dead_letter: Any
+    target_storage_options: Mapping[str, Any] | None
 
 
 class JobKeywords(CopyKeywords, ColumnKeywords, total=False):

@@ -9,7 +9,7 @@ from typing import BinaryIO, Self
 
 from pbstream.compression.decompression import Decompression
 from pbstream.core.block import Item, keep_freed_memory
-from pbstream.core.errors import CorruptError, Error, RecordError, TruncatedError
+from pbstream.core.errors import CorruptError, Error, RecordError, TruncatedError, changed
 from pbstream.core.threads import ahead
 from pbstream.formats.base import Layout, Split
 from pbstream.formats.detection import detect_compression, detect_framing
@@ -17,11 +17,12 @@ from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import format_of
 from pbstream.framing.window import Chunks, Window
 from pbstream.storage.chunks import follow_chunks, read_chunks
-from pbstream.storage.filesystem import Entry
+from pbstream.storage.download import expect
 from pbstream.storage.inputs import Input
 from pbstream.storage.names import Name
 
 LARGE_CHUNK = 1 << 20
+STRAY_FILE_ADVICE = ". If it does not belong, leave it out with a narrower glob"
 
 
 class Reading:
@@ -55,7 +56,8 @@ class Reading:
             if not self.layout:
                 self._from_beginning = self._detect(self._file)
         except RecordError as refusal:
-            self.refusal = refusal
+            is_stray = refusal.is_foreign and self.split.input.is_match
+            self.refusal = refusal.adding(STRAY_FILE_ADVICE) if is_stray else refusal
         except BaseException:
             self._resources.close()
             raise
@@ -78,6 +80,7 @@ class Reading:
         assert self.layout is not None
         start, input = self.split.start, self.split.input
         is_plain = self.layout.compression == "none"
+        expect(self._file, self.split.stop if is_plain else None)
         if start and is_plain and (self.split.layout or input.shared):
             if start > (input.size or 0):
                 raise self._past_the_end()
@@ -122,10 +125,10 @@ class Reading:
         split, input = self.split, self.split.input
         if self.size is None or not input.filesystem:
             return
-        size, replaced = input.filesystem.recheck(file, Entry(*input[:3]))
+        size, replaced = input.filesystem.recheck(file, input.entry)
         is_whole = not split.start and split.stop is None
         if replaced and (split.layout or not is_whole or Name.of_shard(input.name)):
-            raise Error(f"{input.name} was replaced after reading began: read the source again")
+            raise changed(input.name)
         if is_whole:
             self.size = size
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pbstream.compression.decompression import COMPRESSION_SUFFIXES
 from pbstream.core.errors import Error
 from pbstream.formats.base import Format, Layout
-from pbstream.storage.names import SHARD_MARK, Name
+from pbstream.storage.names import SHARD_MARK, Name, own_link
 
 
 class Entry(NamedTuple):
@@ -62,7 +62,7 @@ def framing_named(name: str | None) -> str | None:
 
 def suffixes_of(path: str) -> tuple[str | None, str | None]:
     """The suffix that stands for a format, if any, and the compression that a name asks for."""
-    name = Name.parse(path)
+    name = Name.parse(own_link(path))
     suffixes = SHARD_MARK.sub("", name.prefix + name.suffix).lower().split(".")[1:]
     compression = COMPRESSION_SUFFIXES.get(suffixes[-1]) if suffixes else None
     if compression:

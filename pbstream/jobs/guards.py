@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from pbstream.core.errors import Error, option
 from pbstream.reading.sources import Source, each_source
-from pbstream.storage.filesystem import split
+from pbstream.storage.filesystem import is_path, path_text, split
 from pbstream.storage.inputs import Input
 from pbstream.storage.names import Name
 from pbstream.storage.output import Output
@@ -41,7 +41,7 @@ def refuse_own_output(
     sink: Sink, source: Source, inputs: Sequence[Input], own: list[Input]
 ) -> None:
     """A pattern that finds the job's earlier output beside other files would double the records."""
-    named = (os.fsdecode(one) for one in each_source(source) if isinstance(one, str | os.PathLike))
+    named = (path_text(one) for one in each_source(source) if is_path(one))
     is_meant = _stem(sink.path) in map(_stem, named)
     if own and len(own) < len(inputs) and not is_meant:
         raise Error(

@@ -27,7 +27,7 @@ from pbstream.messages.parsing import MissingTypeError
 from pbstream.reading.samples import Samples
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import Source, resolve
-from pbstream.storage.filesystem import Locator, locate
+from pbstream.storage.filesystem import Locator, locate, locator_for, target_locator
 from pbstream.storage.inputs import Input
 from pbstream.storage.output import Output, Target
 from pbstream.writing.sink import Sink
@@ -38,7 +38,17 @@ if TYPE_CHECKING:
     from pbstream.jobs.resuming import Checkpoints
 
 # These say how a job is run, and have no effect on the records that it writes.
-RUNNING_OPTIONS = ("jobs", "progress", "on_error", "dead_letter", "overwrite", "resume")
+RUNNING_OPTIONS = (
+    "jobs",
+    "progress",
+    "on_error",
+    "dead_letter",
+    "overwrite",
+    "resume",
+    "allow_missing",
+    "storage_options",
+    "target_storage_options",
+)
 
 
 class Learnt(NamedTuple):
@@ -64,6 +74,7 @@ class JobPlan:
         target: None only checks the records.
         options: Those of `convert`, and any of `StepOptions`.
         run: As for `Sink.of`.
+        source: Tells whether `storage_options` suit the target too.
     """
 
     learnt: Learnt
@@ -75,8 +86,12 @@ class JobPlan:
         options: Mapping[str, Any],
         locator: Locator = locate,
         run: str | None = None,
+        *,
+        source: object = None,
     ) -> None:
-        get, self._locator = options.get, locator
+        get = options.get
+        self._locator = locator_for(get("storage_options"), locator)
+        self._allows_missing = bool(get("allow_missing"))
         has_batches = get("map_batches") is not None
         if not has_batches and (get("columns") is not None or get("batch_size") is not None):
             named = (
@@ -89,10 +104,12 @@ class JobPlan:
         casts = None if has_batches or isinstance(get("schema"), str) else get("schema")
         writing = picked(WriteOptions, {**options, "message_type": message_type, "schema": casts})
         target = io.BytesIO() if target is None else target
-        self.sink = Sink.of(target, writing, locator, run=run, keeps_work=self.resumes)
+        to_target = target_locator(target, source, options, locator)
+        self.sink = Sink.of(target, writing, to_target, run=run, keeps_work=self.resumes)
         self.letters = None
         if has_letters:
-            self.letters = letter_sink(options["dead_letter"], writing.overwrite, locator, run)
+            to_letters = target_locator(options["dead_letter"], source, options, locator)
+            self.letters = letter_sink(options["dead_letter"], writing.overwrite, to_letters, run)
         calls_each = callable(get("where")) or get("map") is not None or get("parses")
         reading = {
             **{key: value for key, value in options.items() if key not in RUNNING_OPTIONS},
@@ -128,7 +145,7 @@ class JobPlan:
             guards.refuse_letters_in_target(self.sink, self.letters)
         self.sink.begin(has_workers=has_workers)
         # Only now: the commit just completed may be of these files.
-        inputs = resolve(source, self._locator)
+        inputs = resolve(source, self._locator, allow_missing=self._allows_missing)
         if self.letters:
             guards.refuse_as_target(self.letters, inputs, option("dead_letter"))
             self.letters.begin()

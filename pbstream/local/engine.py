@@ -9,7 +9,6 @@ from typing import Any
 from pbstream.core.checks import check_count
 from pbstream.core.progress import Meter
 from pbstream.core.summary import Summary
-from pbstream.core.threads import ordered_map
 from pbstream.jobs.ledger import Ledger
 from pbstream.jobs.plan import JobPlan
 from pbstream.local.tuning import Tuning
@@ -43,5 +42,5 @@ def _run(source: Source, plan: JobPlan, options: Mapping[str, Any]) -> Summary:
         for task, _ in run(tasks, workers, ledger):
             meter.advance(task.size)
         workers.stop()
-        staged = list(ordered_map(plan.sink.build, ledger.lay_out(inputs), tuning.workers))
+        staged = plan.sink.build_all(ledger.lay_out(inputs), tuning.workers)
     return ledger.summary(plan.sink.commit(staged))

@@ -45,6 +45,11 @@ def count_records(scan: Scan) -> tuple[int, Pass]:
     are_large = sum(input.size or 0 for input in inputs) >= WORTH_THREADS * len(inputs)
     shares = are_large and all(input.shared for input in inputs) and not callable(progress)
     threads = min(core_count(), len(inputs)) if shares else 1
+    files = inputs[0].filesystem if inputs else None
+    if files and files.concurrency > 1 and not callable(progress):
+        threads = files.concurrency  # they mostly wait
+    for folder in folders if threads > 1 else ():
+        is_indexed(folder)
     with (
         Meter(progress, [input.size for input in inputs]) as meter,
         closing(Threads(threads)) as pool,

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import platform
+import sys
 import weakref
 from array import array
 from collections import deque
@@ -12,9 +15,10 @@ from shlex import quote
 from typing import NamedTuple, TypeVar
 
 from pbstream.core.block import Block
-from pbstream.core.errors import CorruptError, Error, RecordError, raise_error
+from pbstream.core.errors import CorruptError, Error, RecordError, changed, raise_error
 from pbstream.formats.base import Layout, Split
-from pbstream.formats.framed.lengths import changed, settled_layout
+from pbstream.formats.framed.index import fresh_edges
+from pbstream.formats.framed.lengths import settled_layout
 from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import FORMATS, format_of
@@ -23,7 +27,7 @@ from pbstream.framing.names import CODES, FRAMINGS
 from pbstream.reading.fetch_kernel import Fetcher, OpenFile
 from pbstream.reading.splits import read_splits
 from pbstream.steps.chain import Chain
-from pbstream.storage.handles import Handle, in_this_process
+from pbstream.storage.handles import Handle
 from pbstream.storage.inputs import Input
 
 E = TypeVar("E", bound=RecordError)
@@ -36,6 +40,10 @@ class IndexedFile(NamedTuple):
 
     @classmethod
     def of(cls, input: Input, index: str | None, options: ReadOptions) -> IndexedFile:
+        if not (input.is_local or index or input.start) and options.framing in (None, "tfrecord"):
+            fresh = fresh_edges(input, "tfrecord")  # it spares a download of the file's opening
+            if fresh and fresh[-1] == input.size:
+                return cls(input, Layout("tfrecord", "none"), fresh)
         whole = enterable(input, options, "random access")
         assert whole.layout is not None
         edges = format_of(whole.layout).edges(whole, options, index)
@@ -82,11 +90,15 @@ def _records(split: Split, options: ReadOptions) -> Iterator[Block]:
 class OpenFiles:
     """Takes no lock, so that a fork cannot leave one held: each step is atomic by itself."""
 
-    def __init__(self, files: list[IndexedFile], options: ReadOptions, most_open: int) -> None:
+    def __init__(
+        self, files: list[IndexedFile], options: ReadOptions, most_open: int, machine: str = ""
+    ) -> None:
         self.files = files
-        self._arguments = files, options, most_open
+        self._arguments = files, options, most_open, machine or platform.node()
         self._options = options
-        self._most_open = most_open
+        self._most_open = min(most_open, _descriptors_to_spare())
+        # Another machine may have copies of the files, with times of their own.
+        self._may_be_copies = set(range(len(files)) if machine not in ("", platform.node()) else ())
         self._open_files = [OpenFile(edges, _code(layout)) for _, layout, edges in files]
         self._open: deque[OpenFile] = deque()
         self._versions = [file.input.version for file in files]
@@ -116,23 +128,34 @@ class OpenFiles:
 
     def _open_file(self, number: int) -> Handle:
         self.close(self._most_open - 1)
-        handle = Handle(self.files[number].input)
+        try:
+            handle = Handle(self.files[number].input)
+        except OSError as error:
+            if error.errno != errno.EMFILE or not self._open:
+                raise
+            self._most_open = max(len(self._open) // 2, 1)
+            return self._open_file(number)
         self._check_unchanged(number)
         self._open_files[number].handle = handle
         self._open.append(self._open_files[number])
         return handle
 
     def _check_unchanged(self, number: int) -> None:
-        """A file that was touched, or is a copy on another machine, must have the same edges."""
+        """A remote file needs no check, as each request names its version."""
         input, _, edges = self.files[number]
-        input = in_this_process(input)
-        entry = input.filesystem.entry(input.name) if input.filesystem else None
+        if not (input.filesystem and input.is_local):
+            return
+        entry = input.filesystem.entry(input.name)
         if not entry or entry.size != input.size:
-            raise changed(input)
-        if entry.version != self._versions[number]:
-            if IndexedFile.of(input, None, self._options).edges != edges:
-                raise changed(input)
+            raise changed(input.name)
+        # The time alone, as some network file systems renumber files.
+        if entry.version.partition(":")[0] != self._versions[number].partition(":")[0]:
+            copy = input._replace(version=entry.version)
+            may_be_copy = number in self._may_be_copies
+            if not may_be_copy or IndexedFile.of(copy, None, self._options).edges != edges:
+                raise changed(input.name)
             self._versions[number] = entry.version
+        self._may_be_copies.discard(number)
 
     def _read_slowly(self, number: int, row: int) -> bytes:
         """The general reader opens unusual frames, and says what is wrong with a bad one."""
@@ -140,7 +163,7 @@ class OpenFiles:
         if fetched == number and 0 <= row - first < len(payloads):
             return payloads[row - first]
         self._check_unchanged(number)
-        input = in_this_process(file.input)._replace(version=self._versions[number])
+        input = file.input._replace(version=self._versions[number])
         stop = min(row + format_of(file.layout).fetch_ahead, len(file.edges) - 1)
         split = Split(input, file.layout, file.edges[row], file.edges[stop - 1] + 1, row)
         block = next(filter(len, _records(split, self._options)), None)
@@ -151,6 +174,15 @@ class OpenFiles:
         if len(block) > 1:
             self._fetched = number, row, block.payloads()
         return block.payload(0)
+
+
+def _descriptors_to_spare() -> int:
+    if sys.platform == "win32":
+        return UNLIMITED
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return UNLIMITED if limit < 0 else max(limit // 4, 1)
 
 
 def _code(layout: Layout) -> int:

@@ -20,7 +20,7 @@ from pbstream.formats.base import Split
 from pbstream.formats.options import ReadOptions
 from pbstream.messages.parsing import MissingTypeError
 from pbstream.reading.passes import Pass
-from pbstream.reading.sources import Source, resolve
+from pbstream.reading.sources import Source, resolve_with
 from pbstream.reading.splits import read_splits, splits_of
 from pbstream.steps.base import Findings, Step
 from pbstream.steps.chain import Chain
@@ -102,7 +102,7 @@ class Scan:
             scan._followed = source
             _ = scan.chain
             return scan
-        return scan.over(resolve(source, locator))
+        return scan.over(resolve_with(source, options, locator))
 
     def _take(self, options: dict[str, Any], inputs: list[Input]) -> None:
         self.options, self.inputs = options, inputs

@@ -3,29 +3,123 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
-from typing import TypeAlias, cast
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from pbstream.core.block import Position
-from pbstream.core.errors import Error, NoMatchError
-from pbstream.storage.filesystem import Locator, locate
+from pbstream.core.errors import Error, NoMatchError, option
+from pbstream.storage.filesystem import (
+    WILDCARD,
+    Entry,
+    FileSystem,
+    Locator,
+    is_path,
+    locate,
+    locate_given,
+    locator_for,
+    path_text,
+    split,
+)
 from pbstream.storage.inputs import Input, Readable, binary, stream_name
-from pbstream.storage.matching import match
+from pbstream.storage.matching import Matches, listed_together, match
 
-OneSource: TypeAlias = "str | os.PathLike[str] | Readable | Position | Input"
+if TYPE_CHECKING:
+    from pbstream.storage.filesystem import UniversalPath
+
+OneSource: TypeAlias = "str | os.PathLike[str] | UniversalPath | Readable | Position | Input"
 Source: TypeAlias = "OneSource | Iterable[OneSource]"
 
+FEWEST_LISTED_TOGETHER = 3
 
-def resolve(source: Source, locator: Locator = locate) -> list[Input]:
-    """The inputs that `source` stands for, in reading order. There is at least one."""
-    inputs = [found for one in each_source(source) for found in _resolve_one(one, locator)]
-    if not inputs:
-        raise NoMatchError("the list of sources is empty")
-    return inputs
+
+class Survey(NamedTuple):
+    """What a source stands for.
+
+    Attributes:
+        inputs: In reading order.
+        missing: Shards that are promised, and absent.
+        passed_over: Metadata, and other programs' leftovers.
+        unmatched: An error for each name that stands for nothing.
+    """
+
+    inputs: list[Input]
+    missing: list[str]
+    passed_over: list[str]
+    unmatched: list[NoMatchError]
+
+    def check(self) -> None:
+        if self.unmatched:
+            raise self.unmatched[0]
+        if self.missing:
+            advice = f"set {option('allow_missing', True)} to read those that are there"
+            raise NoMatchError(f"{lacking(self.missing)}: {advice}")
+
+
+def resolve(
+    source: Source, locator: Locator = locate, *, allow_missing: bool = False
+) -> list[Input]:
+    """The inputs that `source` stands for, in reading order. Only `allow_missing` allows none."""
+    found = survey(source, locator)
+    if not allow_missing:
+        found.check()
+    return found.inputs
+
+
+def resolve_with(
+    source: Source, options: Mapping[str, Any], default: Locator = locate
+) -> list[Input]:
+    """`resolve`, by the `storage_options` and `allow_missing` among a function's options."""
+    locator = locator_for(options.get("storage_options"), default)
+    return resolve(source, locator, allow_missing=bool(options.get("allow_missing")))
+
+
+def survey(source: Source, locator: Locator = locate) -> Survey:
+    sources = list(each_source(source))
+    names = [_name_of(one) for one in sources]
+    surveys = iter(_survey_names([name for name in names if name is not None], locator))
+    whole = Survey([], [], [], [] if sources else [NoMatchError("the list of sources is empty")])
+    for one, name in zip(sources, names, strict=True):
+        if name is None:
+            whole.inputs.append(_given(one))
+            continue
+        found = next(surveys)
+        if isinstance(one, Position):
+            found.inputs[:] = [input._replace(start=one) for input in found.inputs]
+        for total, more in zip(whole, found, strict=True):
+            total.extend(more)  # type: ignore[attr-defined]
+    if whole.missing:
+        present = {input.name for input in whole.inputs}
+        whole.missing[:] = [path for path in dict.fromkeys(whole.missing) if path not in present]
+    return whole
+
+
+def missing_from_expansion(inputs: Sequence[Input]) -> list[str]:
+    """The absent shards of each set of which all that there is, two files or more, was named.
+
+    That is what a shell makes of a glob.
+    """
+    from pbstream.reading.folders import refuse_rival_sets
+    from pbstream.storage.shards import absent_shards, sets_among
+
+    named = {input.name: input for input in inputs if input.is_local and not input.is_match}
+    whole_sets, missing = {}, []
+    for shard_set, present in sets_among(named).items():
+        filesystem, absent = named[present[0]].filesystem, absent_shards(shard_set, present)
+        if len(present) > 1 and filesystem and not any(map(filesystem.exists, absent)):
+            whole_sets[shard_set] = present
+            missing += absent
+    refuse_rival_sets(whole_sets)
+    return missing
+
+
+def lacking(missing: Sequence[str]) -> str:
+    more = f", and {len(missing) - 1} more" if len(missing) > 1 else ""
+    return f"the shard {missing[0]} is missing{more}"
 
 
 def each_source(source: Source) -> Iterator[OneSource]:
-    if isinstance(source, Input | Position | str | os.PathLike) or hasattr(source, "read"):
+    if isinstance(source, Input | Position) or is_path(source) or hasattr(source, "read"):
         yield cast(OneSource, source)
     elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview):
         for one in source:
@@ -37,16 +131,69 @@ def each_source(source: Source) -> Iterator[OneSource]:
         )
 
 
-def _resolve_one(source: OneSource, locator: Locator) -> list[Input]:
+def _name_of(source: OneSource) -> object:
+    name = source.path if isinstance(source, Position) else source if is_path(source) else None
+    if name is not None and not path_text(name):
+        raise NoMatchError("the source is an empty name")
+    return name
+
+
+def _given(source: OneSource) -> Input:
     if isinstance(source, Input):
-        return [source]
-    if isinstance(source, Position):
-        return [found._replace(start=source) for found in resolve(source.path, locator)]
-    if isinstance(source, str | os.PathLike):
-        if not os.fspath(source):
-            raise NoMatchError("the source is an empty name")
-        filesystem, path = locator(os.fsdecode(source))
-        return [Input.of(filesystem, entry) for entry in match(filesystem, path)]
+        return source
     stream = binary(source)
     start = stream.tell() if hasattr(stream, "seekable") and stream.seekable() else None
-    return [Input(stream_name(stream), stream=stream, stream_start=start)]
+    return Input(stream_name(stream), stream=stream, stream_start=start)
+
+
+def _survey_names(names: list[object], locator: Locator) -> Sequence[Survey]:
+    """Many names on a store are looked up by a listing for each folder, or else side by side."""
+    located = [locate_given(name, locator) for name in names]
+    folders: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for at, (filesystem, path) in enumerate(located):
+        if filesystem.lists_flat and not WILDCARD.search(path):
+            folders[split(path)[0], repr(getattr(names[at], "storage_options", ""))].append(at)
+    known: dict[int, Entry] = {}
+    for places in (each for each in folders.values() if len(each) >= FEWEST_LISTED_TOGETHER):
+        filesystem = located[places[0]][0]
+        entries = listed_together(filesystem, [located[at][1] for at in places])
+        for at in (at for at in places if located[at][1] in entries):
+            located[at], known[at] = (filesystem, located[at][1]), entries[located[at][1]]
+
+    def survey_one(at: int) -> Survey:
+        if at in known:
+            return Survey([Input.of(located[at][0], known[at])], [], [], [])
+        return _survey_name(*located[at])
+
+    if len(located) - len(known) < 2:
+        return [survey_one(at) for at in range(len(located))]
+    return located[0][0].each(survey_one, range(len(located)))
+
+
+def _survey_name(filesystem: FileSystem, path: str) -> Survey:
+    pattern, container = _unchained(path, filesystem)
+    matches: Matches = match(filesystem, pattern)
+    inputs = [Input.of(filesystem, entry) for entry in matches.files]
+    missing, passed_over = matches.missing, matches.leftovers
+    if matches.patterns:
+        from pbstream.reading import folders
+
+        named = [input for input in inputs if input.name not in matches.patterns]
+        found = [each._replace(is_match=True) for each in inputs if each.name in matches.patterns]
+        distinct = folders.once_each(found)
+        records = folders.records_among(distinct)
+        passed_over += {input.name for input in distinct} - {input.name for input in records}
+        judged = {input.name for input in found} - set(passed_over)
+        missing = folders.missing_shards({name: matches.patterns[name] for name in sorted(judged)})
+        inputs = named + records
+    if container:
+        inputs = [input._replace(name=input.name + container) for input in inputs]
+    unmatched = [] if inputs else [NoMatchError(f"{path}: {matches.lack}")]
+    return Survey(inputs, missing, sorted(set(passed_over)), unmatched)
+
+
+def _unchained(path: str, filesystem: FileSystem) -> tuple[str, str]:
+    """`zip://*.pb::set.zip` as the name inside the archive, and the rest."""
+    inner, mark, container = path.partition("::")
+    is_inside = "://" in inner and not inner.startswith("http") and not filesystem.is_local
+    return (inner, mark + container) if is_inside and not filesystem.lists_flat else (path, "")

@@ -13,7 +13,11 @@ from pbstream.formats.framed.small import read_small
 from pbstream.formats.opening import Reading, probe
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import format_of
+from pbstream.storage.download import fetching_ahead
 from pbstream.storage.inputs import Input
+
+# Each split of a remote file costs some requests, and some bytes that are fetched twice.
+LEAST_REMOTE_SPLIT = 16 << 20
 
 
 def whole_split(input: Input, options: ReadOptions) -> Split:
@@ -34,6 +38,11 @@ def splits_of(split: Split, options: ReadOptions, size: int) -> Iterator[Split]:
     if split != Split.of(input := split.input):
         yield split
         return
+    if not input.is_local:
+        size = max(size, LEAST_REMOTE_SPLIT)
+        if (input.size or 0) <= size:
+            yield split
+            return
     whole = whole_split(input, options)
     if not whole.stop or not input.shared:
         yield whole._replace(stop=None)
@@ -50,7 +59,7 @@ def read_splits(
     on_end: Callable[[Reading], object] | None = None,
 ) -> Generator[Item]:
     """The blocks and faults of each split. `on_end` is given each `Reading` once it is through."""
-    for split in splits:
+    for split in fetching_ahead(splits, _opened_input):
         if not split.deal and (block := read_small(split, options)):
             yield block
         elif split.stop is None or split.start < split.stop or on_end:
@@ -61,6 +70,11 @@ def read_splits(
                     yield from _checked(reading) if split.guessed or split.stop_guessed else reading
                 if on_end:
                     on_end(reading)
+
+
+def _opened_input(split: Split) -> Input | None:
+    """The input, if reading this split starts at its beginning."""
+    return None if split.start and split.layout else split.input
 
 
 def _checked(reading: Reading) -> Iterator[Item]:

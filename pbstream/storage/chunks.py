@@ -7,6 +7,7 @@ from collections.abc import Generator
 from typing import BinaryIO
 
 from pbstream.core.errors import Error
+from pbstream.storage.watching import WatchedFile
 
 POLL_SECONDS = 0.05
 
@@ -39,6 +40,8 @@ def non_blocking(name: str) -> Error:
 
 def follow_chunks(file: BinaryIO, path: str, chunk_size: int) -> Generator[bytes, None, None]:
     """A growing local file, with an empty chunk before each wait. Ends when it is replaced."""
+    if isinstance(file, WatchedFile):
+        file.is_watched = False
     last = b""
     while True:
         replaced = _is_replaced(file, path)

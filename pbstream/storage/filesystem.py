@@ -9,15 +9,33 @@ import re
 import stat
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
-from typing import BinaryIO, NamedTuple, TypeAlias, cast
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from importlib import import_module
+from typing import Any, BinaryIO, NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
-from pbstream.core.errors import Error
+from pbstream.core.errors import Error, option
+from pbstream.core.threads import Threads
 from pbstream.storage.syncing import SyncingFile
+from pbstream.storage.watching import WatchedFile
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 URL = re.compile(r"[A-Za-z][\w+.-]+(://|::)")
+DRIVERS = "pbstream.storage.stores.drivers"
+WILDCARD = re.compile(r"[*?[]")
 OPEN_DESCRIPTOR = re.compile(r"/dev/(stdin|stdout|stderr)|/(?:dev|proc/self)/fd/(\d+)")
+# How network and FUSE file systems refuse what they have no means for.
+UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
+
+
+class UniversalPath(Protocol):
+    """A `UPath`. Its text is a URL."""
+
+    @property
+    def storage_options(self) -> Mapping[str, Any]: ...
 
 
 class Entry(NamedTuple):
@@ -38,13 +56,28 @@ class FileSystem(ABC):
     is_local = False
     """Whether `os` can work on the files, by their `absolute` paths."""
 
+    concurrency = 1
+    """How many requests are worth having in flight."""
+
+    lists_flat = False
+    """Whether one listing can give all that is below a folder, and its names' start narrows it."""
+
+    writes_whole = False
+    """Whether a file appears only once it is complete."""
+
+    has_journals = True
+    """Whether pbstream may have been stopped in the middle of a commit here."""
+
     @abstractmethod
     def entry(self, path: str) -> Entry | None:
         """What is at `path`, if anything."""
 
     @abstractmethod
-    def list(self, folder: str) -> dict[str, Entry]:
-        """What is directly in `folder`, hidden or not, by name; nothing if it does not exist."""
+    def list(self, folder: str, prefix: str = "") -> dict[str, Entry]:
+        """What is directly in `folder` and starts with `prefix`, hidden or not, by name.
+
+        A folder that does not exist has nothing in it.
+        """
 
     @abstractmethod
     def open(self, path: str) -> BinaryIO:
@@ -61,6 +94,39 @@ class FileSystem(ABC):
     @abstractmethod
     def remove(self, path: str) -> None:
         """Delete a file, or a folder with all in it, if it is there."""
+
+    def stat(self, path: str) -> Entry | None:
+        """The file at `path`, if there is one. It can cost less than `entry`."""
+        entry = self.entry(path)
+        return entry if entry and not entry.is_folder else None
+
+    def scan(self, folder: str, prefix: str = "", *, flat: bool = False) -> Iterator[Entry]:
+        """As `list`, a page at a time. `flat` is for file systems that have `lists_flat`."""
+        return iter(self.list(folder, prefix).values())
+
+    def open_entry(self, entry: Entry) -> BinaryIO:
+        """Open a file that was found. A change to it is an error, never a mix of versions."""
+        return self.open(entry.path)
+
+    def place(self, entry: Entry, new_path: str) -> None:
+        """As `rename`, but where that takes a copy the old name is left for the caller."""
+        self.rename(entry.path, new_path)
+
+    def remove_files(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            self.remove(path)
+
+    def is_same(self, one: Entry, other: Entry) -> bool:
+        """Whether links make these two one file or folder."""
+        return False
+
+    def each(self, function: Callable[[T], R], items: Iterable[T]) -> Sequence[R]:
+        """`function` of each item, for work that mostly waits for this storage."""
+        if self.concurrency == 1:
+            return [function(item) for item in items]
+        with closing(Threads(self.concurrency)) as threads:
+            calls = [threads.submit(function, item) for item in items]
+            return [call.result() for call in calls]
 
     def absolute(self, path: str) -> str:
         return path
@@ -126,24 +192,42 @@ class LocalFileSystem(FileSystem):
     def entry(self, path: str) -> Entry | None:
         try:
             status = os.stat(self.absolute(path))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        except OSError as error:
+            # Windows calls a pattern an invalid name.
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP) or (
+                error.errno in (errno.EINVAL, errno.ENAMETOOLONG) and WILDCARD.search(path)
+            ):
+                return None
+            raise
         is_file = stat.S_ISREG(status.st_mode) and not OPEN_DESCRIPTOR.fullmatch(path)
         version = _version(status)
         return Entry(
             path, status.st_size if is_file else None, version, stat.S_ISDIR(status.st_mode)
         )
 
-    def list(self, folder: str) -> dict[str, Entry]:
+    def list(self, folder: str, prefix: str = "") -> dict[str, Entry]:
         try:
-            paths = {name: join(folder, name) for name in os.listdir(self.absolute(folder))}
+            names = os.listdir(self.absolute(folder))
         except (FileNotFoundError, NotADirectoryError):
             return {}
+        paths = {name: join(folder, name) for name in names if name.startswith(prefix)}
         # A dangling link stays in the list, so that it fails when read and is not passed over.
         return {name: self.entry(path) or Entry(path, None) for name, path in paths.items()}
 
     def open(self, path: str) -> BinaryIO:
         return open(self.absolute(path), "rb", buffering=0)
+
+    def open_entry(self, entry: Entry) -> BinaryIO:
+        if entry.size is None:
+            return self.open(entry.path)
+        return cast(BinaryIO, WatchedFile(self.absolute(entry.path), entry.path))
+
+    def is_same(self, one: Entry, other: Entry) -> bool:
+        paths = self.absolute(one.path), self.absolute(other.path)
+        if one.version != other.version or not os.path.samefile(*paths):
+            return False
+        # Some network file systems give every file the number 0.
+        return not one.version.endswith(":0") or len(set(map(os.path.realpath, paths))) == 1
 
     def read_unchanged(self, path: str, size: int, version: str) -> bytes:
         """The whole file if it is still as it was found, and otherwise nothing."""
@@ -158,7 +242,8 @@ class LocalFileSystem(FileSystem):
         # A new inode number alone proves nothing: some network file systems renumber files.
         status, (time, _, number) = os.fstat(file.fileno()), entry.version.partition(":")
         looks_alike = (time, entry.size) == (str(status.st_mtime_ns), status.st_size)
-        return status.st_size, number not in ("", str(status.st_ino)) and not looks_alike
+        has_grown = number == str(status.st_ino) and status.st_size > (entry.size or 0)
+        return status.st_size, bool(number) and not looks_alike and not has_grown
 
     def create(self, path: str) -> BinaryIO:
         try:
@@ -195,7 +280,7 @@ class LocalFileSystem(FileSystem):
         try:
             os.fsync(descriptor)
         except OSError as error:
-            if error.errno != errno.EINVAL:  # some network file systems cannot sync a folder
+            if error.errno not in UNSUPPORTED:
                 raise
         finally:
             os.close(descriptor)
@@ -255,15 +340,53 @@ LOCAL = LocalFileSystem()
 Locator: TypeAlias = Callable[[str], tuple[FileSystem, str]]
 
 
-def locate(path: str) -> tuple[FileSystem, str]:
+def locate(path: str, storage_options: Mapping[str, Any] | None = None) -> tuple[FileSystem, str]:
     """The file system that holds `path`, and the path as that file system writes it."""
     path = path.removeprefix("file://")
     if URL.match(path) and not os.path.lexists(path):
-        from pbstream.storage.remote import RemoteFileSystem
-
-        return RemoteFileSystem(path), path
+        drivers = import_module(DRIVERS)  # it loads fsspec, and builds on this module
+        return cast(tuple[FileSystem, str], drivers.locate_url(path, storage_options or {}))
     path = os.path.expanduser(path).replace(os.sep, "/")
     return LOCAL if os.path.isabs(path) else LocalFileSystem(os.getcwd()), path
+
+
+def locator_for(
+    storage_options: Mapping[str, Any] | None,
+    default: Locator = locate,
+    name: str = "storage_options",
+) -> Locator:
+    """A locator that gives these options to fsspec's drivers. It pickles."""
+    if storage_options is not None and not isinstance(storage_options, Mapping):
+        raise Error(f"{option(name)} takes a dict, not {type(storage_options).__name__}")
+    return partial(locate, storage_options=dict(storage_options)) if storage_options else default
+
+
+def target_locator(
+    target: object, sources: object, options: Mapping[str, Any], default: Locator = locate
+) -> Locator:
+    """That of a job's target. The sources' options apply only to their own kind of store."""
+    if (own := options.get("target_storage_options")) is not None:
+        return locator_for(own, default, "target_storage_options")
+    names = sources if isinstance(sources, list | tuple) else [sources]
+    schemes = {path_text(name).partition("://")[:2] for name in (target, *names) if is_path(name)}
+    is_one_kind = len([scheme for scheme in schemes if scheme[1]]) <= 1
+    return locator_for(options.get("storage_options") if is_one_kind else None, default)
+
+
+def is_path(given: object) -> bool:
+    """Whether this is a name: text, a path object or a `UPath`."""
+    return isinstance(given, str | os.PathLike) or (
+        hasattr(given, "storage_options") and hasattr(given, "joinpath")
+    )
+
+
+def path_text(given: Any) -> str:
+    return str(given) if hasattr(given, "storage_options") else os.fsdecode(given)
+
+
+def locate_given(given: Any, locator: Locator = locate) -> tuple[FileSystem, str]:
+    """Locate a name as the user gave it. A `UPath` brings its own options."""
+    return locator_for(getattr(given, "storage_options", None), locator)(path_text(given))
 
 
 def split(path: str) -> tuple[str, str]:

@@ -7,11 +7,10 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
-from copy import copy
-from functools import partial
 from typing import BinaryIO
 
 from pbstream.storage.inputs import Input
+from pbstream.storage.watching import WatchedFile
 
 
 class Handle:
@@ -22,26 +21,24 @@ class Handle:
     """
 
     def __init__(self, input: Input) -> None:
+        self.read: Callable[[int, int], bytes]
+        if fetch := getattr(input.filesystem, "fetch", None):
+            entry, end = input.entry, input.size or 0
+            self.read = lambda size, offset: fetch(entry, offset, min(offset + size, end))
+            return
         resources = ExitStack()
         weakref.finalize(self, resources.close)
-        file = resources.enter_context(in_this_process(input).open())
-        cache = getattr(getattr(file, "file", file), "cache", None)  # that of the driver's own file
-        self.read: Callable[[int, int], bytes]
-        if input.is_local and hasattr(os, "pread"):
-            self.read = partial(os.pread, file.fileno())
-        elif fetch := getattr(cache, "fetcher", None):
-            # Past fsspec's cache, which reads far ahead and serves one thread at a time.
-            self.read = lambda size, offset: fetch(offset, offset + size)
-        else:
-            self.read = partial(_seek_and_read, file, threading.Lock())
+        file = resources.enter_context(input.open())
+        is_direct = isinstance(file, WatchedFile) and hasattr(os, "pread")
+        self.read = file.read_at if is_direct else _seeking(file)  # type: ignore[attr-defined]
 
 
-def in_this_process(input: Input) -> Input:
-    """With a driver of its own, since connections do not survive a fork."""
-    return input if input.is_local else input._replace(filesystem=copy(input.filesystem))
+def _seeking(file: BinaryIO) -> Callable[[int, int], bytes]:
+    lock = threading.Lock()
 
+    def read(size: int, offset: int) -> bytes:
+        with lock:
+            file.seek(offset)
+            return file.read(size)
 
-def _seek_and_read(file: BinaryIO, lock: threading.Lock, size: int, offset: int) -> bytes:
-    with lock:
-        file.seek(offset)
-        return file.read(size)
+    return read

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import io
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple, Protocol, cast
+from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar, cast
 
 from pbstream.core.block import Position
 from pbstream.core.errors import Error
-from pbstream.storage.filesystem import Entry, FileSystem, split
+from pbstream.storage.filesystem import LOCAL, Entry, FileSystem
+
+R = TypeVar("R")
 
 
 class Readable(Protocol):
@@ -23,6 +24,7 @@ class Input(NamedTuple):
     Attributes:
         size: In bytes; None for pipes and the caller's streams.
         start: Where to read on from, if not the beginning.
+        is_match: Whether a folder or a glob led to it.
     """
 
     name: str
@@ -32,10 +34,15 @@ class Input(NamedTuple):
     stream: BinaryIO | None = None
     stream_start: int | None = None
     start: Position | None = None
+    is_match: bool = False
 
     @classmethod
     def of(cls, filesystem: FileSystem, entry: Entry) -> Input:
         return cls(entry.path, entry.size, entry.version, filesystem)
+
+    @property
+    def entry(self) -> Entry:
+        return Entry(self.name, self.size, self.version)
 
     @property
     def is_local(self) -> bool:
@@ -54,23 +61,25 @@ class Input(NamedTuple):
         """Whether another process can open it, at any offset."""
         return self.size is not None and self.filesystem is not None and self.filesystem.shared
 
-    def is_named_by(self, source: object) -> bool:
-        """Whether `source` is this very file, and no pattern that happens to match it."""
-        if not isinstance(source, str | os.PathLike):
-            return True
-        return split(os.fsdecode(source))[1] == split(self.name)[1]
-
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
         """The bytes from their beginning. The caller's own stream is left open."""
         if self.filesystem:
-            with self.filesystem.open(self.name) as file:
+            with self.filesystem.open_entry(self.entry) as file:
                 yield file
         else:
             assert self.stream is not None
             if self.stream_start is not None:
                 self.stream.seek(self.stream_start)
             yield self.stream
+
+
+def map_inputs(
+    function: Callable[..., R], inputs: Sequence[Input], *more: Sequence[Any]
+) -> list[R]:
+    """As `map`, but side by side if the inputs are on a store."""
+    files = (inputs[0].filesystem if inputs else None) or LOCAL
+    return [*files.each(lambda row: function(*row), zip(inputs, *more, strict=True))]
 
 
 def binary(stream: Any) -> BinaryIO:

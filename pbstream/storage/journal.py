@@ -6,10 +6,11 @@ Once the journal is written the new set wins: whoever finds it can do the later 
 from __future__ import annotations
 
 import json
+import os
 from typing import NamedTuple
 
 from pbstream.core.errors import Error
-from pbstream.storage.filesystem import FileSystem, join
+from pbstream.storage.filesystem import Entry, FileSystem, join
 from pbstream.storage.names import Name
 
 
@@ -33,36 +34,60 @@ class Journal(NamedTuple):
         return journal
 
     def write(self, filesystem: FileSystem, name: Name) -> None:
-        staged = join(name.work_folder, "journal")
-        filesystem.write_bytes(staged, json.dumps(self._asdict()).encode())
+        content = json.dumps(self._asdict()).encode()
+        if filesystem.writes_whole:
+            filesystem.write_bytes(name.journal, content)
+            return
+        staged = join(name.work_folder, f"journal-{os.urandom(8).hex()}")
+        filesystem.write_bytes(staged, content)
         filesystem.sync(name.work_folder)
         filesystem.rename(staged, name.journal)
         filesystem.sync(name.folder)
 
-    def complete(self, filesystem: FileSystem, name: Name) -> None:
-        work, present = name.work_folder, filesystem.list(name.folder)
+    def complete(self, filesystem: FileSystem, name: Name, *, is_alone: bool = True) -> None:
+        """Put the new shards in place of the old. Each step can be done again.
+
+        Old shards go first, so that other programs see too few shards and never a mix. That is
+        left out unless the caller `is_alone`: it could delete what another attempt has placed.
+        """
+        work, present = name.work_folder, filesystem.list(name.folder, name.prefix)
         in_work = filesystem.list(work)
-        waiting = {final: staged for final, staged in self.new.items() if staged in in_work}
+        waiting = {
+            final: in_work[staged] for final, staged in self.new.items() if staged in in_work
+        }
         if lost := [final for final in self.new if final not in waiting and final not in present]:
             raise Error(
                 f"{name}: the commit in {name.journal} cannot be completed, as {lost[0]} is gone. "
-                f"Any old shards that are not in place are in {work}. "
+                f"What is left of the shards that are not in place is in {work}. "
                 "Delete the journal to give the commit up."
             )
-        aside = {old: f"old-{number}" for number, old in enumerate(self.old)}
-        for old in self.old:
-            replaced = old in self.new and old not in waiting
-            if old in present and not replaced and aside[old] not in in_work:
-                filesystem.rename(name.folder + old, join(work, aside[old]))
-            elif old in present and old not in self.new:  # copied aside, but not yet deleted
-                filesystem.remove(name.folder + old)
-        for final, staged in waiting.items():
-            filesystem.rename(join(work, staged), name.folder + final)
+        going = [
+            old for old in self.old if old in present and (old in waiting or old not in self.new)
+        ]
+        aside = {old: join(work, f"old-{number}") for number, old in enumerate(self.old)}
+        if filesystem.is_local:  # deleting large files takes long, and readers are kept waiting
+            for old in going:
+                filesystem.rename(name.folder + old, aside[old])
+        else:
+            going = [old for old in going if is_alone or old not in self.new]
+            filesystem.remove_files([name.folder + old for old in going])
+        filesystem.each(
+            lambda final: place(filesystem, waiting[final], name.folder + final), waiting
+        )
         filesystem.sync(name.folder)
-        for old in aside.values():
-            filesystem.remove(join(work, old))
-        filesystem.remove(name.journal)
+        filesystem.remove_files([*aside.values()] if filesystem.is_local else [])
+        filesystem.remove_files([name.journal])
         filesystem.sync(name.folder)
+
+
+def place(filesystem: FileSystem, staged: Entry, path: str) -> None:
+    """Publish a staged file. Another attempt, or a request that was repeated, may have done so."""
+    try:
+        filesystem.place(staged, path)
+    except FileNotFoundError:
+        placed = filesystem.stat(path)
+        if filesystem.is_local or not placed or placed.size != staged.size:
+            raise
 
 
 def unfinished(path: str) -> Error:

@@ -2,107 +2,196 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import islice
+from os.path import commonprefix
 
-from pbstream.core.errors import Error, NoMatchError
-from pbstream.storage.filesystem import Entry, FileSystem, join, split
+from pbstream.core.errors import Error
+from pbstream.storage.filesystem import WILDCARD, Entry, FileSystem, join, split
 from pbstream.storage.journal import Journal, unfinished
-from pbstream.storage.names import JOURNAL_SUFFIX, Name, is_passed_over
+from pbstream.storage.listing import Children, Tree
+from pbstream.storage.names import INDEX_SUFFIXES, JOURNAL_SUFFIX, LEFTOVER, SHARD_SET, Name
 
-WILDCARD = re.compile(r"[*?[]")
-
-
-class MissingShardsError(NoMatchError):
-    present: list[str]
+# A page of a listing has a thousand names, so this many for each file cost less than asking for it.
+LISTED_FOR_EACH = 500
 
 
-def match(filesystem: FileSystem, path: str) -> list[Entry]:
-    """The files, in sorted order. There is at least one."""
-    entry = filesystem.entry(path)
-    if entry and not entry.is_folder:
-        with suppress(PermissionError):  # a bucket that may not be listed says so of absent keys
-            if (name := Name.of_shard(path)) and filesystem.exists(name.journal):
-                raise unfinished(name.journal)
-        return [entry]
-    if entry:
-        found = _walk(filesystem, path, ["*"])
-    elif (name := Name.parse(path)).sharded:
-        return _shard_set(filesystem, name)
-    elif wildcard := WILDCARD.search(path):
-        folder = split(path[: wildcard.start()])[0]
-        while (deeper := _literal_folder(filesystem, path, folder)) is not None:
-            folder = deeper
-        found = _walk(filesystem, folder, [part for part in path[len(folder) :].split("/") if part])
-    else:
-        raise NoMatchError(f"{path}: no such file")
-    entries = {entry.path: entry for entry in found}
-    if not entries:
-        raise NoMatchError(f"{path}: no file matches")
-    return [entries[path] for path in sorted(entries)]
+@dataclass
+class Matches:
+    """What one name leads to.
+
+    Attributes:
+        files: In sorted order.
+        patterns: For each file that a folder or a glob led to, the pattern that its name matched.
+        leftovers: Other programs' staging and markers, which were passed over.
+        missing: The absent shards of a set that was named with `@`.
+        lack: Why there are no files, if there are none.
+    """
+
+    files: list[Entry] = field(default_factory=list)
+    patterns: dict[str, str] = field(default_factory=dict)
+    leftovers: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    lack: str = "no file matches"
 
 
-def missing_shards(paths: Iterable[str]) -> list[str]:
-    """The shards that these files' names promise, and that are not among them."""
-    present = set(paths)
-    sets: set[Name] = set()
-    promised: set[str] = set()
-    for path in present:
-        if path not in promised and (name := Name.of_shard(path)) and name not in sets:
-            sets.add(name)
-            promised.update(name.folder + shard for shard in name.file_names(name.count or 0))
-    return sorted(promised - present)
+def match(filesystem: FileSystem, path: str) -> Matches:
+    folder, name = split(path)
+    shard_set, wildcard = SHARD_SET.fullmatch(name), WILDCARD.search(path)
+    # On an object store, the listing for a pattern also shows a file that has it as its name.
+    if not (filesystem.lists_flat and (shard_set or wildcard)) and (
+        named := _named(filesystem, path)
+    ):
+        return named
+    if shard_set:
+        return _shard_set(Tree(filesystem, folder, shard_set[1], flat=False), filesystem, path)
+    if not wildcard:
+        return Matches(lack="no such file")
+    folder, prefix = split(path[: wildcard.start()])
+    parts = [part for part in path[len(folder) :].split("/") if part]
+    tree = Tree(filesystem, folder, prefix, flat=len(parts) > 1 or parts[0] == "**")
+    if len(parts) == 1 and prefix[:1] not in "." and filesystem.has_journals:
+        _check_journals(filesystem, list(filesystem.list(folder, ".").items()), parts[0])
+    return _Walk(filesystem, tree).matches(folder, parts, is_named=True)
 
 
-def _literal_folder(filesystem: FileSystem, path: str, folder: str) -> str | None:
-    """`folder` and the next part of `path`, if that exists: `run[1]/` is then no pattern."""
-    end = path.find("/", len(folder)) + 1
-    return path[:end] if end and filesystem.exists(path[:end]) else None
+def listed_together(filesystem: FileSystem, paths: Sequence[str]) -> dict[str, Entry]:
+    """Those of these names in one folder of a store that one listing shows to be plain files."""
+    folder, prefix = split(commonprefix(list(paths)))  # noqa: RUF071
+    most = LISTED_FOR_EACH * len(paths)
+    try:
+        listed = {each.path: each for each in islice(filesystem.scan(folder, prefix), most)}
+        hidden = filesystem.list(folder, ".") if filesystem.has_journals else {}
+    except PermissionError:
+        return {}
+    if any(name.endswith(JOURNAL_SUFFIX) for name in hidden):
+        return {}
+    found = (listed[path] for path in paths if path in listed and f"{path}/" not in listed)
+    return {entry.path: entry for entry in found if not entry.is_folder}
 
 
-def _shard_set(filesystem: FileSystem, name: Name) -> list[Entry]:
-    listing = filesystem.list(name.folder)
-    if split(name.journal)[1] in listing:
+def _named(filesystem: FileSystem, path: str) -> Matches | None:
+    """The file or the folder that has this very name. An object store can have both."""
+    refusal, file = None, None
+    try:
+        entry = filesystem.stat(path) if filesystem.lists_flat else filesystem.entry(path)
+        file = entry if entry and not entry.is_folder else None
+    except PermissionError as error:  # a bucket that may not be listed says so of absent keys
+        entry, refusal = None, error
+    found = None
+    if filesystem.lists_flat or (entry and entry.is_folder):
+        with suppress(*[PermissionError] * bool(file or refusal)):
+            tree = Tree(filesystem, path, "", flat=True)
+            if tree.listed(path) or (entry and entry.is_folder):
+                found = _Walk(filesystem, tree).matches(path, ["*"])
+    if not file or (found and not file.size):
+        if refusal and not found:
+            raise refusal
+        return found
+    _check_journal_of(filesystem, file)
+    found = found or Matches()
+    found.files.insert(0, file)
+    return found
+
+
+def _check_journal_of(filesystem: FileSystem, file: Entry) -> None:
+    name = Name.of_shard(file.path)
+    with suppress(PermissionError):
+        if name and filesystem.has_journals and filesystem.stat(name.journal):
+            raise unfinished(name.journal)
+
+
+def _shard_set(tree: Tree, filesystem: FileSystem, path: str) -> Matches:
+    folder, own_name = split(path)
+    children = tree.children(folder)
+    if own_name in dict(children) and (named := _named(filesystem, path)):
+        return named
+    name = Name.parse(path)
+    if filesystem.has_journals and filesystem.stat(name.journal):
         raise unfinished(name.journal)
+    listing = {each: entry for each, entry in children if not entry.is_folder}
+    if not listing and name.count and not (filesystem.is_local or filesystem.lists_flat):
+        # A web server may list nothing.
+        shards = name.file_names(name.count)
+        asked = filesystem.each(lambda shard: filesystem.stat(folder + shard), shards)
+        listing = {shard: entry for shard, entry in zip(shards, asked, strict=True) if entry}
     counts = sorted(set(name.shards_among(listing).values()))
     if not counts or (name.count and name.count not in counts):
         other = f"; there are shards of a set of {counts[0]}" if counts else ""
-        raise NoMatchError(f"{name}: no file matches{other}")
+        return Matches(lack=f"no file matches{other}")
     if not name.count and len(counts) > 1:
         raise Error(f"{name}: there are shards of sets of {counts[0]} and {counts[1]}: name one")
     shards = name.file_names(name.count or counts[0])
-    if missing := [shard for shard in shards if shard not in listing]:
-        error = MissingShardsError(
-            f"{name}: {len(missing)} of {len(shards)} shards are missing, the first {missing[0]}"
-        )
-        error.present = [name.folder + shard for shard in shards if shard in listing]
-        raise error
-    return [listing[shard] for shard in shards]
+    return Matches(
+        files=[listing[shard] for shard in shards if shard in listing],
+        missing=[folder + shard for shard in shards if shard not in listing],
+    )
 
 
-def _walk(filesystem: FileSystem, folder: str, parts: list[str]) -> Iterator[Entry]:
-    """The files that the parts of a pattern lead to. A folder stands for all that is in it."""
-    part, rest = parts[0], parts[1:]
-    if part in (".", ".."):
-        yield from _walk(filesystem, join(folder, part), rest or ["*"])
-        return
-    if part == "**" and rest:
-        yield from _walk(filesystem, folder, rest)
-        part, rest = "*", parts
-    listing = filesystem.list(folder)
-    for name, entry in listing.items():
+class _Walk:
+    """Follows the parts of a pattern. A folder that the last one matches stands for all in it."""
+
+    def __init__(self, filesystem: FileSystem, tree: Tree) -> None:
+        self._filesystem, self._tree = filesystem, tree
+        self._files: dict[str, Entry] = {}
+        self._matches = Matches()
+        self._inside: list[Entry] = []
+
+    def matches(self, folder: str, parts: list[str], *, is_named: bool = False) -> Matches:
+        self._walk(folder, parts, is_named)
+        self._matches.files = [self._files[path] for path in sorted(self._files)]
+        return self._matches
+
+    def _walk(self, folder: str, parts: list[str], is_named: bool) -> None:
+        """`is_named` says that no part so far has been taken for a pattern."""
+        part, rest = parts[0], parts[1:]
+        if part in (".", ".."):
+            self._walk(join(folder, part), rest or ["*"], is_named)
+            return
+        if part == "**" and rest:
+            self._walk(folder, rest, False)
+            part, rest = "*", parts
+        children = self._tree.children(folder)
+        if not rest:
+            _check_journals(self._filesystem, children, part)
+        literal = [entry for name, entry in children if name == part and "*" not in part]
+        is_named = is_named and bool(literal)
+        entries = literal or [entry for name, entry in children if self._fits(name, entry, part)]
+        self._tree.will_enter(sum(entry.is_folder for entry in entries))
+        for entry in entries:
+            if entry.is_folder and not self._is_loop(entry):
+                self._inside.append(entry)
+                self._walk(entry.path, rest or ["*"], is_named)
+                self._inside.pop()
+            elif not entry.is_folder and not rest:
+                self._files[entry.path] = entry
+                if not is_named:
+                    self._matches.patterns[entry.path] = part
+
+    def _fits(self, name: str, entry: Entry, part: str) -> bool:
+        if not fnmatchcase(name, part) or name.endswith((*INDEX_SUFFIXES, JOURNAL_SUFFIX)):
+            return False
+        if name.startswith("."):
+            return part.startswith(".")
+        if LEFTOVER.fullmatch(name) and not LEFTOVER.fullmatch(part):
+            self._matches.leftovers.append(entry.path)
+            return False
+        return True
+
+    def _is_loop(self, folder: Entry) -> bool:
+        """Whether a link has led back to a folder that the walk is in."""
+        return any(self._filesystem.is_same(folder, outer) for outer in self._inside)
+
+
+def _check_journals(filesystem: FileSystem, children: Children, pattern: str) -> None:
+    for name, entry in children:
         if name.endswith(JOURNAL_SUFFIX) and name.startswith("."):
-            if not rest and _concerns(Journal.read(filesystem, entry.path), part):
+            journal = Journal.read(filesystem, entry.path)
+            # A journal that has gone since the listing means that the listing was taken mid-commit.
+            if not journal or any(
+                fnmatchcase(each, pattern) for each in (*journal.new, *journal.old)
+            ):
                 raise unfinished(entry.path)
-        elif fnmatchcase(name, part) and (part[0] in "._" or not is_passed_over(name)):
-            if entry.is_folder:
-                yield from _walk(filesystem, entry.path, rest or ["*"])
-            elif not rest:
-                yield entry
-
-
-def _concerns(journal: Journal | None, pattern: str) -> bool:
-    """A journal that has gone since the listing means that the listing was taken mid-commit."""
-    return not journal or any(fnmatchcase(name, pattern) for name in (*journal.new, *journal.old))

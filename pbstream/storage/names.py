@@ -1,4 +1,4 @@
-"""What a name says: a shard set, a format, or a file that holds no records."""
+"""What a name says: a shard set, or a file that holds no records."""
 
 from __future__ import annotations
 
@@ -18,14 +18,13 @@ LONGEST_STEM = 200  # bytes; leaves room for our own suffixes in a name of 255
 JOURNAL_SUFFIX = ".pbstream-journal"
 INDEX_SUFFIXES = (".idx", ".tfindex", ".index")
 
-COMPRESSION_SUFFIXES = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zst": "zstd", "zstd": "zstd"}
-FORMAT_SUFFIXES = {
-    **dict.fromkeys(("tfrecord", "tfrec", "tfrecords"), "tfrecord"),
-    **dict.fromkeys(("pb", "binpb", "delimited"), "delimited"),
-    **dict.fromkeys(("jsonl", "ndjson"), "jsonl"),
-    "txtpb": "txtpb",
-    "parquet": "parquet",
-}
+# Staging and markers of Hadoop, Spark, Beam, Flink, TensorFlow Datasets and archivers.
+LEFTOVER = re.compile(
+    r"_(temporary|tmp|logs|spark_metadata|SUCCESS|metadata|common_metadata)|__(magic.*|MACOSX)"
+    r"|_(started|committed)_\w+|(beam-temp|temp-beam)-.*|.*\._COPYING_|_.*\.(in-progress|pending)"
+    r"|_.*_tmp_[-0-9a-f]{36}|.*\.inprogress\.[-0-9a-f]{36}"
+    r"|(\d+\.){3}incomplete\w*|incomplete\.\w+_[.\d]+"
+)
 
 
 class Name(NamedTuple):
@@ -93,16 +92,6 @@ class Name(NamedTuple):
         return f"{self.folder}.{stem}"
 
 
-def is_passed_over(name: str) -> bool:
-    """Whether globs and folders leave this name out."""
-    return name.startswith(".") or name == "_SUCCESS" or name.endswith(INDEX_SUFFIXES)
-
-
-def format_by_name(path: str) -> tuple[str | None, str | None]:
-    """The format and the compression that a name asks for."""
-    name = Name.parse(path)
-    suffixes = SHARD_MARK.sub("", name.prefix + name.suffix).lower().split(".")[1:]
-    compression = COMPRESSION_SUFFIXES.get(suffixes[-1]) if suffixes else None
-    if compression:
-        suffixes.pop()
-    return FORMAT_SUFFIXES.get(suffixes[-1]) if suffixes else None, compression
+def own_link(path: str) -> str:
+    """The part of a chained URL that names the file: `zip://a.pb` of `zip://a.pb::set.zip`."""
+    return next((link for link in path.split("::") if "://" in link), path)

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO, Protocol, TypeAlias
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, BinaryIO, Protocol, TypeAlias, cast
 
 from pbstream.core.errors import Error, OutputExistsError, option
 from pbstream.storage.filesystem import (
     OPEN_DESCRIPTOR,
+    UNSUPPORTED,
     FileSystem,
     Locator,
+    UniversalPath,
+    is_path,
     join,
     locate,
+    locate_given,
+    lock,
     split,
+    unlock,
 )
 from pbstream.storage.inputs import binary, stream_name
-from pbstream.storage.journal import Journal
+from pbstream.storage.journal import Journal, place
 from pbstream.storage.names import Name
 
 STANDARD_DESCRIPTORS = {"stdin": 0, "stdout": 1, "stderr": 2}
@@ -29,7 +37,7 @@ class Writable(Protocol):
     def write(self, data: Any, /) -> object: ...
 
 
-Target: TypeAlias = "str | os.PathLike[str] | Writable"
+Target: TypeAlias = "str | os.PathLike[str] | UniversalPath | Writable"
 
 
 def unique_name() -> str:
@@ -41,6 +49,9 @@ class Output:
 
     It pickles, so the steps can run in different processes; only `begin` takes a lock.
     """
+
+    is_alone = True
+    """Whether no other attempt at the same commit can be under way."""
 
     def __init__(self, filesystem: FileSystem, path: str, *, overwrite: bool) -> None:
         self.filesystem = filesystem
@@ -69,6 +80,8 @@ class Output:
             if not keep_work:
                 self.clear_work()
             self.check_absent()
+            if self._overwrite and self.filesystem.is_local:
+                self._apart_from_appenders(self._existing()).close()
         except BaseException:
             self.end(keep_work=keep_work)
             raise
@@ -96,12 +109,14 @@ class Output:
         """Finish a commit that was interrupted, and say whether there was one."""
         journal = Journal.read(self.filesystem, self.name.journal) if self.name.sharded else None
         if journal:
-            journal.complete(self.filesystem, self.name)
+            journal.complete(self.filesystem, self.name, is_alone=self.is_alone)
         return journal is not None
 
     def clear_work(self) -> None:
-        for entry in self.filesystem.list(self.name.work_folder).values():
-            self.filesystem.remove(entry.path)
+        entries = self.filesystem.list(self.name.work_folder).values()
+        self.filesystem.remove_files([entry.path for entry in entries if not entry.is_folder])
+        for folder in (entry.path for entry in entries if entry.is_folder):
+            self.filesystem.remove(folder)
 
     def check_absent(self) -> None:
         if not self._overwrite and (old := self._existing()):
@@ -123,29 +138,58 @@ class Output:
         """Publish finished, synced files of the work folder as the whole output, and name them."""
         self.check_absent()
         name, names = self.name, self.name.file_names(len(staged))
-        old = self._existing()
-        if old and self.filesystem.is_local:
-            with suppress(FileNotFoundError, PermissionError):  # private data stays private
-                mode = stat.S_IMODE(os.stat(self.filesystem.absolute(name.folder + old[0])).st_mode)
-                for path in staged:
-                    os.chmod(self.filesystem.absolute(path), mode)
-        if name.sharded:
-            new = {final: split(path)[1] for final, path in zip(names, staged, strict=True)}
-            journal = Journal(new, old)
-            journal.write(self.filesystem, name)
-            journal.complete(self.filesystem, name)
-            return [name.folder + final for final in names]
-        [path] = staged
-        self.filesystem.rename(path, str(name))
-        self.filesystem.sync(name.folder)
-        return [self.path]
+        files, old = self.filesystem, self._existing()
+        if old and files.is_local:
+            self._keep_mode(name.folder + old[0], staged)
+        with self._apart_from_appenders(old):
+            if name.sharded:
+                new = {final: split(path)[1] for final, path in zip(names, staged, strict=True)}
+                journal = Journal(new, old)
+                journal.write(files, name)
+                journal.complete(files, name, is_alone=self.is_alone)
+                return [name.folder + final for final in names]
+            [path] = staged
+            if not (entry := files.stat(path)):
+                raise FileNotFoundError(errno.ENOENT, "the staged file is gone", path)
+            place(files, entry, str(name))
+            files.sync(name.folder)
+            return [self.path]
+
+    def has_journal(self) -> bool:
+        return self.name.sharded and self.filesystem.stat(self.name.journal) is not None
+
+    def _keep_mode(self, old: str, staged: Sequence[str]) -> None:
+        """Private data stays private, where the file system has permissions."""
+        try:
+            mode = stat.S_IMODE(os.stat(self.filesystem.absolute(old)).st_mode)
+            for path in staged:
+                os.chmod(self.filesystem.absolute(path), mode)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.EPERM, errno.EACCES, *UNSUPPORTED):
+                raise
+
+    def _apart_from_appenders(self, old: list[str]) -> ExitStack:
+        """Refuse to replace a file that an appender holds, whose further records would be lost.
+
+        The last one stays locked until the result is closed: a set may have too many to keep open.
+        """
+        with ExitStack() as held:
+            for name in old if self.filesystem.is_local and sys.platform != "win32" else ():
+                held.close()
+                path = self.name.folder + name
+                with suppress(OSError):
+                    flags = os.O_RDONLY | os.O_NONBLOCK
+                    held.callback(os.close, file := os.open(self.filesystem.absolute(path), flags))
+                    lock(file, path)
+                    held.callback(unlock, file)
+            return held.pop_all()
 
     def end(self, *, keep_work: bool = False) -> None:
         """Remove the work folder, unless it is wanted or holds part of an unfinished commit."""
         try:
             if keep_work and self.filesystem.list(self.name.work_folder):
                 return
-            if not (self.name.sharded and self.filesystem.exists(self.name.journal)):
+            if not self.has_journal():
                 self.filesystem.remove(self.name.work_folder)
         finally:
             if self._release:
@@ -154,8 +198,9 @@ class Output:
 
     def _existing(self) -> list[str]:
         if self.name.sharded:
-            return sorted(self.name.shards_among(self.filesystem.list(self.name.folder)))
-        return [self.name.prefix] * self.filesystem.exists(str(self.name))
+            listed = self.filesystem.list(self.name.folder, self.name.prefix)
+            return sorted(self.name.shards_among(listed))
+        return [self.name.prefix] if self.filesystem.stat(str(self.name)) else []
 
 
 class Stream:
@@ -192,11 +237,11 @@ class Stream:
 
 
 def output_for(target: Target, *, overwrite: bool, locator: Locator = locate) -> Output | Stream:
-    if not isinstance(target, str | os.PathLike):
+    if not is_path(target):
         if not hasattr(target, "write"):
             raise Error(f"a target is a path, URL or binary file, not {type(target).__name__}")
-        return Stream(target)
-    filesystem, path = locator(os.fsdecode(target))
+        return Stream(cast(Writable, target))
+    filesystem, path = locate_given(target, locator)
     if not path:
         raise Error("the target is an empty name")
     entry = filesystem.entry(path) if filesystem.is_local else None

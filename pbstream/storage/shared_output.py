@@ -10,17 +10,14 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from pbstream.core.errors import Error
-from pbstream.core.threads import ordered_map
 from pbstream.storage.filesystem import FileSystem, split
 from pbstream.storage.journal import Journal
 from pbstream.storage.output import Output, unique_name
 
 LOCK_TRIES = 600
 LOCK_PAUSE = 0.1
-COPY_THREADS = 16
 
 
 class SharedOutput(Output):
@@ -28,21 +25,21 @@ class SharedOutput(Output):
 
     def __init__(self, filesystem: FileSystem, path: str, *, overwrite: bool, run: str) -> None:
         super().__init__(filesystem, path, overwrite=overwrite)
-        self._run = run
+        self._run, self.is_alone = run, filesystem.is_local  # only a local disk has a lock
 
     def begin(self, *, keep_work: bool = False) -> None:
         self.recover()
         self.open()
 
     def recover(self) -> None:
-        if self._has_journal() and not self.read("commit"):
+        if self.has_journal() and not self.read("commit"):
             with self._locked():
                 self.complete_commit()
         self.check_absent()
 
     def check_absent(self) -> None:
         """Output that is this run's own, or is in the middle of a commit, is not refused."""
-        if not (self._overwrite or self.read("commit") or self._has_journal()):
+        if not (self._overwrite or self.read("commit") or self.has_journal()):
             super().check_absent()
 
     def clear_work(self) -> None:
@@ -69,17 +66,21 @@ class SharedOutput(Output):
         """Publish these files of the work folder, or finish doing so, and name the results."""
         files, names = self.filesystem, [split(path)[1] for path in staged]
         finals = [self.name.folder + name for name in self.name.file_names(len(staged))]
-        intent, copies = json.dumps(names).encode(), hasattr(files, "copy")
+        intent = json.dumps(names).encode()
         try:
             with self._locked():
-                if not copies:
+                if self.is_alone or self.read("commit") == intent:
                     self.complete_commit()
                 if files.list(self.name.work_folder).keys() >= set(names):
                     self.check_absent()
                     self.write("commit", intent)
-                    self._copy_in(files, names) if copies else super().commit(staged)
-                elif self.read("commit") != intent or not all(map(files.exists, finals)):
+                    super().commit(staged)
+                elif self.read("commit") != intent or not all(files.each(files.stat, finals)):
                     raise self._gone()
+        except (OSError, Error):
+            if not self.is_alone and self.read("open") is None:
+                self._withdraw_journal(names)
+            raise
         finally:
             self.confirm(unique_name())
         return finals
@@ -88,7 +89,7 @@ class SharedOutput(Output):
         """Remove the work folder: the mark first, so that late attempts clear up their own."""
         with self._locked():
             for mark in ("open", "failure", "commit") if keep_work else ("open",):
-                self.filesystem.remove(self._mark(mark))
+                self.filesystem.remove_files([self._mark(mark)])
             super().end(keep_work=keep_work)
 
     def read(self, mark: str) -> bytes | None:
@@ -97,40 +98,21 @@ class SharedOutput(Output):
         return None
 
     def write(self, mark: str, content: bytes) -> None:
-        if not self.filesystem.is_local:
+        if self.filesystem.writes_whole:
             self.filesystem.write_bytes(self._mark(mark), content)
             return
         draft = self.staged(unique_name())  # several workers may be writing the same mark
         self.filesystem.write_bytes(draft, content)
         self.filesystem.rename(draft, self._mark(mark))
 
-    def _copy_in(self, files: Any, staged: list[str]) -> None:
-        """With no lock to be had, the commit moves nothing, so that two at once do no harm."""
-        name = self.name
-        new = dict(zip(name.file_names(len(staged)), staged, strict=True))
-        old = sorted(name.shards_among(files.list(name.folder))) if name.sharded else []
-        if name.sharded:
-            Journal(new, old).write(files, name)
-
-        def copy(final: str) -> None:
-            files.copy(self.staged(new[final]), name.folder + final)
-
-        try:
-            list(ordered_map(copy, new, COPY_THREADS))
-        except OSError:
-            if self.read("open") is None:  # another attempt has finished the job
-                files.remove(name.journal)
-            raise
-        for stale in old:
-            if stale not in new:
-                files.remove(name.folder + stale)
-        files.remove(name.journal)
+    def _withdraw_journal(self, staged: list[str]) -> None:
+        """Another attempt has finished the job, perhaps before this one wrote its journal."""
+        journal = Journal.read(self.filesystem, self.name.journal) if self.name.sharded else None
+        if journal and list(journal.new.values()) == staged:
+            self.filesystem.remove_files([self.name.journal])
 
     def _mark(self, mark: str) -> str:
         return self.staged(f"{mark}-{self._run}")
-
-    def _has_journal(self) -> bool:
-        return self.name.sharded and self.filesystem.exists(self.name.journal)
 
     def _gone(self) -> Error:
         return Error(

@@ -13,7 +13,7 @@ from pbstream.framing.deframer import Deframer
 from pbstream.framing.frames import UNLIMITED
 from pbstream.framing.window import Window
 from pbstream.storage.chunks import read_chunks
-from pbstream.storage.filesystem import FileSystem
+from pbstream.storage.filesystem import Entry, FileSystem
 from pbstream.writing.encoding import Encoding, FileEncoder
 
 
@@ -35,12 +35,15 @@ class Part(NamedTuple):
         """Before compression."""
         return sum(segment.size for segment in self.segments)
 
+    @property
+    def stored_size(self) -> int:
+        codec, stored = self.encoding.codec, sum(each.stored_size for each in self.segments)
+        return len(codec.header) + stored + len(codec.trailer(self.segments))
+
     def is_whole(self) -> bool:
         """Whether the file is still there, with the size that it was written with."""
-        codec, entry = self.encoding.codec, self.filesystem.entry(self.path)
-        stored = sum(segment.stored_size for segment in self.segments)
-        wrapping = len(codec.header) + len(codec.trailer(self.segments))
-        return entry is not None and entry.size == stored + wrapping
+        entry = self.filesystem.stat(self.path)
+        return entry is not None and entry.size == self.stored_size
 
 
 class Span(NamedTuple):
@@ -53,6 +56,12 @@ class Span(NamedTuple):
     @property
     def is_whole(self) -> bool:
         return self.first == 0 and self.stop >= self.part.records
+
+    @property
+    def size(self) -> int:
+        """Roughly, before compression."""
+        part = self.part
+        return part.size * (min(self.stop, part.records) - self.first) // max(part.records, 1)
 
     def copy_to(self, encoder: FileEncoder) -> None:
         """Only a segment that the span cuts through is decoded."""
@@ -68,7 +77,8 @@ class Span(NamedTuple):
     def _segments(self) -> Iterator[tuple[bytes, Segment, slice]]:
         part = self.part
         offset, row = len(part.encoding.codec.header), 0
-        with part.filesystem.open(part.path) as file:
+        files, entry = part.filesystem, Entry(part.path, part.stored_size)
+        with files.open(part.path) if files.is_local else files.open_entry(entry) as file:
             for segment in part.segments:
                 if row < self.stop and self.first < row + segment.records:
                     file.seek(offset)

@@ -14,10 +14,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
 
 from pbstream.core.errors import Error, option
 from pbstream.core.keywords import SinkKeywords, picked, public
+from pbstream.core.threads import ordered_map
 from pbstream.formats.base import Assemble
 from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import needed_type
-from pbstream.storage.filesystem import LOCAL, FileSystem, Locator, join, locate
+from pbstream.storage.filesystem import (
+    LOCAL,
+    FileSystem,
+    Locator,
+    is_path,
+    join,
+    locate,
+    locate_given,
+    locator_for,
+    path_text,
+)
 from pbstream.storage.names import Name
 from pbstream.storage.output import Output, Stream, Target, output_for, unique_name
 from pbstream.writing.encoding import Encoding, StreamFile
@@ -30,6 +41,7 @@ if TYPE_CHECKING:
 
     from pbstream.columns.encode.encoder import Encoder
 
+UPLOAD_MEMORY = 256 << 20
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
 # Nothing that would leave the folder, hide the file, or read as a shard set or a pattern.
 PLAIN_VALUE = re.compile(r"[^./\\@*?\[\x00-\x1f][^/\\@*?\[\x00-\x1f]*")
@@ -70,7 +82,8 @@ class Sink:
         **options: Unpack[SinkKeywords],
     ) -> None:
         writing = picked(WriteOptions, {**options, "message_type": message_type})
-        vars(self).update(vars(Sink.of(target, writing, run=unique_name())))
+        locator = locator_for(options.get("storage_options"))
+        vars(self).update(vars(Sink.of(target, writing, locator, run=unique_name())))
 
     @classmethod
     def of(
@@ -107,8 +120,8 @@ class Sink:
         self.keeps_work = self.is_account = self._has_begun = False
         self._scratch: str | None = None
         self._filesystem: FileSystem | None = None
-        if isinstance(target, str | os.PathLike) and os.fspath(target):
-            self._filesystem, self.path = locator(os.fsdecode(target))
+        if is_path(target) and path_text(target):
+            self._filesystem, self.path = locate_given(target, locator)
         else:
             self.output = output_for(target, overwrite=options.overwrite)
             self.path = self.output.path
@@ -260,6 +273,14 @@ class Sink:
             return Staged(sink, shard.number, shard.shape, sink._build(shard, f"shard-{attempt}"))
         finally:
             sink.confirm(attempt)
+
+    def build_all(self, shards: Sequence[Shard], threads: int = 1) -> list[Staged]:
+        """`build` each here. On a store, as many are uploaded at once as memory allows."""
+        if self._filesystem and self._filesystem.concurrency > 1 and len(shards) > 1:
+            sizes = (sum(span.size for span in shard.spans) for shard in shards)
+            fitting = UPLOAD_MEMORY // min(max(sizes) + 1, UPLOAD_MEMORY // 4)
+            threads = max(threads, min(fitting, self._filesystem.concurrency))
+        return list(ordered_map(self.build, shards, threads))
 
     def _build(self, shard: Shard, name: str) -> str:
         output, spans = self.output, shard.spans

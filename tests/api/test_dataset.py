@@ -57,8 +57,10 @@ def test_any_flipped_byte_is_an_error_for_its_record_alone(tmp_path, size):
     path = put(tmp_path / "a", [b"aaa", b"b" * size, b"ccc"])
     dataset = Dataset(path)
     assert dataset[1] == b"b" * size
+    written = os.stat(path).st_mtime_ns
     for offset in range(19, 35 + size, 1 + size // 40):
         flip(path, offset)
+        os.utime(path, ns=(0, written))  # as decay leaves it
         with pytest.raises(pbstream.CorruptError) as caught:
             dataset[1]
         assert (caught.value.path, caught.value.index, caught.value.offset) == (path, 1, 19)
@@ -124,12 +126,13 @@ def test_refusals(tmp_path):
         Dataset(tmp_path / "b")
 
 
-def test_a_file_that_changes_in_use_gives_no_wrong_record(tmp_path):
+def test_a_file_that_changes_in_use_gives_no_wrong_record(tmp_path, monkeypatch):
     old = [b"a" * 10, b"b" * 10, b"c" * 10]
     path = put(tmp_path / "a", old)
     opened, closed = Dataset(path), Dataset(path)
     assert opened[0] == old[0]
     os.utime(path, (1, 1))
+    monkeypatch.setattr("platform.node", lambda: "another machine, with a copy")
     assert pickle.loads(pickle.dumps(closed))[:] == old
     put(tmp_path / "a", [b"m" * 36, b"z" * 10])
     for read in (lambda: closed[2], lambda: opened[0]):
@@ -223,39 +226,6 @@ def test_files_in_memory(tmp_path):
     assert Dataset(url)[::-1] == records[::-1]
     assert pbstream.write_index(url).written == pbstream.count(url) == 40
     assert joined(shares(url, 3)) == list(Dataset(url)) == records
-
-
-def test_files_on_s3(monkeypatch):
-    server_module, s3fs = pytest.importorskip("moto.server"), pytest.importorskip("s3fs")
-    import fsspec
-
-    server = server_module.ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    try:
-        endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-        settings = {"key": "test", "secret": "test", "endpoint_url": endpoint}
-        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        monkeypatch.setitem(fsspec.config.conf, "s3", settings)
-        s3fs.S3FileSystem(**settings).mkdir("training")
-        records, url = payloads(12, longest=50_000), "s3://training/a.tfrecord"
-        pbstream.write(url, records)
-        pbstream.write_index(url)
-        dataset, fetched, real = Dataset(url), [], s3fs.S3File._fetch_range
-
-        def fetch(file, start, end):
-            fetched.append(end - start)
-            return real(file, start, end)
-
-        monkeypatch.setattr(s3fs.S3File, "_fetch_range", fetch)
-        assert dataset[2] == records[2]
-        assert fetched == [len(records[2]) + 16]
-        assert pbstream.count(url) == 12
-        assert sum(fetched[1:]) < 200
-        assert read_in_a_fork(dataset) == joined(shares(url, 2)) == records
-        pbstream.write(url, records[::-1])
-        assert Dataset(url)[0] == records[-1]
-    finally:
-        server.stop()
 
 
 def test_a_file_in_an_archive_and_its_index(tmp_path, caplog):

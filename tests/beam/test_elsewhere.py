@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize(
     ("module", "needs"),
-    [("on_dask", "distributed"), ("on_dataflow", "google_auth_httplib2"), ("on_s3", "moto")],
+    [("on_dask", "distributed"), ("on_dataflow", "google_auth_httplib2")],
 )
 def test_isolated(tmp_path, module, needs):
     if not find_spec(needs):

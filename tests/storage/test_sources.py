@@ -72,7 +72,7 @@ def test_shard_sets():
     make("s-00001-of-00003.x")
     with pytest.raises(pbstream.Error, match="sets of 2 and 3"):
         pbstream.read("s@*.x")
-    with pytest.raises(NoMatchError, match="2 of 3 shards are missing, the first s-00000-of-00003"):
+    with pytest.raises(NoMatchError, match=r"s-00000-of-00003\.x is missing, and 1 more"):
         pbstream.read("s@3.x")
 
 
@@ -160,5 +160,5 @@ class TestChangesDuringReading:
         reader = pbstream.read("file")
         next(reader)
         os.truncate("file", 512 * 1024)
-        with pytest.raises(pbstream.Error, match="early"):
+        with pytest.raises(pbstream.Error, match="has changed"):
             list(reader)

@@ -10,7 +10,8 @@ from __future__ import annotations
 import os
 from array import array
 from contextlib import suppress
-from typing import NamedTuple
+from io import BytesIO
+from typing import BinaryIO, NamedTuple
 
 from crc32c import crc32c
 
@@ -61,24 +62,31 @@ def usual_paths(name: str) -> list[str]:
 
 def identity(input: Input) -> str | None:
     """Changes whenever the content may have. None if it has already, or if nothing would show."""
-    entry = input.filesystem.entry(input.name) if input.filesystem else None
+    if not input.is_local:  # what is read is the version that was listed
+        content = input.version.partition(" ")[0]
+        return f"{input.size}:{content}:" if content and input.size is not None else None
+    entry = LOCAL.entry(input.absolute_name)
     if not entry or not entry.version or entry.size is None or entry.size != input.size:
         return None
     # Programs can set a modification time back, but not this one.
-    changed = os.stat(input.absolute_name).st_ctime_ns if input.is_local else ""
+    changed = os.stat(input.absolute_name).st_ctime_ns
     return f"{entry.size}:{entry.version}:{changed}"
 
 
 def may_have_indexes(input: Input) -> bool:
-    """False if no file in this one's folder has an index of ours. Only a local disk is asked."""
-    return not input.is_local or LOCAL.exists(split(own_path(input.absolute_name))[0])
+    """False if no file in this one's folder has an index of ours."""
+    files = input.filesystem
+    if files and (files.is_local or files.lists_flat):
+        with suppress(PermissionError):
+            return files.exists(split(own_path(input.name))[0])
+    return files is not None
 
 
 def read_stamp(input: Input) -> Stamp | None:
     """The stamp of this file's own index, if there is a whole one."""
     if input.filesystem and input.size is not None:
         path = stamp_path(input.name)
-        with suppress(OSError, ValueError, KeyError), input.filesystem.open(path) as file:
+        with suppress(OSError, ValueError, KeyError), _opened(input.filesystem, path) as file:
             text = file.read(LONGEST_STAMP)
             _, records, checksum, framing, identity = text.decode()[:-1].split(" ", 4)
             stamp = Stamp(int(records), int(checksum), framing, identity)
@@ -105,7 +113,7 @@ def fresh_edges(input: Input, framing: str | None) -> array[int] | None:
 def read_edges(filesystem: FileSystem, path: str) -> tuple[array[int] | None, int]:
     """An index's edges, or None if it is no list of adjoining records; and its text's checksum."""
     edges, checksum, rest = array("q", [0]), 0, b""
-    with filesystem.open(path) as file:
+    with _opened(filesystem, path) as file:
         for chunk in read_chunks(file, path, TEXT_CHUNK):
             checksum = crc32c(chunk, checksum)
             lines, _, rest = (rest + chunk).rpartition(b"\n")
@@ -117,3 +125,10 @@ def read_edges(filesystem: FileSystem, path: str) -> tuple[array[int] | None, in
         return None, checksum
     edges += ends
     return edges, checksum
+
+
+def _opened(filesystem: FileSystem, path: str) -> BinaryIO:
+    """On an object store, by one request."""
+    return (
+        BytesIO(filesystem.read_bytes(path)) if filesystem.writes_whole else filesystem.open(path)
+    )

@@ -12,11 +12,11 @@ from typing import BinaryIO
 
 from crc32c import crc32c
 
-from pbstream.core.errors import Error, NoMatchError
+from pbstream.core.errors import Error, NoMatchError, changed
 from pbstream.formats.base import Layout
 from pbstream.formats.framed import index as indexes
 from pbstream.formats.framed.index_kernel import print_lines
-from pbstream.formats.framed.lengths import changed, record_ends
+from pbstream.formats.framed.lengths import record_ends
 from pbstream.formats.options import ReadOptions
 from pbstream.framing import scan_kernel
 from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE
@@ -35,7 +35,9 @@ def write_edges(input: Input, layout: Layout, name: str | None, options: ReadOpt
     """Write the index of one file, and return how many records it has."""
     assert input.filesystem and layout.framing
     identity = _settled_identity(input)
-    filesystem, path = locate(name) if name else (input.filesystem, indexes.own_path(input.name))
+    filesystem, path = (
+        locate_index(name, input) if name else (input.filesystem, indexes.own_path(input.name))
+    )
     records = checksum = offset = 0
     with _replacing(filesystem, path, durable=True) as file:
         for ends in record_ends(input, layout, options):
@@ -44,7 +46,7 @@ def write_edges(input: Input, layout: Layout, name: str | None, options: ReadOpt
             records, checksum, offset = records + len(ends), crc32c(text, checksum), ends[-1]
         now = input.filesystem.entry(input.name)
         if not now or now.size != input.size or indexes.identity(input) != identity:
-            raise changed(input)
+            raise changed(input.name)
     if identity and not name:  # a stamp that a power cut loses or tears only costs a check
         with _replacing(filesystem, indexes.stamp_path(input.name), durable=False) as file:
             file.write(indexes.Stamp(records, checksum, layout.framing, identity).to_bytes())
@@ -80,7 +82,7 @@ def find_edges(input: Input, layout: Layout, name: str | None, options: ReadOpti
     """A file's edges. A stale index is an error if it is named, and otherwise a warning."""
     if not name and (fresh := indexes.fresh_edges(input, layout.framing)):
         return fresh
-    found = _named(name) if name else _usual(input)
+    found = _named(name, input) if name else _usual(input)
     stated = indexes.read_edges(*found)[0] if found else None
     if found and stated and _passes_for_fresh(input, layout, stated, found[0].absolute(found[1])):
         return stated
@@ -97,8 +99,16 @@ def find_edges(input: Input, layout: Layout, name: str | None, options: ReadOpti
     return edges
 
 
-def _named(name: str) -> tuple[FileSystem, str]:
-    filesystem, path = locate(name)
+def locate_index(name: str, input: Input) -> tuple[FileSystem, str]:
+    """An index in its file's own bucket is reached with the same credentials."""
+    files = input.filesystem
+    if files and files.writes_whole and name.split("/")[:3] == input.name.split("/")[:3]:
+        return files, name
+    return locate(name)
+
+
+def _named(name: str, input: Input) -> tuple[FileSystem, str]:
+    filesystem, path = locate_index(name, input)
     if not (entry := filesystem.entry(path)) or entry.is_folder:
         raise NoMatchError(f"{path}: no such index file")
     return filesystem, path
@@ -108,7 +118,7 @@ def _usual(input: Input) -> tuple[FileSystem, str] | None:
     assert input.filesystem
     for path in indexes.usual_paths(input.name):
         with suppress(OSError):  # a store may refuse to say whether a name exists
-            if path != input.name and (entry := input.filesystem.entry(path)) and entry.size:
+            if path != input.name and (entry := input.filesystem.stat(path)) and entry.size:
                 return input.filesystem, path
     return None
 

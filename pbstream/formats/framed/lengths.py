@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Iterator
 
-from pbstream.core.errors import Error, RecordError
+from pbstream.core.errors import Error, RecordError, changed
 from pbstream.formats.base import Layout, Split
 from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
@@ -70,10 +70,6 @@ def record_ends(input: Input, layout: Layout, options: ReadOptions) -> Iterator[
                 ends, told = array("q"), offset
 
 
-def changed(input: Input) -> Error:
-    return Error(f"{input.name} has changed while in use: start again once it is written")
-
-
 def _fault(reading: Reading, input: Input) -> Error:
     """The ordinary reader's account of what is wrong."""
-    return next((item for item in reading if isinstance(item, RecordError)), changed(input))
+    return next((item for item in reading if isinstance(item, RecordError)), changed(input.name))

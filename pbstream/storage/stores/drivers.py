@@ -1,0 +1,80 @@
+"""From a URL to its file system, by way of fsspec's driver, which has the credentials."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import fsspec
+
+from pbstream.core.errors import Error
+from pbstream.storage.credentials import public_name, scrubbed, secrets_in
+from pbstream.storage.download import REQUEST_THREADS
+from pbstream.storage.filesystem import FileSystem
+from pbstream.storage.objects import ObjectStore
+from pbstream.storage.stores import azure, gcs, s3
+from pbstream.storage.stores.files import DriverFileSystem
+from pbstream.storage.stores.hdfs import Hdfs
+from pbstream.storage.stores.hub import Hub
+from pbstream.storage.stores.web import Web
+
+PACKAGES = {
+    **dict.fromkeys(("s3", "s3a"), "s3fs"),
+    **dict.fromkeys(("gs", "gcs"), "gcsfs"),
+    **dict.fromkeys(("az", "abfs", "abfss"), "adlfs"),
+    **dict.fromkeys(("http", "https"), "aiohttp requests"),
+    "hf": "huggingface_hub",
+    "webhdfs": "requests",
+}
+# Both by the name of the driver's class, or of one of its bases.
+OBJECT_STORES: dict[str, tuple[type[ObjectStore], Callable[[Any], Any]]] = {
+    "S3FileSystem": (s3.S3, s3.s3fs_client),
+    "GCSFileSystem": (gcs.Gcs, gcs.gcsfs_client),
+    "AzureBlobFileSystem": (azure.Azure, azure.adlfs_client),
+}
+FILE_STORES = {"HTTPFileSystem": Web, "WebHDFS": Hdfs, "HfFileSystem": Hub}
+
+
+def locate_url(url: str, options: Mapping[str, Any]) -> tuple[FileSystem, str]:
+    """The file system, and the URL without its credentials, which only the file system keeps."""
+    name, options = public_name(url), dict(options)
+    driver, secrets = _driver(url, options), tuple(secrets_in(options))
+    kinds = [kind.__name__ for kind in type(driver).__mro__]
+    if "::" in url or getattr(driver, "version_aware", False) or url.startswith("hf://buckets/"):
+        kinds = []
+    for kind, adapt in filter(None, map(OBJECT_STORES.get, kinds)):
+        store = kind(partial(_client, adapt, url, options), secrets)
+        if getattr(driver, "fixed_upload_size", False):
+            store.fixed_part_size = driver.default_block_size
+        return store, name
+    chosen = next(filter(None, map(FILE_STORES.get, kinds)), DriverFileSystem)
+    files = chosen(partial(_driver, url, options), secrets)
+    files.signed, files.shared = {name: url}, "memory://" not in url
+    return files, name
+
+
+def _client(adapt: Callable[[Any], Any], url: str, options: dict[str, Any]) -> Any:
+    return adapt(_driver(url, options))
+
+
+def _driver(url: str, options: dict[str, Any]) -> Any:
+    scheme = url.partition(":")[0]
+    if PACKAGES.get(scheme) == "s3fs":
+        # By default botocore keeps ten connections, and repeats what is repeated here too.
+        given = options.get("config_kwargs", fsspec.config.conf.get("s3", {}).get("config_kwargs"))
+        ours = {"max_pool_connections": REQUEST_THREADS, "retries": {"total_max_attempts": 1}}
+        options = options | {"config_kwargs": ours | (given or {})}
+    try:
+        return fsspec.core.url_to_fs(url, **options)[0]
+    except ImportError as error:
+        advice = f"pip install {PACKAGES[scheme]}" if scheme in PACKAGES else error
+        reason = f"the driver for {scheme}:// is not installed: {advice}"
+    except ValueError as error:
+        is_known = scheme in fsspec.available_protocols()
+        reason = str(error) if is_known else f"there is no driver for this storage ({error})"
+    except Exception as error:  # a driver may open its archive or its connection at once
+        reason = f"{type(error).__name__}: {error}" + (
+            f" ({error.__cause__})" * bool(error.__cause__)
+        )
+    raise Error(f"{public_name(url)}: {scrubbed(reason, tuple(secrets_in(options)))}")
