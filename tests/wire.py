@@ -29,6 +29,7 @@ FRAMERS = {
     "delimited": lambda payload: varint(len(payload)) + payload,
     "fixed32le": lambda payload: struct.pack("<I", len(payload)) + payload,
     "fixed32be": lambda payload: struct.pack(">I", len(payload)) + payload,
+    "fixed64le": lambda payload: struct.pack("<Q", len(payload)) + payload,
 }
 
 

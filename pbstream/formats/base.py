@@ -30,11 +30,13 @@ class Layout(NamedTuple):
     Attributes:
         framing: The name of its format; None for an empty stream.
         packed: Whether each payload is a zstd frame; None until a record has shown it.
+        is_flawed: Whether the framing was detected although some payloads are not protobuf.
     """
 
     framing: str | None
     compression: str
     packed: bool | None = False
+    is_flawed: bool = False
 
 
 class Deal(NamedTuple):

@@ -12,7 +12,7 @@ from pbstream.core.block import Item, keep_freed_memory
 from pbstream.core.errors import CorruptError, Error, RecordError, TruncatedError, changed
 from pbstream.core.threads import ahead
 from pbstream.formats.base import Layout, Split
-from pbstream.formats.detection import detect_compression, detect_framing
+from pbstream.formats.detection import detect_compression, detect_framing, refuse_empty
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import format_of
 from pbstream.framing.window import Chunks, Window
@@ -139,6 +139,8 @@ class Reading:
     def _detect(self, file: BinaryIO) -> Window:
         options, known = self.options, self.layout
         window = Window(self._raw(file, 0))
+        if not known and not options.follow and not window.fill(1):
+            refuse_empty(self.split.input, options)
         compression = known.compression if known else options.compression
         compression = compression or detect_compression(window, options)
         if compression != "none":
@@ -149,8 +151,7 @@ class Reading:
             self.layout = Layout(options.framing, compression, None)
         else:
             size = self.size if compression == "none" else None
-            framing, is_packed = detect_framing(window, self.split.input, size, options)
-            self.layout = Layout(framing, compression, is_packed)
+            self.layout = detect_framing(window, compression, self.split.input, size, options)
         return window
 
     def _raw(self, file: BinaryIO, offset: int) -> Iterator[bytes]:

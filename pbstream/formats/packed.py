@@ -14,6 +14,11 @@ def may_be_packed(layout: Layout) -> bool | None:
     return layout.packed if layout.framing == "fixed32be" else bool(layout.packed)
 
 
+def starts_packed(data: bytes, at: int) -> bool:
+    """Whether a payload, which may be cut short at the end of `data`, starts as a zstd frame."""
+    return len(data) >= at + 2 and ZSTD_MAGIC.startswith(data[at : at + 4])
+
+
 def is_packed(block: Block, max_size: int) -> bool | None:
     """Whether the first record that is not empty is a zstd frame; None if all are empty."""
     if not block.payload_size:

@@ -24,8 +24,9 @@ _FRAMED = "pbstream.formats.framed.format:Framed"
 FORMATS = {
     "tfrecord": Entry(_FRAMED, ("tfrecord", "tfrec", "tfrecords")),
     "delimited": Entry(_FRAMED, ("pb", "binpb", "delimited")),
-    "fixed32le": Entry(_FRAMED),
+    "fixed32le": Entry(_FRAMED, ("osi",)),
     "fixed32be": Entry(_FRAMED),
+    "fixed64le": Entry(_FRAMED),
     "single": Entry(_FRAMED),
     "parquet": Entry("pbstream.formats.parquet.format:Parquet", ("parquet",)),
     "txtpb": Entry("pbstream.formats.text.format:TextFormat", ("txtpb",)),

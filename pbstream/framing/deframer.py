@@ -1,6 +1,7 @@
 """Chunks in; blocks and faults out. The one place that tells a clean end from a cut."""
 
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from pbstream.core.block import UNKNOWN, Block, Origin
@@ -8,13 +9,15 @@ from pbstream.core.errors import CorruptError, RecordError, TooLargeError, Trunc
 from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
 from pbstream.framing import recovery, scan_kernel
 from pbstream.framing.frames import UNLIMITED
-from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE
+from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE, UNCHECKSUMMED
 from pbstream.framing.window import Window
 
 # Right after damage, a whole block would be scanned again for each further fault in it.
 REACH_AFTER_FAULT = 1 << 10
 IMPOSSIBLE_LENGTH = 1 << 40
 MOST_SEARCHES = 4
+# A crash or a preallocation leaves whole pages of zeros, which would read as empty records.
+ZERO_TAIL = 4 << 10
 
 
 class Deframer:
@@ -25,6 +28,7 @@ class Deframer:
         stop: Records that start at this offset or later are left alone.
         size: The offset at which the stream ends, if known, so that a false length takes no memory.
         recover: Whether to go on after a fault. Only TFRecord can.
+        doubts_zeros: Whether `ZERO_TAIL` or more zero bytes at the end are a fault.
     """
 
     def __init__(
@@ -38,6 +42,7 @@ class Deframer:
         stop: int | None = None,
         size: int | None = None,
         recover: bool = False,
+        doubts_zeros: bool = False,
     ) -> None:
         self.window = window
         self.index = index
@@ -47,6 +52,7 @@ class Deframer:
         self._stop = UNLIMITED if stop is None else stop
         self._size = UNLIMITED if size is None else size
         self._recover = recover and framing == "tfrecord"
+        self._zeros_trusted_to = 0 if doubts_zeros and framing in UNCHECKSUMMED else UNLIMITED
         self._reach = UNLIMITED
         self._searched_to = self._searches = 0
         self._neighbours = recovery.Neighbours()
@@ -70,6 +76,12 @@ class Deframer:
             window.data, window.at, count, code, window.base, index
         )
         block = Block(window.data, starts, ends, Origin(self._path, *where), self._framing)
+        if starts[-1] == ends[-1] and where[2][-1] > self._zeros_trusted_to:
+            filled = len(window.data[window.at : ends[-1]].rstrip(b"\0"))
+            if not (count := bisect_left(block.keys, window.offset + filled)):
+                yield from self._zeros()
+                return
+            block = block.take(slice(count))
         intact = count
         if self._framing == "tfrecord":
             intact = scan_kernel.count_intact(window.data, starts, ends)
@@ -82,6 +94,18 @@ class Deframer:
             yield block
         if intact < count:
             yield self._bad_payload(ends[intact] - starts[intact])
+
+    def _zeros(self) -> Iterator[RecordError]:
+        """Empty records are next. They are given only once it is known how their run ends."""
+        count, is_last = self.window.zeros_ahead()
+        self._zeros_trusted_to = self.window.offset + count
+        if is_last and count >= ZERO_TAIL:
+            self._done = True
+            yield self._error(
+                CorruptError,
+                f"the input ends in {count} zero bytes, as after a crash. If they are empty "
+                f"records, say so with {option('framing', self._framing)}",
+            )
 
     def _stalled(self) -> Iterator[Block | RecordError]:
         """No whole frame is in view: get more bytes, or say why that cannot help."""

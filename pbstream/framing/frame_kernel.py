@@ -9,6 +9,7 @@ from pbstream.framing.tfrecord_inline import (
     FIELD,
     FIXED32BE,
     FIXED32LE,
+    FIXED64LE,
     HEADER,
     LINES,
     TFRECORD,
@@ -34,6 +35,8 @@ def frame_size(size: cython.Py_ssize_t, framing: cython.int) -> cython.Py_ssize_
         return (framing == FIELD) + varint_size(size) + size
     if framing in (FIXED32LE, FIXED32BE):
         return 4 + size
+    if framing == FIXED64LE:
+        return 8 + size
     return size + (framing == LINES)
 
 
@@ -89,6 +92,10 @@ def store_prefix(
     if framing in (FIXED32LE, FIXED32BE):
         store32(out, at, swapped(length) if framing == FIXED32BE else length)
         return at + 4
+    if framing == FIXED64LE:
+        store32(out, at, length)
+        store32(out, at + 4, 0)
+        return at + 8
     return at
 
 

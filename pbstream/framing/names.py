@@ -1,7 +1,7 @@
 """The framings, by name and by the number that kernels know them by."""
 
-FRAMINGS = ("tfrecord", "delimited", "fixed32le", "fixed32be", "single")
-UNCHECKSUMMED = ("delimited", "fixed32le", "fixed32be")
+FRAMINGS = ("tfrecord", "delimited", "fixed32le", "fixed32be", "fixed64le", "single")
+UNCHECKSUMMED = ("delimited", "fixed32le", "fixed32be", "fixed64le")
 
 # "field" makes records the elements of a repeated field 1. Text has a record on each line.
 CODES = {name: code for code, name in enumerate((*FRAMINGS, "field", "lines"))}

@@ -15,6 +15,7 @@ from pbstream.core.block_kernel import zeros
 from pbstream.framing.tfrecord_inline import (
     DELIMITED,
     FIXED32BE,
+    FIXED64LE,
     HEADER,
     LINES,
     ONES,
@@ -83,6 +84,11 @@ def payload_start(
             step += 1
         length[0] = step - at
         return at
+    if framing == FIXED64LE:
+        if end - at < 8:
+            return -1
+        length[0] = load64(data, at)
+        return at + 8
     if end - at < 4:
         return -1
     length[0] = swapped(load32(data, at)) if framing == FIXED32BE else load32(data, at)
@@ -112,6 +118,8 @@ def take_frame(read: Any, framing: cython.int, max_size: cython.ulonglong) -> An
     start: cython.Py_ssize_t = -1
     size: cython.Py_ssize_t = 1 if framing == DELIMITED else HEADER if framing == TFRECORD else 4
     prefix: bytes = b""
+    if framing == FIXED64LE:
+        size = 8
     while start == -1:
         piece: bytes = _read_up_to(read, size)
         if piece is None:

@@ -27,20 +27,38 @@ def fields_end(
     return at
 
 
-def count_empty(
+def tally(
     data: bytes,
     starts: cython.const[cython.longlong][::1],
     ends: cython.const[cython.longlong][::1],
-) -> int:
-    """How many of the records are empty, or -1 if one is not well-formed."""
+) -> tuple[int, int, int]:
+    """How many records are empty, how many malformed, and how many are filled before any is."""
     raw: cython.p_const_uchar = data
     empty: cython.Py_ssize_t = 0
+    malformed: cython.Py_ssize_t = 0
+    leading: cython.Py_ssize_t = 0
     row: cython.Py_ssize_t
     for row in range(len(starts)):
-        if fields_end(raw, starts[row], ends[row]) != ends[row]:
-            return -1
-        empty += starts[row] == ends[row]
-    return empty
+        if starts[row] == ends[row]:
+            empty += 1
+        elif fields_end(raw, starts[row], ends[row]) != ends[row]:
+            malformed += 1
+        elif not malformed:
+            leading += 1
+    return empty, malformed, leading
+
+
+def first_malformed(
+    data: bytes,
+    starts: cython.const[cython.longlong][::1],
+    ends: cython.const[cython.longlong][::1],
+    row: cython.Py_ssize_t,
+) -> int:
+    """The first record from `row` on that is not well-formed, or else their count."""
+    raw: cython.p_const_uchar = data
+    while row < len(starts) and fields_end(raw, starts[row], ends[row]) == ends[row]:
+        row += 1
+    return row
 
 
 def could_begin(data: bytes, start: cython.Py_ssize_t, length: cython.Py_ssize_t) -> bool:

@@ -1,12 +1,15 @@
 """A sliding view of a stream that arrives in chunks."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain, repeat
 from typing import TypeAlias
 
 from pbstream.core.errors import RecordError
 
 Chunks: TypeAlias = Iterator[bytes | RecordError]
 """A stream's bytes. An empty chunk means "no more for now"; an error marks a break."""
+
+ZEROS_AT_ONCE = 1 << 16
 
 
 class Window:
@@ -19,7 +22,7 @@ class Window:
     fetch: Callable[[int, int], bytes] | None = None
 
     def __init__(self, chunks: Chunks, offset: int = 0) -> None:
-        self._chunks = chunks
+        self._source = self._chunks = chunks
         self.data = b""
         self.at = 0
         self.base = offset
@@ -64,6 +67,23 @@ class Window:
             self.at += step
             size -= step
         return not size
+
+    def zeros_ahead(self) -> tuple[int, bool]:
+        """How many zero bytes come next, and whether nothing follows them. None is used up."""
+        start = self.offset
+        while self.fill(1, wait=False) and not (rest := self.data[self.at :].lstrip(b"\0")):
+            self.at = len(self.data)
+        if not len(self):
+            rest = b""
+        count = self.base + len(self.data) - len(rest) - start
+        if start >= self.base:
+            self.at = start - self.base
+            return count, not rest
+        whole, odd = divmod(count, ZEROS_AT_ONCE)  # they are made again, and were never held
+        last = filter(None, (bytes(odd) + rest, self.fault))
+        self._chunks = chain(repeat(bytes(ZEROS_AT_ONCE), whole), last, self._source)  # type: ignore[arg-type]
+        self.data, self.at, self.base, self.ended, self.fault = b"", 0, start, False, None
+        return count, not rest
 
     def go_on(self) -> None:
         """Drop what is in view, and take the chunks that follow a break."""

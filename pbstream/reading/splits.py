@@ -6,7 +6,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable, Iterator
 
 from pbstream.core.block import Block, Item
-from pbstream.core.errors import Error, RecordError
 from pbstream.formats.base import Deal, Layout, Split
 from pbstream.formats.framed.index import fresh_stamp
 from pbstream.formats.framed.small import read_small
@@ -62,12 +61,16 @@ def read_splits(
     for split in fetching_ahead(splits, _opened_input):
         if not split.deal and (block := read_small(split, options)):
             yield block
+        elif split.guessed or split.stop_guessed:
+            from pbstream.formats.framed.guessing import read_guessed
+
+            yield from read_guessed(split, options, recover)
         elif split.stop is None or split.start < split.stop or on_end:
             with Reading(split, options, recover=recover) as reading:
                 if split.deal:
                     yield from _dealt(reading, split.deal)
                 else:
-                    yield from _checked(reading) if split.guessed or split.stop_guessed else reading
+                    yield from reading
                 if on_end:
                     on_end(reading)
 
@@ -75,34 +78,6 @@ def read_splits(
 def _opened_input(split: Split) -> Input | None:
     """The input, if reading this split starts at its beginning."""
     return None if split.start and split.layout else split.input
-
-
-def _checked(reading: Reading) -> Iterator[Item]:
-    """Raises if it turns out that a guessed bound lies inside a record."""
-    from pbstream.formats.framed.splitting import true_start
-
-    split = reading.split
-    is_doubtful = split.guessed
-    for item in reading:
-        if isinstance(item, RecordError) and is_doubtful:  # a false start looks like damage
-            if (
-                true_start(split, Split(split.input, split.layout), reading.options).start
-                != split.start
-            ):
-                raise _false_start(split.input, split.start)
-            is_doubtful = False
-        yield item
-        if isinstance(item, RecordError) and not reading.recover:
-            return
-    if split.stop_guessed and reading.offset != split.stop:
-        raise _false_start(split.input, split.stop)
-
-
-def _false_start(input: Input, offset: int | None) -> Error:
-    return Error(
-        f"{input.name}: what looks like a record at offset {offset} lies inside another, so this "
-        f"file cannot be shared out without an index: run `pbstream index` on it, and read again"
-    )
 
 
 def _dealt(reading: Reading, deal: Deal) -> Iterator[Item]:

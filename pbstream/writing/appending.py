@@ -26,6 +26,8 @@ class Appender(FileEncoder):
     """Keeps the file's framing and compression, as `options` say. Each flush leaves it whole."""
 
     def __init__(self, filesystem: FileSystem, path: str, options: WriteOptions) -> None:
+        if not filesystem.entry(path):  # a refusal should leave no empty file
+            _check_appendable(path, options.for_target(path))
         os.makedirs(filesystem.absolute(split(path)[0]), exist_ok=True)
         self._filesystem, self._path = filesystem, path
         file = cast(BinaryIO, SyncingFile(filesystem.absolute(path), "a"))
@@ -35,8 +37,7 @@ class Appender(FileEncoder):
             if self._whole_size:
                 options = _as_the_file(Input(path, self._whole_size, "", filesystem), options)
             self.options = options.for_target(path)
-            if self.options.format.part_framing in (None, "single"):
-                raise Error(f'{path}: framing "{self.options.framing}" cannot be appended to')
+            _check_appendable(path, self.options)
         except BaseException:
             file.close()
             raise
@@ -63,6 +64,16 @@ class Appender(FileEncoder):
             unlock(self._file.fileno())
 
 
+def _check_appendable(path: str, options: WriteOptions) -> None:
+    if options.format.part_framing in (None, "single"):
+        raise Error(f'{path}: framing "{options.framing}" cannot be appended to')
+    if options.compression == "zlib":
+        raise Error(
+            f"{path}: {options.compression} cannot be appended to, since TensorFlow would "
+            "silently stop at the old end. Convert the file to gzip, and append to that"
+        )
+
+
 def _as_the_file(input: Input, options: WriteOptions) -> WriteOptions:
     """`options` with the file's own format, once its end is known to be whole."""
     named = ReadOptions(framing=options.framing, max_record_size=LARGEST_RECORD, wanted=())
@@ -74,7 +85,7 @@ def _as_the_file(input: Input, options: WriteOptions) -> WriteOptions:
         advice = "; nothing can be appended until it is mended with `repair`"
         raise fault.adding(advice)
     assert isinstance(whole.layout, Layout)
-    framing, compression, packed = whole.layout
+    framing, compression, packed = whole.layout[:3]
     if packed or options.compression not in (None, compression):
         held = "zstd, record by record" if packed else compression
         raise Error(f"{input.name} has compression {held}, which these records would not have")

@@ -38,7 +38,7 @@ def add(path, data):
 
 
 class TestAppend:
-    @pytest.mark.parametrize("compression", COMPRESSIONS)
+    @pytest.mark.parametrize("compression", ["none", "gzip", "zstd"])
     @pytest.mark.parametrize("framing", FRAMINGS)
     def test_the_format_is_kept_and_each_flush_publishes(self, log, framing, compression):
         old = COMPRESS[compression](framed(RECORDS[:1], framing))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pbstream
-from pbstream.formats.framed import splitting
+from pbstream.formats.framed import guessing, splitting
 from pbstream.formats.options import ReadOptions
 from pbstream.protos import Example
 from pbstream.reading.sources import resolve
@@ -106,24 +106,47 @@ def test_a_file_split_at_every_byte(tmp_path, framing, nested):
         pbstream.write_index(path)
 
 
-@pytest.mark.parametrize("on_error", ["raise", "skip"])
-def test_a_false_start_fails_and_names_the_remedy(tmp_path, monkeypatch, on_error):
-    monkeypatch.setattr(splitting, "OPENING_SIZE", 1)  # as if the nested files came much later
-    path = put(tmp_path / "a", NESTED)
-    failures = 0
+@pytest.fixture
+def nested_late(monkeypatch):
+    """As if the nested frames came after very many small records."""
+    monkeypatch.setattr(splitting, "OPENING_SIZE", 1)
+    monkeypatch.setattr(guessing, "hops", lambda *arguments: (never for never in ()))
+
+
+@pytest.mark.parametrize("proof", [80, 1 << 20])
+def test_a_false_start_falls_back_to_the_true_one(tmp_path, monkeypatch, nested_late, proof):
+    monkeypatch.setattr(guessing, "PROOF_SIZE", proof)
+    path = put(tmp_path / "a", NESTED * 3)
     for count in [*range(2, 12), os.path.getsize(path)]:
-        found, errors = [], []
-        for index in range(count):
-            try:
-                found += pbstream.read(path, shard=(index, count), on_error=on_error)
-            except pbstream.Error as error:
-                errors.append(str(error))
-        assert errors or found == NESTED
-        assert all("pbstream index" in error for error in errors)
-        failures += bool(errors)
-    assert failures
+        assert joined(shares(path, count)) == NESTED * 3
+
+
+def test_only_later_payloads_hold_frames(tmp_path):
+    records = payloads(10_000) + [T(*payloads(2000, 20_000 * n)) for n in range(1, 9)]
+    path = put(tmp_path / "a", records)
+    assert joined(shares(path, 7)) == records
+    scan = pbstream.Scan(path)
+    assert joined(block.payloads() for block in scan.blocks(scan.splits(100_000))) == records
+
+
+def test_a_payload_that_outlasts_the_proof_names_the_remedy(tmp_path, monkeypatch, nested_late):
+    monkeypatch.setattr(guessing, "PROOF_SIZE", 200)
+    records = [b"plain", T(*payloads(100)), b"last"]
+    path = put(tmp_path / "a", records)
+    with pytest.raises(pbstream.Error, match="pbstream index"):
+        list(pbstream.read(path, shard=(0, 2), on_error="skip"))
     pbstream.write_index(path)
-    assert joined(shares(path, os.path.getsize(path))) == NESTED
+    assert joined(shares(path, 2)) == records
+
+
+def test_a_proof_is_read_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(guessing, "PROOF_SIZE", 1 << 20)
+    monkeypatch.setattr(splitting, "GUESS_CHUNK", 1 << 10)
+    path = tmp_path / "a"
+    path.write_bytes(T(*payloads(1000)) * 400)
+    reads = watch_reads(monkeypatch, str(path))
+    assert sum(pbstream.count(path, shard=(index, 4)) for index in range(4)) == 400_000
+    assert sum(reads) < 1.25 * os.path.getsize(path)
 
 
 @pytest.mark.parametrize("count", [2, 3, 7, 30])

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from pbstream.compression.segments import Codec
 from pbstream.core.block import Block, Item
-from pbstream.core.errors import RecordError
+from pbstream.core.errors import DecodeError, RecordError, option
 from pbstream.formats import packed
 from pbstream.formats.base import Format, Split
+from pbstream.framing import sniff_kernel
 from pbstream.framing.deframer import Deframer
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Framed(Format):
             stop=reading.split.stop,
             size=reading.size if reading.layout.compression == "none" else None,
             recover=reading.recover,
+            doubts_zeros=options.framing is None,
         )
         is_packed = packed.may_be_packed(reading.layout)
         for item in deframer:
@@ -51,6 +53,8 @@ class Framed(Format):
                 is_packed = packed.is_packed(item, options.max_record_size)
             if isinstance(item, Block) and is_packed:
                 yield from packed.unpack(item, options.max_record_size, options.block_size)
+            elif isinstance(item, Block) and reading.layout.is_flawed:
+                yield from _well_formed(item, self.name)
             else:
                 yield item
 
@@ -76,3 +80,18 @@ class Framed(Format):
 
     def check_writing(self, options: WriteOptions) -> None:
         Codec(options.compression or "none", options.level).check()
+
+
+def _well_formed(block: Block, framing: str) -> Iterator[Item]:
+    """A damaged length would otherwise give stray bytes as records to a reader without a type."""
+    reason = f"the record is not protobuf. To take it as it is, add {option('framing', framing)}"
+    start = 0
+    while start < len(block):
+        row = sniff_kernel.first_malformed(block.data, block.starts, block.ends, start)
+        if row > start:
+            yield block.take(slice(start, row))
+        if row < len(block):
+            error = block.error(DecodeError, row, reason)
+            error.payload = block.payload(row)
+            yield error
+        start = row + 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pbstream.core.errors import Error, RecordError, changed
 from pbstream.formats.base import Layout, Split
@@ -11,8 +12,9 @@ from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.packed import is_packed, may_be_packed
 from pbstream.framing import scan_kernel
+from pbstream.framing.deframer import ZERO_TAIL
 from pbstream.framing.frames import UNLIMITED
-from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE
+from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE, UNCHECKSUMMED
 from pbstream.storage.inputs import Input
 
 # From this size on, a read for each prefix is cheaper than reading the payloads too.
@@ -30,7 +32,7 @@ def settled_layout(whole: Split, options: ReadOptions) -> Layout:
             blocks = (item for item in raw if not isinstance(item, RecordError))
             filled = next((block for block in blocks if block.payload_size), None)
         packed = is_packed(filled, options.max_record_size) if filled else False
-    return Layout(layout.framing or "tfrecord", layout.compression, packed)
+    return layout._replace(framing=layout.framing or "tfrecord", packed=packed)
 
 
 def record_ends(input: Input, layout: Layout, options: ReadOptions) -> Iterator[array[int]]:
@@ -44,6 +46,10 @@ def record_ends(input: Input, layout: Layout, options: ReadOptions) -> Iterator[
     offset = index = told = 0
     step, ends = options.block_size, array("q")
     with input.open() as file:
+        if layout.framing in UNCHECKSUMMED and not options.framing and size >= ZERO_TAIL:
+            file.seek(size - ZERO_TAIL)
+            if file.read(ZERO_TAIL) == bytes(ZERO_TAIL):
+                _refuse_faults(Split(input, layout._replace(is_flawed=False)), options)
         while offset < size:
             file.seek(offset)
             data = file.read(min(step, size - offset))
@@ -68,6 +74,13 @@ def record_ends(input: Input, layout: Layout, options: ReadOptions) -> Iterator[
                     options.meter(offset - told)
                 yield ends
                 ends, told = array("q"), offset
+
+
+def _refuse_faults(whole: Split, options: ReadOptions) -> None:
+    with Reading(whole, replace(options, meter=None)) as reading:
+        for item in reading:
+            if isinstance(item, RecordError):
+                raise item
 
 
 def _fault(reading: Reading, input: Input) -> Error:

@@ -1,8 +1,8 @@
 """Cut an uncompressed file into splits that can be read apart.
 
 Inside a TFRecord file a start is guessed: the first valid header past an offset. A payload that
-holds TFRecord bytes makes that guess false, so whoever reads the split before must check that it
-ends exactly there. Where the opening records hold such bytes, and under the other framings, the
+holds TFRecord bytes makes that guess false, so it must be proved, by `guessing` or by a job's
+ledger. Where the opening records hold such bytes, and under the other framings, the
 boundaries come from walking the lengths. An index that is known to be fresh spares both, and so do
 records so large that one can hop from prefix to prefix.
 """
@@ -84,7 +84,7 @@ def guess_start(input: Input, offset: int) -> int:
 def _walked(whole: Split, options: ReadOptions, size: int) -> Iterator[Boundary]:
     """True boundaries, `size` or a little more apart. Faults are left for the splits' readers."""
     assert whole.layout is not None
-    still_packed = whole._replace(layout=whole.layout._replace(packed=False))
+    still_packed = whole._replace(layout=whole.layout._replace(packed=False, is_flawed=False))
     due = whole.start + size
     with Reading(still_packed, replace(options, meter=None), recover=True) as reading:
         for item in reading:
@@ -110,28 +110,38 @@ def _unindexed(whole: Split, options: ReadOptions, size: int) -> Iterator[Bounda
         yield from (_guessed if can_guess(whole, options) else _walked)(rest, options, size)
 
 
+def hops(whole: Split, options: ReadOptions, least_mean: int, free: int = 0) -> Generator[int]:
+    """Where each record ends, by a read for each prefix, while those are sound.
+
+    It stops once the records, but for `free` of them, are smaller than `least_mean` on average.
+    """
+    assert whole.layout and whole.input.size is not None
+    framing, offset, passed = whole.layout.framing or "", whole.start, 0
+    with whole.input.open() as file:
+        while framing in FRAMINGS and offset - whole.start >= least_mean * (passed - free):
+            file.seek(offset)
+            start, length = scan_kernel.read_prefix(file.read(HEADER_SIZE), 0, CODES[framing])
+            offset += start + length + TRAILER_SIZE * (framing == "tfrecord")
+            if start < 0 or length > options.max_record_size or offset > whole.input.size:
+                return
+            if not length and framing != "tfrecord":  # it may be the start of a tail of zeros
+                return
+            passed += 1
+            yield offset
+
+
 def _hopped(
     whole: Split, options: ReadOptions, size: int
 ) -> Generator[Boundary, None, Split | None]:
-    """True boundaries, while records are large and prefixes sound. Returns what is left to cut."""
-    assert whole.layout and whole.layout.framing and whole.input.size is not None
-    framing, rest, offset, passed = whole.layout.framing, whole, whole.start, 0
-    if framing not in FRAMINGS:
-        return whole
-    with whole.input.open() as file:
-        while offset - whole.start >= HOPPED_RECORD * passed:
-            if offset == whole.input.size:
-                return None
-            file.seek(offset)
-            start, length = scan_kernel.read_prefix(file.read(HEADER_SIZE), 0, CODES[framing])
-            end = offset + start + length + TRAILER_SIZE * (framing == "tfrecord")
-            if start < 0 or length > options.max_record_size or end > whole.input.size:
-                break
-            if offset >= rest.start + size:
-                index = None if whole.index is None else whole.index + passed
-                rest = whole._replace(start=offset, index=index)
-                yield offset, index, False
-            offset, passed = end, passed + 1
+    """True boundaries, while records are large. Returns what is left to cut."""
+    rest = whole
+    for passed, offset in enumerate(hops(whole, options, HOPPED_RECORD), 1):
+        if offset == whole.input.size:
+            return None
+        if offset >= rest.start + size:
+            index = None if whole.index is None else whole.index + passed
+            rest = whole._replace(start=offset, index=index)
+            yield offset, index, False
     return rest
 
 
