@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pbstream.api.dataset import Dataset
     from pbstream.api.describing import statistics
     from pbstream.api.indexing import write_index
+    from pbstream.api.payloads import decode, encode
     from pbstream.api.reader import Reader, count, read
     from pbstream.api.reading_batches import BatchReader, infer_schema, read_batches, read_table
     from pbstream.api.single_kernel import read_one, write_one
@@ -51,6 +52,7 @@ _MODULES = {
     "api.verifying": ("Verification", "repair", "verify"),
     "api.writer": ("Writer", "write", "write_batches"),
     "columns.tensor": ("Tensor",),
+    "api.payloads": ("decode", "encode"),
     "core.block": ("Position",),
     "core.summary": ("Summary",),
     "messages.loading": ("message_type",),
@@ -86,6 +88,8 @@ __all__ = [
     "Writer",
     "convert",
     "count",
+    "decode",
+    "encode",
     "example",
     "infer_schema",
     "message_type",

@@ -28,8 +28,8 @@ def convert(
 ) -> Summary:
     """Filter, transform and re-encode records on all cores, in order.
 
-    The steps are `where`, then `map` or `map_batches`, then `select` and `drop`. The output appears
-    whole or not at all.
+    The steps are `where`, then `map` or `map_batches`, then `select`, `drop` and `rename`. The
+    output appears whole or not at all.
 
     Args:
         source: As for `read`.
@@ -44,12 +44,15 @@ def convert(
         schema: Column types, for `map_batches` or else for a Parquet source or target.
         batch_size: The most rows that `map_batches` is given at a time.
         select, drop: Features or field paths to keep, or to leave out.
+        rename: New names for features, as `{old: new}`.
+        defaults: Values for features that the input lacks. None only accepts that it may.
+        timestamps: `"us"` cuts each `Timestamp` to microseconds, for Parquet and `map_batches`.
         limit: Stop when this many records are written.
         framing, compression, level: The target's, in place of what its name says.
         max_records, max_bytes: With `@*`, the most that a shard holds, before compression.
         input_framing, input_compression: The source's, in place of detection.
         plain: In a JSON Lines target, Examples are `{"feature": [values]}`.
-        drop_unknown: Let a target that has no place for unknown fields leave them out.
+        drop_unknown: Remove the fields that `message_type` lacks.
         allow_partial: Accept messages that lack a proto2 required field.
         strict_type: A record with fields that `message_type` lacks is a fault.
         max_record_size: Longer records are a `TooLargeError`.

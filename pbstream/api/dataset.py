@@ -17,6 +17,7 @@ from pbstream.formats.registry import format_of
 from pbstream.messages.parsing import missing_required, parser_for
 from pbstream.reading.open_files import IndexedFile, OpenFiles
 from pbstream.reading.sources import Source, resolve
+from pbstream.steps.options import StepOptions
 from pbstream.storage.filesystem import locator_for
 from pbstream.storage.inputs import map_inputs
 
@@ -39,6 +40,7 @@ class Dataset(Generic[T]):
         index: The index file, or a list with one for each file. By default indexes are looked for
             in the usual places, and a file without one has its lengths scanned.
         framing: By default, detected from the content.
+        defaults: Values for absent features.
         allow_partial: Accept messages that lack a proto2 required field.
         max_record_size: Longer records are a `TooLargeError`.
         max_open_files: How many files stay open in each process.
@@ -66,6 +68,7 @@ class Dataset(Generic[T]):
         *,
         index: IndexNames = ...,
         framing: str | None = ...,
+        defaults: Mapping[str, Any] | None = ...,
         allow_partial: bool = ...,
         max_record_size: int = ...,
         max_open_files: int = ...,
@@ -80,6 +83,7 @@ class Dataset(Generic[T]):
         *,
         index: IndexNames = None,
         framing: str | None = None,
+        defaults: Mapping[str, Any] | None = None,
         allow_partial: bool = False,
         max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
         max_open_files: int = 64,
@@ -87,6 +91,7 @@ class Dataset(Generic[T]):
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         check_count("max_open_files", max_open_files, 1)
+        self._defaults = defaults
         self._set_type(message_type, allow_partial)
         inputs = resolve(source, locator_for(storage_options), allow_missing=allow_missing)
         options = ReadOptions(
@@ -102,6 +107,7 @@ class Dataset(Generic[T]):
     def _set_type(self, message_type: type[Message] | None, allow_partial: bool) -> None:
         self._parser = parser_for(message_type, allow_partial)
         self._type = message_type, allow_partial
+        self._filler = StepOptions(message_type=message_type, defaults=self._defaults).filler()
         if message_type:
             from pbstream.messages.portable import make_picklable
 
@@ -158,6 +164,8 @@ class Dataset(Generic[T]):
     def _parsed(self, payload: bytes, key: SupportsIndex) -> Any:
         parser = self._parser
         assert parser is not None
+        if self._filler:
+            payload = self._filler.filled(payload)
         try:
             message = parser.parse(payload)
         except parser.failures as failure:
@@ -198,4 +206,4 @@ class Dataset(Generic[T]):
         )
 
 
-_MADE_ANEW = ("_parser", "_fetcher")
+_MADE_ANEW = ("_parser", "_filler", "_fetcher")

@@ -6,11 +6,12 @@ from typing import Unpack
 
 from google.protobuf.message import Message
 
-from pbstream.columns.decode.decoder import Decoder
+from pbstream.columns.decode.decoder import Decoder, column_names, has_features
 from pbstream.core.block import Block
 from pbstream.core.errors import RecordError
 from pbstream.core.keywords import ScanKeywords, Where, public
 from pbstream.core.threads import core_count, ordered_map
+from pbstream.formats.needs import Needs
 from pbstream.messages.unknown import UnknownFields
 from pbstream.reading.passes import Pass
 from pbstream.reading.scan import Scan
@@ -31,6 +32,7 @@ def statistics(
     columns: Sequence[str] | None = None,
     where: Where = None,
     values: bool = True,
+    drop_unknown: bool = False,
     **options: Unpack[ScanKeywords],
 ) -> Statistics:
     """Read `source` once, and say what is in it.
@@ -41,10 +43,14 @@ def statistics(
             and JSON Lines do, only their number and sizes are known.
         columns: The features or field paths to look at, if not all.
         values: False leaves out the values, and keeps kinds, lengths and presence. It is faster.
+        drop_unknown: As for `read_batches`.
     """
     scan = Scan.of(source, message_type, {"allow_partial": True, **options, "where": where})
     if scan.message_type is None:
         scan.take_own_type()
+    if scan.message_type and not drop_unknown:
+        is_strict = has_features(scan.message_type) and columns is None
+        scan = scan.changed(strict_type=is_strict, decodes=True)
     return summarise(scan, columns, values=values)[0]
 
 
@@ -53,10 +59,13 @@ def summarise(scan: Scan, columns: Sequence[str] | None, *, values: bool) -> tup
     message_type = scan.message_type
     total, strangers = Statistics(message_type, columns=columns, values=values), 0
     unknown_fields = UnknownFields(message_type) if message_type else None
-    named = (
-        [NoticeColumns(Decoder(message_type, columns=columns))] if message_type and columns else []
-    )
-    run = Pass(scan.changed(block_size=BLOCK_SIZE), None, named)
+    columns, named = column_names(columns), []
+    if message_type and columns:
+        named = [
+            NoticeColumns(Decoder(message_type, columns=columns, optional=scan.steps.optional))
+        ]
+    looking = scan.changed(block_size=BLOCK_SIZE, looks=True, needs=Needs.of(columns))
+    run = Pass(looking, None, named)
 
     def summarised(block: Block) -> tuple[Statistics, list[RecordError], int]:
         faults: list[RecordError] = []

@@ -143,6 +143,7 @@ def read(
         where: Keeps a record if true: an expression such as `"label < 5"`, or a predicate.
         with_position: Yield `(Position, record)` pairs.
         select, drop: Features or field paths to keep, or to leave out, before parsing.
+        defaults: Values for absent features. None only accepts that no record may have one.
         limit: Stop after this many records.
         start: Begin at this position, passing over the files before it.
         framing, compression: By default, detected from the content.

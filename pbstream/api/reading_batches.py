@@ -9,12 +9,12 @@ from typing import Any, Self, Unpack
 import pyarrow as pa
 from google.protobuf.message import Message
 
+from pbstream.columns.decode.decoder import column_names
 from pbstream.columns.decode.inference import infer_from_blocks
-from pbstream.columns.decode.numpy_view import to_numpy
-from pbstream.columns.decode.schema_cast import widened
 from pbstream.core.errors import Error
 from pbstream.core.keywords import BatchKeywords, InferenceKeywords, public
 from pbstream.core.threads import core_count
+from pbstream.formats.needs import Needs
 from pbstream.reading.batches import Batches
 from pbstream.reading.passes import Pass
 from pbstream.reading.scan import MAX_THREADS, Scan
@@ -50,11 +50,11 @@ class BatchReader:
     def numpy(self) -> Iterator[dict[str, Any]]:
         """Iterate over the batches as dicts of NumPy arrays.
 
-        A scalar column has the shape `(rows,)` and a fixed-size list `(rows, size)`; with nulls,
-        they are masked arrays. Any other list is a pair of `values` and `offsets`, and a struct is
-        a dict. Strings and bytes are arrays of objects.
+        A scalar column has the shape `(rows,)` and a fixed-size list `(rows, size)`, as has a
+        padded one. Any other list is a pair of `values` and `offsets`, and a struct is a dict.
+        Strings and bytes are arrays of objects. A column whose default is None is masked.
         """
-        return map(to_numpy, self)
+        return map(self._columns.numpy_view(), self)
 
     def close(self) -> None:
         """Stop reading. The caller's own file objects stay open."""
@@ -115,6 +115,10 @@ def read_batches(
         columns: Feature names or dotted field paths. The rest is neither decoded nor checked.
         schema: The columns' types, as a `pyarrow.Schema` or a dict; without `columns`, only those
             are read. A record that does not fit is a `DecodeError`. `"infer"` runs `infer_schema`.
+        defaults: Values for absent features. None only accepts that no record may have one.
+        pad: For some columns, the value that pads lists to the size in `schema`, or the longest.
+        timestamps: `"us"` cuts each `Timestamp` to microseconds, which hold the years 1 to 9999.
+        drop_unknown: Read records that hold more than `message_type` has a place for.
         where: Keeps a record if true: an expression such as `"label < 5"`, or a predicate.
         batch_size: The rows in each batch but the last. By default, those of a megabyte or two.
         threads: How many decode at once; by default one for each core, up to eight.
@@ -135,10 +139,8 @@ def read_table(
     threads = (
         min(core_count(), MAX_THREADS) if options.get("threads") is None else options["threads"]
     )
-    scan = Scan.of(source, message_type, {**options, "threads": threads})
-    batches = list(scan.batches())
-    final = scan.columns.schema_so_far
-    return pa.Table.from_batches([widened(batch, final) for batch in batches], final)
+    scan = Scan.of(source, message_type, {**options, "threads": threads, "sparse": True})
+    return scan.columns.table()
 
 
 @public
@@ -155,7 +157,18 @@ def infer_schema(
     same number, a string if it is always UTF-8, and a float if it is int64 in only some records.
     The options are those of `read_batches`.
     """
-    run = Scan.of(source, message_type, {**options, "decodes": True}).blocks()
+    columns = column_names(columns)
+    run = Scan.of(
+        source, message_type, {**options, "decodes": True, "needs": Needs.of(columns)}
+    ).blocks()
     with closing(iter(run)) as blocks:
-        threads = options.get("threads")
-        return infer_from_blocks(blocks, message_type, run.faults.report, columns, threads=threads)
+        return infer_from_blocks(
+            blocks,
+            message_type,
+            run.faults.report,
+            columns,
+            optional=run.scan.steps.optional,
+            timestamps=options.get("timestamps"),
+            drop_unknown=options.get("drop_unknown", False),
+            threads=options.get("threads"),
+        )

@@ -70,6 +70,7 @@ def verify(
         "compression": None,
         "parses": True,
         "judges_type": True,
+        "looks": True,
         "on_error": errors.append,
         "max_errors": max_errors,
         "jobs": jobs,

@@ -35,7 +35,7 @@ class Writer(PartWriter):
         append: Add to a local file in place, keeping its format; `flush` then publishes.
         max_records, max_bytes: With `@*`, the most that a shard holds, before compression.
         overwrite: Replace an existing shard set. A single file is replaced anyway, as by `open`.
-        plain, drop_unknown, schema: For JSON Lines and Parquet, as in `convert`.
+        plain, drop_unknown, schema, timestamps: As in `convert`.
         allow_partial: Accept messages that lack a proto2 required field.
         max_record_size: A longer record is refused, and the writer stays usable.
 

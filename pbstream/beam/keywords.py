@@ -4,10 +4,17 @@ from typing import Any
 
 from pbstream.core.block import Position
 from pbstream.core.faults import OnError
-from pbstream.core.keywords import ColumnKeywords, JobKeywords, Names, SourceKeywords, Where
+from pbstream.core.keywords import (
+    DefaultsKeywords,
+    JobKeywords,
+    Names,
+    PadKeywords,
+    SourceKeywords,
+    Where,
+)
 
 
-class BeamReadKeywords(SourceKeywords, total=False):
+class BeamReadKeywords(SourceKeywords, DefaultsKeywords, total=False):
     where: Where
     limit: int | None
     start: Position | None
@@ -24,7 +31,7 @@ class BeamRecordKeywords(BeamReadKeywords, total=False):
     with_position: bool
 
 
-class BeamBatchKeywords(BeamReadKeywords, ColumnKeywords, total=False):
+class BeamBatchKeywords(BeamReadKeywords, PadKeywords, total=False):
     batch_size: int | None
 
 

@@ -14,6 +14,7 @@ from pbstream.cli.options import (
     OUTPUT,
     RUNNING,
     DeadLetter,
+    Defaults,
     Drop,
     DropUnknown,
     FaultOptions,
@@ -25,6 +26,8 @@ from pbstream.cli.options import (
     SourcesAndTarget,
     TypeOptions,
     Where,
+    choice,
+    default_values,
     number,
     option,
     split_names,
@@ -60,7 +63,12 @@ class Steps:
         _names("--select", help="Only these features or fields.", panel="Choosing"),
     ] = None
     drop: Drop = None
+    defaults: Defaults = None
     limit: Limit = None
+    rename: Annotated[
+        list[str] | None,
+        option("--rename", metavar="OLD=NEW,...", help="Rename features.", panel=CHANGING),
+    ] = None
     map: Annotated[
         str | None,
         _function("--map", "Gets a message; returns one or several. Also file.py:name."),
@@ -93,6 +101,12 @@ class Steps:
     max_bytes: Annotated[
         int | None, number("--max-bytes", least=1, help="In each shard, with @*.", panel=OUTPUT)
     ] = None
+    timestamps: Annotated[
+        str | None,
+        choice(
+            "--timestamps", among=("ns", "us"), help="In Parquet; Spark needs us.", panel=OUTPUT
+        ),
+    ] = None
     plain: Plain = False
     drop_unknown: DropUnknown = False
     dead_letter: DeadLetter = None
@@ -112,6 +126,8 @@ class Steps:
             if options[name] is not None:
                 flag = f"--{name.replace('_', '-')}"
                 options[name] = named_function(options[name], flag, by_value=travels)
+        options["defaults"] = default_values(self.defaults)
+        options["rename"] = dict(map(_renaming, split_names(self.rename) or ())) or None
         if self.schema == ["infer"]:
             options["schema"] = "infer"
         else:
@@ -203,7 +219,8 @@ def _settle_type(source: Opened, steps: Steps, target_need: str | None) -> bool:
     need = needed_by(
         where=steps.where, select=steps.select, drop=steps.drop, map_batches=steps.map_batches
     )
-    need = need or target_need
+    need = need or needed_by(rename=steps.rename, defaults=steps.defaults)
+    need = need or target_need or needed_by(drop_unknown=steps.drop_unknown or None)
     if need or steps.map or source.message_type or source.samples.need_type:
         source.find_type(need, drops=steps.drop_unknown)
     if (
@@ -257,6 +274,13 @@ def _no_such_option(word: str, context: typer.Context) -> UsageError:
     near = difflib.get_close_matches(name, known, 1, 0.8)
     advice = f"did you mean {near[0]}?" if near else "Beam's options need --runner"
     return UsageError(f"no such option {name}: {advice}")
+
+
+def _renaming(text: str) -> tuple[str, str]:
+    old, _, new = text.partition("=")
+    if not (old and new):
+        raise UsageError(f"--rename takes pairs such as old=new, not {text!r}")
+    return old, new
 
 
 def _column(text: str) -> tuple[str, Any]:

@@ -2,6 +2,7 @@
 
 from pbstream.cli.failures import Losses
 from pbstream.cli.options import (
+    Defaults,
     FaultOptions,
     InputOptions,
     Json,
@@ -9,6 +10,7 @@ from pbstream.cli.options import (
     Sources,
     TypeOptions,
     Where,
+    default_values,
 )
 from pbstream.cli.sources import Opened, needed_by, with_standard_input
 from pbstream.cli.terminal import out, out_json, say_unknown
@@ -19,6 +21,7 @@ def count(
     *,
     sources: Sources = None,
     where: Where = None,
+    defaults: Defaults = None,
     limit: Limit = None,
     json: Json = False,
     types: TypeOptions,
@@ -35,7 +38,9 @@ def count(
     with Opened(with_standard_input(sources), types, reading) as source:
         if where is not None or source.message_type:
             source.find_type(needed_by(where=where))
-        records, run = count_records(source.scan(faults, losses, where=where, limit=limit))
+        values = None if where is None else default_values(defaults)
+        scan = source.scan(faults, losses, where=where, defaults=values, limit=limit)
+        records, run = count_records(scan)
     dropped, unknown = run.dropped, min(run.findings.unknown, run.dropped)
     if json:
         out_json(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pbstream.cli.failures import Losses
 from pbstream.cli.options import (
+    Defaults,
     FaultOptions,
     InputOptions,
     Json,
@@ -14,6 +15,7 @@ from pbstream.cli.options import (
     Sources,
     TypeOptions,
     Where,
+    default_values,
     option,
     split_names,
 )
@@ -31,6 +33,7 @@ def schema(
     json: Json = False,
     where: Where = None,
     select: Select = None,
+    defaults: Defaults = None,
     limit: Limit = None,
     types: TypeOptions,
     reading: InputOptions,
@@ -46,7 +49,16 @@ def schema(
 
     losses = Losses()
     with Opened(with_standard_input(sources), types, reading) as source:
-        total = _gather(source, faults, losses, select, values=False, where=where, limit=limit)
+        total = _gather(
+            source,
+            faults,
+            losses,
+            select,
+            values=False,
+            where=where,
+            defaults=default_values(defaults),
+            limit=limit,
+        )
         facts = _facts(total, source)
     out_json(facts) if json else print_schema(facts)
     say_unknown(total.unknown)
@@ -64,6 +76,7 @@ def stats(
     overwrite: Overwrite = False,
     where: Where = None,
     select: Select = None,
+    defaults: Defaults = None,
     limit: Limit = None,
     types: TypeOptions,
     reading: InputOptions,
@@ -84,7 +97,16 @@ def stats(
         Opened(with_standard_input(sources), types, reading) as source,
         document_target(html, source.inputs, overwrite=overwrite) as save,
     ):
-        total = _gather(source, faults, losses, select, values=True, where=where, limit=limit)
+        total = _gather(
+            source,
+            faults,
+            losses,
+            select,
+            values=True,
+            where=where,
+            defaults=default_values(defaults),
+            limit=limit,
+        )
         facts = _facts(total, source)
         if html is not None:
             save(render_html(total, ", ".join(sources or ["standard input"])))
@@ -109,7 +131,7 @@ def _gather(
 ) -> "Statistics":
     from pbstream.api.describing import summarise
 
-    source.find_type(needed_by(where=steps["where"], select=select))
+    source.find_type(needed_by(where=steps["where"], select=select, defaults=steps["defaults"]))
     message_type, scan = source.message_type, source.scan(faults, losses, **steps)
     total, strangers = summarise(scan, split_names(select), values=values)
     if message_type is None and total.records and source.types.type_name is None:

@@ -25,6 +25,7 @@ TRACEBACK_VARIABLE = "PBSTREAM_TRACEBACK"
 
 _FLAGS = {"message_type": "--type", "include": "-I"}
 _ONE_COLUMN = re.compile(r"\{'(.*)': (?:pa\.list_\()*pa\.(\w+)\(\)(\)*)\}")
+_ABSENT = re.compile(r"\{'(.*)': None\}")
 _CARET = re.compile(r"^ *\^+$", re.MULTILINE)
 
 
@@ -100,6 +101,8 @@ def as_flag(named: Option) -> str:
     value = "" if named.value == "True" else named.value.strip('"')
     if column := _ONE_COLUMN.fullmatch(value):
         value = shlex.quote(f"{column[1]}={column[2]}{'[]' * len(column[3])}")
+    elif absent := _ABSENT.fullmatch(value):
+        value = shlex.quote(absent[1])
     return f"{flag} {value}".rstrip()
 
 

@@ -1,6 +1,7 @@
 """Options that several verbs share. A dataclass parameter of a verb stands for all its fields."""
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -76,6 +77,19 @@ def split_names(given: list[str] | None) -> list[str] | None:
     return [name.strip() for each in given for name in each.split(",") if name.strip()]
 
 
+def default_values(given: list[str] | None) -> dict[str, Any] | None:
+    """What `--defaults` says. A comma between brackets or double quotes belongs to a value."""
+    values: dict[str, Any] = {}
+    for each in given or ():
+        for item in re.findall(r'(?:"(?:[^"\\]|\\.)*"|\[[^=]*\]|[^,])+', each):
+            name, equals, text = item.partition("=")
+            try:
+                values[name.strip()] = json.loads(text) if equals else None
+            except ValueError:
+                values[name.strip()] = text
+    return values or None
+
+
 Sources = Annotated[
     list[str] | None,
     typer.Argument(
@@ -122,6 +136,15 @@ Drop = Annotated[
     list[str] | None,
     option("--drop", metavar="A,B", help="Leave out these features or fields.", panel=CHOOSING),
 ]
+Defaults = Annotated[
+    list[str] | None,
+    option(
+        "--defaults",
+        metavar="A=VALUE,...",
+        help="Values for absent features, as JSON or text. A name alone may be absent from all.",
+        panel=CHOOSING,
+    ),
+]
 Limit = Annotated[
     int | None, number("--limit", "-n", help="Stop after this many records.", panel=CHOOSING)
 ]
@@ -130,7 +153,7 @@ DropUnknown = Annotated[
     bool,
     option(
         "--drop-unknown",
-        help="Leave out fields that --type lacks, where the output has no place for them.",
+        help="Leave out the fields that --type lacks.",
         panel=TYPE,
     ),
 ]

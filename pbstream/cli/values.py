@@ -1,7 +1,6 @@
 """A record as named values, and a value as text that fits a width."""
 
 import base64
-import struct
 from collections.abc import Iterator
 from copy import copy
 from itertools import islice
@@ -17,6 +16,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from pbstream.cli.terminal import UNBOUNDED, byte_size, cut, escaped, width_of
 from pbstream.messages import descriptors
 from pbstream.messages.dump import MAX_DEPTH, dump_fields, reading_of
+from pbstream.messages.images import describe_image
 from pbstream.messages.plain import to_dict
 from pbstream.messages.unknown import discard_unknown
 
@@ -24,7 +24,6 @@ MOST_ITEMS = 3  # of a list of messages
 MOST_FIELDS = 40  # of a nested record
 LARGE = 1 << 14
 _TIMES = ("google.protobuf.Timestamp", "google.protobuf.Duration")
-_IMAGES = {b"\x89PNG\r\n\x1a\n": "PNG", b"\xff\xd8\xff": "JPEG", b"GIF87a": "GIF", b"GIF89a": "GIF"}
 _LAYOUT = str.maketrans("", "", "\t\n\r\x1b")
 
 Fields = Iterator[tuple[str, Any]]
@@ -238,7 +237,7 @@ def _text(text: str, width: int) -> str:
 
 
 def _bytes(data: bytes, width: int) -> str:
-    if width < UNBOUNDED // 2**16 and (image := _image(data)):
+    if width < UNBOUNDED // 2**16 and (image := describe_image(data)):
         label = f"<{image}, {byte_size(len(data))}>"
         return cut(label if len(label) <= width else f"<{image.split()[0]}>", width)
     try:
@@ -258,28 +257,3 @@ def _binary(data: bytes, width: int) -> str:
     size = f"<{byte_size(len(data))}>"
     start = data[: min(max(width - len(size) - 4, 0) // 2, 8)].hex()
     return cut(f"0x{start}… {size}" if start else size, width)
-
-
-def _image(data: bytes) -> str | None:
-    """An image's format and, where its header says so, its width and height."""
-    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
-        return "WebP"
-    name = next((name for start, name in _IMAGES.items() if data.startswith(start)), None)
-    size = None
-    if name == "PNG" and data[12:16] == b"IHDR" and len(data) >= 24:
-        size = struct.unpack_from(">II", data, 16)
-    elif name == "GIF" and len(data) >= 10:
-        size = struct.unpack_from("<HH", data, 6)
-    elif name == "JPEG":
-        size = _jpeg_size(data)
-    return f"{name} {size[0]}x{size[1]}" if size else name
-
-
-def _jpeg_size(data: bytes) -> tuple[int, int] | None:
-    at = 2
-    while at + 9 <= len(data) and data[at] == 0xFF:
-        marker, length, _, height, width = struct.unpack_from(">BHBHH", data, at + 1)
-        if 0xC0 <= marker <= 0xCF and marker not in (0xC4, 0xC8, 0xCC):  # a start of frame
-            return width, height
-        at += 2 + length
-    return None

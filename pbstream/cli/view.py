@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from pbstream.cli import failures
 from pbstream.cli.failures import Losses, UsageError, mentioning_unseen
 from pbstream.cli.options import (
+    Defaults,
     Drop,
     DropUnknown,
     FaultOptions,
@@ -23,6 +24,7 @@ from pbstream.cli.options import (
     TypeOptions,
     Where,
     choice,
+    default_values,
     option,
     split_names,
 )
@@ -55,6 +57,7 @@ class ViewOptions:
     where: Where = None
     select: Select = None
     drop: Drop = None
+    defaults: Defaults = None
     limit: Limit = None
     drop_unknown: DropUnknown = False
 
@@ -110,7 +113,7 @@ def _show(source: Opened, view: ViewOptions, faults: FaultOptions, jobs: int | N
     form = _FORMS[view.format or ("table" if on_terminal and not view.plain else "json")]
     if view.plain and form != "jsonl":
         raise UsageError("--plain is a form of JSON: leave out --format")
-    need = needed_by(where=view.where, select=view.select, drop=view.drop)
+    need = needed_by(where=view.where, select=view.select, drop=view.drop, defaults=view.defaults)
     source.find_type(need, drops=view.drop_unknown)
     if not source.message_type and source.types.type_name is None and source.samples.with_records():
         note(f"the type is unknown, so fields are shown by number: {NAME_THE_TYPE}")
@@ -130,6 +133,8 @@ def _show(source: Opened, view: ViewOptions, faults: FaultOptions, jobs: int | N
         where=view.where,
         select=split_names(view.select),
         drop=split_names(view.drop),
+        defaults=default_values(view.defaults),
+        looks=True,
         limit=view.limit,
         strict_type=source.is_guess and bool(view.select),
         parses=form is None,

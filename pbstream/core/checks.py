@@ -1,6 +1,6 @@
 """Checks of the values that users give as options."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pbstream.core.errors import Error, option
@@ -9,6 +9,20 @@ from pbstream.core.errors import Error, option
 def check_count(name: str, value: int | None, least: int) -> None:
     if value is not None and not (hasattr(value, "__index__") and value >= least):
         raise Error(f"{option(name)} must be a whole number from {least} up, not {value!r}")
+
+
+def check_defaults(defaults: object) -> None:
+    if defaults is not None and not (
+        isinstance(defaults, Mapping) and all(isinstance(name, str) for name in defaults)
+    ):
+        raise Error(
+            f'{option("defaults")} takes a dict such as {{"label": 0}}, not {defaults!r:.80}'
+        )
+
+
+def check_timestamps(unit: object) -> None:
+    if unit not in (None, "ns", "us"):
+        raise Error(f'{option("timestamps")} is "ns" or "us", not {unit!r:.80}')
 
 
 def checked_shard(shard: Any, name: str = "shard") -> tuple[int, int]:

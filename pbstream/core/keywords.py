@@ -47,7 +47,13 @@ class PolicyKeywords(TypedDict, total=False):
     progress: Progress
 
 
-class ScanKeywords(SourceKeywords, PolicyKeywords, total=False):
+class DefaultsKeywords(TypedDict, total=False):
+    """For whatever names features."""
+
+    defaults: Mapping[str, Any] | None
+
+
+class ScanKeywords(SourceKeywords, PolicyKeywords, DefaultsKeywords, total=False):
     limit: int | None
     start: Position | None
     shard: tuple[int, int] | None
@@ -70,13 +76,21 @@ class ColumnKeywords(TypedDict, total=False):
 
     columns: Sequence[str] | None
     schema: Any
+    timestamps: str | None
+    drop_unknown: bool
+
+
+class PadKeywords(ColumnKeywords, total=False):
+    pad: Mapping[str, Any] | None
 
 
 class InferenceKeywords(ScanKeywords, total=False):
     threads: int | None
+    timestamps: str | None
+    drop_unknown: bool
 
 
-class BatchKeywords(InferenceKeywords, OrderKeywords, ColumnKeywords, total=False):
+class BatchKeywords(InferenceKeywords, OrderKeywords, PadKeywords, total=False):
     where: Where
     with_filename: bool
 
@@ -89,6 +103,7 @@ class TargetKeywords(CommonKeywords, total=False):
     plain: bool
     drop_unknown: bool
     schema: Any
+    timestamps: str | None
 
 
 class SinkKeywords(TargetKeywords, total=False):
@@ -110,13 +125,14 @@ class CopyKeywords(SourceKeywords, SinkKeywords, total=False):
     target_storage_options: Mapping[str, Any] | None
 
 
-class JobKeywords(CopyKeywords, ColumnKeywords, total=False):
+class JobKeywords(CopyKeywords, ColumnKeywords, DefaultsKeywords, total=False):
     where: Where
     map: Callable[[Any], object] | None
     map_batches: Callable[[Any], object] | None
     batch_size: int | None
     select: Names
     drop: Names
+    rename: Mapping[str, str] | None
     limit: int | None
     strict_type: bool
     on_error: OnError

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from pbstream.compression.decompression import compression_named
-from pbstream.core.checks import check_count, checked_shard, is_whole
+from pbstream.core.checks import check_count, check_timestamps, checked_shard, is_whole
 from pbstream.core.errors import Error, option
 from pbstream.core.keywords import (
     DEFAULT_MAX_RECORD_SIZE,
@@ -15,6 +15,7 @@ from pbstream.core.keywords import (
     DEFAULT_SHUFFLE_BYTES,
 )
 from pbstream.formats import registry
+from pbstream.formats.needs import EVERYTHING, Needs
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -45,13 +46,16 @@ class ReadOptions(FileOptions):
     """How to read. A `framing` or `compression` of None is detected.
 
     Attributes:
-        wanted: The only features or fields that are used, if known. A format may leave out others.
+        needs: The features or fields that are used. A format may leave out the others.
+        looks: Whether records are only shown or checked, so that a table's column which no feature
+            holds may come as text.
         casts_all: Whether `schema` applies even to columns that a record holds as they are.
         subshard: A share of `shard`, for a loader's worker. Each shard may have its own count.
         meter: Is told the size of each piece of stored input that is read.
     """
 
-    wanted: Sequence[str] | None = None
+    needs: Needs = EVERYTHING
+    looks: bool = False
     casts_all: bool = True
     follow: bool = False
     shard: tuple[int, int] | None = None
@@ -82,6 +86,7 @@ class WriteOptions(FileOptions):
 
     Attributes:
         by_number: Whether text shows records of no known type by their fields' numbers.
+        select, drop: What steps have cut from the records, so that a table has no column for it.
     """
 
     level: int | None = None
@@ -91,10 +96,14 @@ class WriteOptions(FileOptions):
     overwrite: bool = False
     plain: bool = False
     by_number: bool = False
+    timestamps: str | None = None
+    select: Sequence[str] | None = None
+    drop: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("max_records", self.max_records, 1)
+        check_timestamps(self.timestamps)
         check_count("max_bytes", self.max_bytes, 1)
 
     @property

@@ -14,6 +14,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from pbstream.core.checks import names_in
 from pbstream.core.errors import Error, option
 from pbstream.core.faults import Faults, OnError
 from pbstream.core.keywords import picked
@@ -89,6 +90,10 @@ class JobPlan:
         *,
         source: object = None,
     ) -> None:
+        options = dict(options)
+        for name in ("select", "drop"):  # the target reads them too, so no iterator will do
+            if options.get(name) is not None:
+                options[name] = names_in(name, options[name])
         get = options.get
         self._locator = locator_for(get("storage_options"), locator)
         self._allows_missing = bool(get("allow_missing"))

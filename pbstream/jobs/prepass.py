@@ -26,7 +26,7 @@ def column_types(scan: Scan, writing: WriteOptions) -> tuple[Any, Any]:
     if not (steps.columns and has_features(steps.message_type) and scan.is_rereadable):
         return steps.schema, None
     decoder = Decoder(steps.message_type, columns=steps.columns, schema=steps.schema)
-    with closing(scan.records()) as blocks:
+    with closing(scan.filled_records()) as blocks:
         while decoder.lacks_kinds and (block := next(blocks, None)) is not None:
             decoder.learn(block)
     return steps.schema, decoder.schema

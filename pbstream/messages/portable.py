@@ -24,8 +24,8 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from pbstream import protos
-from pbstream.messages.classes import reduce_message
 from pbstream.messages.descriptors import all_fields, reachable
+from pbstream.protos._classes import reduce_message
 from pbstream.protos._index import EXPORTS
 
 BUNDLED = "bundled"

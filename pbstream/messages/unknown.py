@@ -14,6 +14,9 @@ from pbstream.core.errors import DecodeError, Report, option
 from pbstream.messages import descriptors, unknown_kernel
 from pbstream.messages.classes import PARSE_ERRORS
 
+# Records with a larger share of unknown fields are taken to be of another type.
+FOREIGN_SHARE = 0.5
+
 
 class UnknownFields:
     """Finds the records that hold unknown fields, at any depth."""
@@ -48,10 +51,6 @@ class UnknownFields:
             payload = block.payload(row)
             report(block.error(DecodeError, row, self.reason(payload)), payload)
         return block.take(array("q", sorted(set(range(len(block))).difference(refused))))
-
-    def is_foreign(self, block: Block) -> bool:
-        """Whether these records, the first of a file, seem to be of another type."""
-        return self.share(block) > 0.5
 
     def reason(self, payload: bytes, lack: str = "this target has no place for") -> str:
         """Why a record that has unknown fields is refused."""

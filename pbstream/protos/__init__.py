@@ -12,7 +12,7 @@ from typing import Any
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
-from pbstream.messages.classes import build_class
+from pbstream.protos._classes import build_class
 from pbstream.protos._index import EXPORTS
 
 __all__ = list(EXPORTS)

@@ -11,10 +11,14 @@ import pyarrow as pa
 from pbstream.columns.decode.batching import resized
 from pbstream.columns.decode.decoder import Decoder, has_features
 from pbstream.columns.decode.inference import infer_from_blocks
+from pbstream.columns.decode.numpy_view import NumpyView
+from pbstream.columns.decode.schema_cast import widened
+from pbstream.columns.schema import as_schema, feature_names
 from pbstream.core.block import Block, Item
 from pbstream.core.errors import Error, RecordError, Report, ignore_error, option
 from pbstream.core.faults import Faults
 from pbstream.formats.base import Split
+from pbstream.formats.needs import Needs
 from pbstream.messages.parsing import needed_type
 from pbstream.reading.passes import Pass
 from pbstream.steps.base import Findings
@@ -27,6 +31,13 @@ if TYPE_CHECKING:
 FILENAME = pa.field("filename", pa.string())
 
 
+def _needs(scan: Scan) -> Needs:
+    steps = scan.steps
+    if steps.columns is None and steps.schema is None:
+        return Needs()
+    return Needs.of([*(steps.columns or ()), *(as_schema(steps.schema or {}).names)])
+
+
 class Batches:
     """The decoder of one scan, which its passes share.
 
@@ -36,9 +47,12 @@ class Batches:
 
     def __init__(self, scan: Scan) -> None:
         # A copy, so that no cycle keeps files open.
-        self._scan = scan = scan.changed(decodes=True)
+        self._scan = scan = scan.changed(decodes=True, needs=_needs(scan))
         message_type = needed_type(scan.message_type, "reading columns")
         columns, schema = scan.steps.columns, scan.options.get("schema")
+        steps, is_inferred = scan.steps, scan.options.get("is_inferred", False)
+        is_chosen = columns is not None or not (steps.schema is None or is_inferred)
+        drop_unknown = steps.drop_unknown or is_chosen
         self.settled_options: dict[str, Any] = {}
         if isinstance(schema, str):
             if schema != "infer":
@@ -48,12 +62,29 @@ class Batches:
             if has_features(message_type) and (scan.inputs or scan.reading.follow):
                 blocks, threads = self._first_pass(option("schema", "infer")), scan.policy.threads
                 schema = infer_from_blocks(
-                    blocks, message_type, ignore_error, columns, threads=threads
+                    blocks,
+                    message_type,
+                    ignore_error,
+                    columns,
+                    optional=steps.optional,
+                    drop_unknown=True,  # the second pass refuses them
+                    threads=threads,
                 )
-                self.settled_options = {"schema": schema}
+                is_inferred, self.settled_options = True, {"schema": schema, "is_inferred": True}
+        found = feature_names(schema, sequences=True) if schema is not None and is_inferred else ()
         self._decoder = Decoder(
-            message_type, columns=columns, schema=schema, allow_partial=scan.steps.allow_partial
+            message_type,
+            columns=columns,
+            schema=schema,
+            optional=steps.optional.union(set(found).difference(columns or ())),
+            pad=scan.options.get("pad"),
+            timestamps=steps.timestamps,
+            drop_unknown=drop_unknown,
+            sparse=scan.options.get("sparse", False),
+            allow_partial=steps.allow_partial,
         )
+        self._is_chosen = is_chosen
+        self._may_look_ahead = self._decoder.can_widen and bool(scan.inputs) and scan.is_rereadable
         self._is_settled = not self._decoder.can_widen
         self._with_filename = scan.options.get("with_filename", False)
         self.step = TryColumns(self._decoder, scan.threads)
@@ -63,13 +94,19 @@ class Batches:
         if not self._is_settled:
             blocks = self._first_pass("a schema that is known before the first batch")
             self._decoder.learn_all(blocks, self._scan.policy.threads)
-            self._is_settled, self.settled_options = True, {"schema": self._decoder.schema}
+            self._is_settled, self._may_look_ahead = True, False
+            self.settled_options = {
+                "schema": self._decoder.schema,
+                "is_inferred": not self._is_chosen,
+            }
         return self.schema_so_far
 
     @property
     def schema_so_far(self) -> pa.Schema:
         """That of the next batch, unless its records widen it."""
-        schema = self._decoder.schema
+        return self._with_names(self._decoder.schema)
+
+    def _with_names(self, schema: pa.Schema) -> pa.Schema:
         if self._with_filename and FILENAME.name in schema.names:
             clash = f"{option('with_filename')} adds the column {FILENAME.name!r}"
             raise Error(
@@ -82,16 +119,36 @@ class Batches:
 
     def of(self, run: Pass) -> Generator[pa.RecordBatch]:
         """Batches that are not empty, and whose schemas only widen."""
-        size = self._scan.steps.batch_size
-        with closing(run.deliver(self._in_turn(run.items()), self._scan.policy.limit)) as blocks:
-            batches = map(self._batch, blocks)
-            yield from resized(batches, size) if size else batches
+        with closing(self._unpadded(run)) as batches:
+            yield from self._finished(batches)
+
+    def table(self) -> pa.Table:
+        """All the records. The scan may have the option `sparse`."""
+        filenames = [FILENAME] * self._with_filename
+        return self._decoder.table(list(self._unpadded(self.new_pass())), filenames)
+
+    def numpy_view(self) -> NumpyView:
+        """For the batches of one pass."""
+        return NumpyView.for_defaults(self._scan.steps.defaults)
 
     def of_block(self, block: Block, report: Report) -> Iterator[pa.RecordBatch]:
         """The batches of one block, for an engine that does its own reading."""
         decoded = Columns(self._decoder).apply(block, report, Findings())
-        batches, size = map(self._batch, filter(len, decoded)), self._scan.steps.batch_size
-        return resized(batches, size) if size else batches
+        return self._finished(map(self._batch, filter(len, decoded)))
+
+    def _unpadded(self, run: Pass) -> Generator[pa.RecordBatch]:
+        with closing(run.deliver(self._in_turn(run.items()), self._scan.policy.limit)) as blocks:
+            yield from map(self._batch, blocks)
+
+    def _finished(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        size = self._scan.steps.batch_size
+        return map(self._decoder.padded, resized(batches, size) if size else batches)
+
+    def _learn_kinds(self) -> None:
+        """Read ahead until each named feature has a kind, so that its column keeps one type."""
+        with closing(self._first_pass("")) as blocks:
+            while self._decoder.lacks_kinds and (block := next(blocks, None)) is not None:
+                self._decoder.learn(block)
 
     def _in_turn(self, items: Generator[Item]) -> Generator[Item]:
         chain = Chain([Columns(self._decoder, self._scan.threads)], self._scan.reading)
@@ -101,17 +158,24 @@ class Batches:
 
     def _batch(self, block: Block) -> pa.RecordBatch:
         assert isinstance(block, Decoded) and block.origin
+        if self._may_look_ahead:
+            self._may_look_ahead = False
+            if self._decoder.lacks_kinds:
+                self._learn_kinds()
+                block = Decoded(widened(block.batch, self._decoder.schema), block)
         if not self._with_filename:
             return block.batch
+        assert block.origin
         path = block.origin.path
         if isinstance(path, str):
             names = pa.repeat(path, len(block))
         else:
             files = pa.Array.from_buffers(pa.int64(), len(block), [None, pa.py_buffer(path.files)])
             names = pa.array(path.names, FILENAME.type).take(files)
-        return pa.record_batch([*block.batch.columns, names], schema=self.schema_so_far)
+        schema = self._with_names(block.batch.schema)
+        return pa.record_batch([*block.batch.columns, names], schema=schema)
 
-    def _first_pass(self, purpose: str) -> Iterator[Block]:
+    def _first_pass(self, purpose: str) -> Generator[Block]:
         """All the records, so that shares agree. Faults are left for the second pass to report."""
         scan = self._scan
         if not scan.is_rereadable:
@@ -126,7 +190,7 @@ class Batches:
             faults[:] = faults or [error]
 
         is_empty = True
-        with closing(scan.records(remember)) as blocks:
+        with closing(scan.filled_records(remember)) as blocks:
             for block in blocks:
                 is_empty = False
                 yield block

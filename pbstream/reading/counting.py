@@ -12,6 +12,7 @@ from pbstream.core.progress import Meter
 from pbstream.core.threads import Threads, core_count
 from pbstream.formats.base import Split
 from pbstream.formats.framed.index import fresh_edges, fresh_stamp, may_have_indexes
+from pbstream.formats.needs import NOTHING
 from pbstream.formats.options import ReadOptions
 from pbstream.reading.passes import Pass
 from pbstream.reading.scan import Scan
@@ -23,8 +24,7 @@ WORTH_THREADS = 1 << 20
 
 def count_records(scan: Scan) -> tuple[int, Pass]:
     """How many records the scan gives, and a pass that tells what else was met on the way."""
-    if not scan.chain.steps:
-        scan = scan.changed(wanted=())
+    scan = scan.changed(needs=NOTHING)
     whole = scan.blocks()
     if scan.chain.steps or whole.faults.skips or scan.policy.limit is not None:
         return sum(map(len, whole)), whole

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, RecordError, ignore_error
 from pbstream.formats.base import Format, Layout, Split
+from pbstream.formats.needs import NOTHING
 from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import format_named, format_of, framing_by_name
@@ -131,7 +132,7 @@ class Samples:
         if not input.rereadable:
             replay = _Replay(input)
             input = self._inputs[at] = Input(input.name, stream=cast(BinaryIO, replay))
-        options = replace(self._options, wanted=(), meter=None, follow=False)
+        options = replace(self._options, needs=NOTHING, meter=None, follow=False)
         try:
             with Reading(Split(input), options, recover=True) as reading:
                 yield reading

@@ -17,6 +17,7 @@ from pbstream.core.keywords import BatchKeywords, Names, picked, public
 from pbstream.core.progress import Progress
 from pbstream.core.threads import core_count
 from pbstream.formats.base import Split
+from pbstream.formats.needs import Needs
 from pbstream.formats.options import ReadOptions
 from pbstream.messages.parsing import MissingTypeError
 from pbstream.reading.passes import Pass
@@ -116,8 +117,8 @@ class Scan:
         if isinstance(self.steps.where, str) or options.get("decodes"):
             is_few = (self.policy.threads or core_count()) <= 4
             options = {"block_size": STEP_BLOCK_SIZE * (1 + is_few), **options}
-        self.reading = picked(ReadOptions, {"casts_all": False, **options})
-        if self.policy.start and self.reading.shuffle is not None:
+        self._reading = picked(ReadOptions, {"casts_all": False, **options})
+        if self.policy.start and self._reading.shuffle is not None:
             raise Error("start does not go with shuffle: no one position tells what has been read")
 
     def changed(self, **options: Any) -> Scan:
@@ -155,7 +156,24 @@ class Scan:
 
     @cached_property
     def chain(self) -> Chain:
-        return Chain(list(self.steps.build()), self.reading)
+        return Chain(self._built_steps, self.reading)
+
+    @cached_property
+    def reading(self) -> ReadOptions:
+        """The options for the files, with all that the steps and the front use of a record."""
+        needs = self._reading.needs
+        if needs.is_everything and self.steps.select is None and self.steps.drop is None:
+            return self._reading
+        try:
+            for step in reversed(self._built_steps):
+                needs = step.needs(needs)
+        except MissingTypeError:  # it is yet to be found, and the scan is then made anew
+            needs = Needs()
+        return replace(self._reading, needs=needs)
+
+    @cached_property
+    def _built_steps(self) -> list[Step]:
+        return list(self.steps.build())
 
     @property
     def is_rereadable(self) -> bool:
@@ -289,6 +307,13 @@ class Scan:
                     report(item, None)
                 elif len(block := decoding.records(item, report)):
                     yield block
+
+    def filled_records(self, report: Report = ignore_error) -> Generator[Block]:
+        """`records`, with `defaults` filled in."""
+        filler = self.steps.filler()
+        with closing(self.records(report)) as blocks:
+            for block in blocks:
+                yield from filler.apply(block, ignore_error) if filler else [block]
 
     def __getstate__(self) -> bytes:
         """Lambdas and any message class survive it, under any pickler."""

@@ -21,6 +21,7 @@ from pbstream.storage.filesystem import (
     path_text,
     split,
 )
+from pbstream.storage.hive import folder_values
 from pbstream.storage.inputs import Input, Readable, binary, stream_name
 from pbstream.storage.matching import Matches, listed_together, match
 
@@ -91,6 +92,12 @@ def survey(source: Source, locator: Locator = locate) -> Survey:
     if whole.missing:
         present = {input.name for input in whole.inputs}
         whole.missing[:] = [path for path in dict.fromkeys(whole.missing) if path not in present]
+    if any("=" in input.name and input.folders is None for input in whole.inputs):
+        values = folder_values([input.name for input in whole.inputs])
+        whole.inputs[:] = [
+            input._replace(folders=input.folders or folders)
+            for input, folders in zip(whole.inputs, values, strict=True)
+        ]
     return whole
 
 

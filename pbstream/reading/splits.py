@@ -24,7 +24,7 @@ def whole_split(input: Input, options: ReadOptions) -> Split:
     if input.size is None:
         return Split.of(input)
     # To count, an index is enough. To read, only the records show whether they are packed.
-    stamp = fresh_stamp(input, options.framing) if options.wanted == () else None
+    stamp = fresh_stamp(input, options.framing) if options.needs.is_nothing else None
     layout = Layout(stamp.framing, "none") if stamp else probe(input, options)
     whole = Split.of(input)._replace(layout=layout)
     if input.start or not (whole.layout and whole.layout.framing):

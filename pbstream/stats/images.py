@@ -1,4 +1,4 @@
-"""Byte strings that are images, known by their first bytes, and a few kept as samples."""
+"""Counts the byte strings that are images, and keeps a few as samples."""
 
 from __future__ import annotations
 
@@ -7,21 +7,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from pbstream.messages.images import SIGNATURES
 from pbstream.where import buffers
 from pbstream.where.values import Part
 
 MAX_SAMPLES = 8
 MAX_SAMPLE_BYTES = 2**22  # of one feature
 
-# By format: the bytes that it has at each offset.
-_SIGNATURES = {
-    "png": {0: b"\x89PNG\r\n\x1a\n"},
-    "jpeg": {0: b"\xff\xd8\xff"},
-    "gif": {0: b"GIF8", 5: b"a"},
-    "webp": {0: b"RIFF", 8: b"WEBP"},
-}
 _LEAST_SIZE = 20
-_CAN_OPEN = np.isin(np.arange(256), [signature[0][0] for signature in _SIGNATURES.values()])
+_CAN_OPEN = np.isin(np.arange(256), [signature[0][0] for signature in SIGNATURES.values()])
 
 
 @dataclass
@@ -41,7 +35,7 @@ class Images:
         if not len(rows):
             return result
         candidates = []
-        for name, signature in _SIGNATURES.items():
+        for name, signature in SIGNATURES.items():
             found = rows
             for offset, expected in signature.items():
                 for at, byte in enumerate(expected, offset):

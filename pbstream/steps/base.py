@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from pbstream.core.block import Block
 from pbstream.core.errors import Report
+from pbstream.formats.needs import Needs
 from pbstream.framing.frames import UNLIMITED
 
 if TYPE_CHECKING:
@@ -65,6 +66,10 @@ class Step:
     def max_rows(self) -> int:
         """The most records that it should be given at a time."""
         return UNLIMITED
+
+    def needs(self, later: Needs) -> Needs:
+        """What it and the steps after it use of a record, if those use `later`. By default, all."""
+        return Needs()
 
     def begin_task(self) -> None:
         """Forget what earlier tasks showed, as that depends on how tasks fall to workers."""

@@ -64,7 +64,8 @@ class Columns(TryColumns):
     def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
         decoder = self._decoder
         if isinstance(block, Decoded):
-            batch = widened(block.batch, decoder.schema) if decoder.can_widen else block.batch
+            is_behind = decoder.can_widen and not decoder.is_sparse
+            batch = widened(block.batch, decoder.schema) if is_behind else block.batch
             yield Decoded(batch, block)
             return
         decoder.learn(block)

@@ -1,17 +1,40 @@
 """The last step before a file: records take the form that its format's parts hold."""
 
+from __future__ import annotations
+
 from array import array
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from pbstream.core.block import Block
-from pbstream.core.errors import Report, TooLargeError
+from pbstream.core.errors import Report, TooLargeError, option
 from pbstream.formats.base import Recode
 from pbstream.formats.options import WriteOptions
 from pbstream.framing import frame_kernel
 from pbstream.framing.frames import too_long
 from pbstream.framing.names import LARGEST_RECORD
+from pbstream.messages.parsing import needed_type
 from pbstream.steps.base import Findings, Step
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+
+def _encoder(message_type: type[Message] | None, options: WriteOptions) -> Recode | None:
+    """A format that stores fields drops unknown ones by itself."""
+    encode = options.format.encoder(message_type, options)
+    if not options.drop_unknown or options.format.needs_type:
+        return encode
+    from pbstream.columns.edit.projection import Projection
+
+    known = Projection(needed_type(message_type, option("drop_unknown")), drop_unknown=True)
+
+    def recode(block: Block, report: Report) -> Block:
+        block = known.apply(block, report).block
+        return encode(block, report) if encode else block
+
+    return recode
 
 
 class Encode(Step):
@@ -19,9 +42,7 @@ class Encode(Step):
 
     def __init__(self, options: WriteOptions, *, is_typed: bool = False) -> None:
         self._type = options.message_type
-        self._encoder: Callable[..., Recode | None] = cache(
-            partial(options.format.encoder, options=options)
-        )
+        self._encoder: Callable[..., Recode | None] = cache(partial(_encoder, options=options))
         self._longest = min(options.max_record_size, LARGEST_RECORD)
         self.runs_per_record = options.format.holds_gil
         if is_typed:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pbstream.core.checks import check_count, names_in
+from pbstream.core.checks import check_count, check_defaults, names_in
 from pbstream.core.errors import Error, option
+from pbstream.formats.needs import Needs
 from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import check_type, needed_type, parser_for
 from pbstream.steps.base import Step
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from google.protobuf.message import Message
 
     from pbstream.columns.edit.batch_map import BatchMap
+    from pbstream.columns.edit.defaults import Defaults
     from pbstream.columns.edit.projection import Projection
 
 
@@ -28,6 +30,7 @@ class StepOptions:
     Attributes:
         parses: Whether records that do not parse are faults even if nothing needs their fields.
         judges_type: Whether a file that seems to hold another type is a fault.
+        decodes: Whether the records become columns, which have no place for unknown fields.
         first_types: Those of `columns`, for tasks whose records lack one.
         writing: How the records will be written, if they will.
     """
@@ -41,11 +44,15 @@ class StepOptions:
     batch_size: int | None = None
     select: Sequence[str] | None = None
     drop: Sequence[str] | None = None
+    rename: Mapping[str, str] | None = None
+    defaults: Mapping[str, Any] | None = None
+    timestamps: str | None = None
     drop_unknown: bool = False
     allow_partial: bool = False
     strict_type: bool = False
     parses: bool = False
     judges_type: bool = False
+    decodes: bool = False
     first_types: Any = None
     writing: WriteOptions | None = None
 
@@ -65,6 +72,21 @@ class StepOptions:
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, names_in(name, getattr(self, name)))
         check_count("batch_size", self.batch_size, 1)
+        check_defaults(self.defaults)
+
+    @property
+    def optional(self) -> frozenset[str]:
+        """The features that options may name although no record has them."""
+        return frozenset(self.defaults or ())
+
+    def filler(self) -> Defaults | None:
+        """None unless `defaults` has values to fill in."""
+        if not self.defaults or all(value is None for value in self.defaults.values()):
+            return None
+        from pbstream.columns.edit.defaults import Defaults
+
+        message_type = needed_type(self.message_type, option("defaults"))
+        return Defaults(message_type, self.defaults, self.schema)
 
     def build(self, marker: Any = None) -> Iterator[Step]:
         """The steps. Each is imported only if it is wanted, as most need Arrow."""
@@ -74,17 +96,23 @@ class StepOptions:
             from pbstream.steps.type_checks import JudgeType
 
             yield JudgeType(message_type)
+        elif message_type and self.decodes and not self.drop_unknown:
+            yield from _judge_columns(message_type)
         if message_type and self.parses:
             yield self._map(None, None, marker)
         if self.strict_type:
             from pbstream.steps.type_checks import RefuseUnknownFields
 
             yield RefuseUnknownFields(needed_type(message_type, option("strict_type")))
+        if filler := self.filler():
+            from pbstream.steps.defaults import Fill
+
+            yield Fill(filler)
         if isinstance(self.where, str):
             from pbstream.steps.where import Filter
 
             needed = needed_type(message_type, "a where expression")
-            yield Filter(self.where, needed, self.allow_partial)
+            yield Filter(self.where, needed, self.allow_partial, self.optional)
         if predicate is not None or self.map is not None:
             yield self._map(predicate, self.map, marker)
         if self.map_batches is not None:
@@ -92,10 +120,16 @@ class StepOptions:
 
             new_map = partial(self._batch_map, self.map_batches)
             yield MapBatches(self.map_batches, new_map, self.batch_size, marker)
-        if self.select is not None or self.drop is not None:
+        if self.writing and self.schema is not None and self.map_batches is None:
+            from pbstream.steps.casts import NoticeCasts
+
+            renamed = self.rename.values() if isinstance(self.rename, Mapping) else ()
+            yield NoticeCasts(self.schema, message_type, self.optional.union(renamed))
+        if any(each is not None for each in (self.select, self.drop, self.rename)):
             from pbstream.steps.select import Select
 
-            yield Select(self._projection, message_type, follows_map=self.map is not None)
+            needs = Needs.of(self.select, self.drop)
+            yield Select(self._projection, message_type, needs, follows_map=self.map is not None)
         if self.writing:
             from pbstream.steps.encoding import Encode
 
@@ -116,6 +150,8 @@ class StepOptions:
             columns=self.columns,
             schema=self.schema,
             first_types=self.first_types,
+            optional=self.optional,
+            timestamps=self.timestamps,
             drop_unknown=self.drop_unknown,
             allow_partial=self.allow_partial,
         )
@@ -123,7 +159,23 @@ class StepOptions:
     def _projection(self, message_type: type[Message] | None) -> Projection:
         from pbstream.columns.edit.projection import Projection
 
-        needed = needed_type(message_type, option("drop" if self.select is None else "select"))
-        return Projection(
-            needed, select=self.select, drop=self.drop, allow_partial=self.allow_partial
+        name = next(
+            name for name in ("select", "drop", "rename") if getattr(self, name) is not None
         )
+        return Projection(
+            needed_type(message_type, option(name)),
+            select=self.select,
+            drop=self.drop,
+            rename=self.rename,
+            optional=self.optional,
+            allow_partial=self.allow_partial,
+        )
+
+
+def _judge_columns(message_type: type[Message]) -> Iterator[Step]:
+    """The decoder of Examples judges each record itself."""
+    from pbstream.columns.schema import has_features
+    from pbstream.steps.type_checks import JudgeType
+
+    if not has_features(message_type):
+        yield JudgeType(message_type, f"; if it is not, pass {option('drop_unknown', True)}")

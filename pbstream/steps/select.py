@@ -1,4 +1,4 @@
-"""`select=` and `drop=`."""
+"""`select=`, `drop=` and `rename=`."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from pbstream.columns.edit.projection import Projection
 from pbstream.core.block import Block
 from pbstream.core.errors import Report, ignore_error
+from pbstream.formats.needs import Needs
 from pbstream.steps.base import Findings, Step
 
 
@@ -20,14 +21,19 @@ class Select(Step):
         self,
         new_projection: Callable[[type[Message] | None], Projection],
         message_type: type[Message] | None,
+        needs: Needs,
         *,
         follows_map: bool,
     ) -> None:
         self._projection: Callable[..., Projection] = cache(new_projection)
         self._type, self._follows_map = message_type, follows_map
+        self._needs = needs
         self._seen = frozenset[str]()
         if not follows_map:
             self.names_features = bool(self._projection(message_type).features)
+
+    def needs(self, later: Needs) -> Needs:
+        return self._needs
 
     def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
         cut, seen = self._projection(block.message_type or self._type).apply(block, report)

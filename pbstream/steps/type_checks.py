@@ -6,13 +6,19 @@ from google.protobuf.message import Message
 
 from pbstream.core.block import Block
 from pbstream.core.errors import DecodeError, Report
-from pbstream.messages.unknown import UnknownFields
+from pbstream.formats.needs import Needs
+from pbstream.messages.unknown import FOREIGN_SHARE, UnknownFields
 from pbstream.steps.base import Findings, Step
+
+JUDGED_RECORDS = 1000
 
 
 class RefuseUnknownFields(Step):
     def __init__(self, message_type: type[Message]) -> None:
         self._unknown = UnknownFields(message_type)
+
+    def needs(self, later: Needs) -> Needs:
+        return later
 
     def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
         yield self._unknown.refuse(block, report)
@@ -21,13 +27,20 @@ class RefuseUnknownFields(Step):
 class JudgeType(Step):
     """Reports a file whose opening records have mostly unknown fields, and keeps the records."""
 
-    def __init__(self, message_type: type[Message]) -> None:
+    def __init__(self, message_type: type[Message], advice: str = "") -> None:
         self._unknown, self._name = UnknownFields(message_type), message_type.DESCRIPTOR.full_name
+        self._advice = advice
+
+    def needs(self, later: Needs) -> Needs:
+        return later
 
     def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
-        if block.keys[0] == 0 and self._unknown.share(block) > 0.5:
+        if (
+            block.keys[0] == 0
+            and self._unknown.share(block.take(slice(JUDGED_RECORDS))) > FOREIGN_SHARE
+        ):
             reason = (
                 f"most fields are unknown to {self._name}: the file seems to be of another type"
             )
-            report(DecodeError(reason, block.path_of(0)), None)
+            report(DecodeError(reason + self._advice, block.path_of(0)), None)
         yield block

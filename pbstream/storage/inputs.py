@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar, cast
 from pbstream.core.block import Position
 from pbstream.core.errors import Error
 from pbstream.storage.filesystem import LOCAL, Entry, FileSystem
+from pbstream.storage.hive import FolderValues
 
 R = TypeVar("R")
 
@@ -25,6 +26,7 @@ class Input(NamedTuple):
         size: In bytes; None for pipes and the caller's streams.
         start: Where to read on from, if not the beginning.
         is_match: Whether a folder or a glob led to it.
+        folders: What its `key=value` folders say; None if no file of its source has any.
     """
 
     name: str
@@ -35,6 +37,7 @@ class Input(NamedTuple):
     stream_start: int | None = None
     start: Position | None = None
     is_match: bool = False
+    folders: FolderValues | None = None
 
     @classmethod
     def of(cls, filesystem: FileSystem, entry: Entry) -> Input:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from pbstream.where import lists, operations
-from pbstream.where.operands import Operands, loop_item, text_of
+from pbstream.where.operands import Operands, loop_item
+from pbstream.where.syntax import text_of
 from pbstream.where.terms import COLLECTIONS, SCALAR, TEXTUAL, Condition, Sort, Term
 from pbstream.where.values import Scope, Truth
 

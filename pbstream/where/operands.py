@@ -1,16 +1,13 @@
 """Checks the parts of an expression that have a value, and turns each into a `Term`."""
 
 import ast
-import operator
 from collections.abc import Callable, Collection
-from dataclasses import replace
-from typing import Any
 
 from pbstream.columns.schema import FEATURE_LISTS, MAX_LEVELS, fields_of
 from pbstream.core.errors import Error, option
-from pbstream.where import clock, hashing, lists, operations, times
+from pbstream.where import arithmetic, clock, hashing, lists, operations, times
 from pbstream.where.records import FeatureNames, FieldNames
-from pbstream.where.syntax import Source, suggestion
+from pbstream.where.syntax import Source, suggestion, text_of
 from pbstream.where.terms import (
     COLLECTIONS,
     NUMBER,
@@ -27,23 +24,6 @@ from pbstream.where.terms import (
 )
 from pbstream.where.values import INT64_END, Literal, Scope, Value, children, constant
 
-_ARITHMETIC: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
-    ast.Add: ("+", operator.add),
-    ast.Sub: ("-", operator.sub),
-    ast.Mult: ("*", operator.mul),
-    ast.Div: ("/", operator.truediv),
-    ast.FloorDiv: ("//", operator.floordiv),
-    ast.Mod: ("%", operator.mod),
-    ast.Pow: ("**", operator.pow),
-}
-_TIME_ARITHMETIC = {
-    (Sort.TIMESTAMP, "-", Sort.TIMESTAMP): Sort.DURATION,
-    (Sort.TIMESTAMP, "-", Sort.DURATION): Sort.TIMESTAMP,
-    (Sort.TIMESTAMP, "+", Sort.DURATION): Sort.TIMESTAMP,
-    (Sort.DURATION, "+", Sort.TIMESTAMP): Sort.TIMESTAMP,
-    (Sort.DURATION, "+", Sort.DURATION): Sort.DURATION,
-    (Sort.DURATION, "-", Sort.DURATION): Sort.DURATION,
-}
 _FOREIGN_OPERATORS: dict[type, str] = {
     ast.BitAnd: "write `and` instead of `&`",
     ast.BitOr: "write `or` instead of `|`",
@@ -56,7 +36,6 @@ _CALLS = {
     **{name: f'x.{name}("a")' for name in ("startswith", "endswith")},
     **{name: f"tags.{name}()" for name in ("keys", "values")},
 }
-_MAX_FOLDED_BITS = 1000
 _UNSUPPORTED = (
     "an expression cannot have this; for anything more, pass a function as `where` in "
     f"Python, or give convert one as {option('map')}"
@@ -118,12 +97,12 @@ class Operands:
         return term
 
     def term(self, node: ast.expr) -> Term:
-        term = self._unbounded(node)
+        term = self.unbounded(node)
         if isinstance(term.literal, int) and not -INT64_END <= term.literal < 2 * INT64_END:
             raise self.source.error(node, "this does not fit 64 bits; write it as a float")
         return term
 
-    def _unbounded(self, node: ast.expr) -> Term:
+    def unbounded(self, node: ast.expr) -> Term:
         """A term that may be a literal of over 64 bits, as on the way to `2**64 - 1`."""
         match node:
             case ast.Constant(value=None):
@@ -143,10 +122,12 @@ class Operands:
                 return self._subscript(node)
             case ast.BinOp(op=op) | ast.UnaryOp(op=op) if type(op) in _FOREIGN_OPERATORS:
                 raise self.source.error(node, _FOREIGN_OPERATORS[type(op)])
-            case ast.BinOp(op=op) if type(op) in _ARITHMETIC:
-                return self._arithmetic(node)
+            case ast.BinOp(op=op) if type(op) in arithmetic.OPERATORS:
+                return arithmetic.calculated(self, node)
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op, operand=operand):
-                return self._signed(node, operand, "-" if isinstance(op, ast.USub) else "+")
+                return arithmetic.signed(
+                    self, node, operand, "-" if isinstance(op, ast.USub) else "+"
+                )
             case ast.Call(keywords=[]):
                 return self._call(node)
             case ast.IfExp():
@@ -256,7 +237,7 @@ class Operands:
         """Two terms as single values of one sort. Text may be a time, or an enum's name."""
         wanted = "only single values can be compared"
         left, right = self.scalar(left, SCALAR, wanted), self.scalar(right, SCALAR, wanted)
-        left, right = self._read_as(left, right.type), self._read_as(right, left.type)
+        left, right = self.read_as(left, right.type), self.read_as(right, left.type)
         sorts = {left.sort, right.sort}
         same = len(sorts) == 1 and left.type.descriptor == right.type.descriptor
         if same or sorts <= NUMERIC or sorts <= TEXTUAL or sorts == {Sort.ENUM, Sort.NUMBER}:
@@ -264,7 +245,7 @@ class Operands:
         other = left.sort.value if len(sorts) > 1 else "of another type"
         raise self.wrong_sort(right, f"{self.source.quote(left.node)} is {other}")
 
-    def _read_as(self, term: Term, type_: Type) -> Term:
+    def read_as(self, term: Term, type_: Type) -> Term:
         if not isinstance(term.literal, bytes) or type_.sort not in TIMES | {Sort.ENUM}:
             return term
         text = term.literal.decode(errors="replace")
@@ -313,79 +294,12 @@ class Operands:
 
         return Term(node, type_, evaluate)
 
-    def _arithmetic(self, node: ast.BinOp) -> Term:
-        symbol, function = _ARITHMETIC[type(node.op)]
-        left, right = self._unbounded(node.left), self._unbounded(node.right)
-        if left.sort in TIMES or right.sort in TIMES:
-            return self._time_arithmetic(node, symbol, left, right)
-        left, right = (self.scalar(t, NUMERIC, f"`{symbol}` needs numbers") for t in (left, right))
-        if left.literal is not None and right.literal is not None:
-            return self._folded(node, function, left.literal, right.literal)
-        if symbol == "**":
-            raise self.source.error(node, "`**` is only for literals, as in 2**31")
-        left, right = (t if t.literal is None else self.term(t.node) for t in (left, right))
-        return self._calculated(node, NUMBER, symbol, left, right)
-
-    def _calculated(self, node: ast.expr, type_: Type, symbol: str, a: Term, b: Term) -> Term:
-        text = self.source.quote(node)
-        return Term(
-            node,
-            type_,
-            lambda scope: operations.calculate(
-                scope, symbol, a.evaluate(scope), b.evaluate(scope), text
-            ),
-        )
-
-    def _folded(self, node: ast.expr, function: Any, left: Any, right: Any) -> Term:
-        try:
-            if function is operator.pow:
-                float(left) ** right  # overflows at once where integers would take forever
-            result = function(left, right)
-            if isinstance(result, complex):
-                raise self.source.error(node, "this is not a real number")
-            if isinstance(result, int) and result.bit_length() > _MAX_FOLDED_BITS:
-                raise OverflowError
-        except ZeroDivisionError:
-            raise self.source.error(node, "this divides by zero") from None
-        except OverflowError:
-            raise self.source.error(node, "this number is too large") from None
-        return self.literal(node, result)
-
-    def _time_arithmetic(self, node: ast.expr, symbol: str, left: Term, right: Term) -> Term:
-        def as_time(term: Term) -> Term:
-            is_moment = (text := text_of(term.node)) and times.timestamp(text) is not None
-            return self._read_as(term, Type(Sort.TIMESTAMP if is_moment else Sort.DURATION))
-
-        left, right = as_time(left), as_time(right)
-        if (sort := _TIME_ARITHMETIC.get((left.sort, symbol, right.sort))) is None:
-            problem = f"there is no `{symbol}` for {left.sort.value} and {right.sort.value}"
-            raise self.source.error(node, f"{problem}; .seconds gives a number")
-        left, right = (self.scalar(term, TIMES, "a time is needed") for term in (left, right))
-        return self._calculated(node, Type(sort), symbol, left, right)
-
-    def _signed(self, node: ast.expr, operand: ast.expr, symbol: str) -> Term:
-        sorts = NUMERIC | {Sort.DURATION}
-        term = self.scalar(self._unbounded(operand), sorts, f"`{symbol}` needs a number")
-        if term.literal is not None:
-            functions: Any = {"+": operator.pos, "-": operator.neg, "abs": abs}
-            return self.literal(node, functions[symbol](term.literal))
-        if symbol == "+":
-            return replace(term, node=node)
-        text = self.source.quote(node)
-        return Term(
-            node,
-            term.type if term.sort is Sort.DURATION else NUMBER,
-            lambda scope: operations.change_sign(
-                scope, term.evaluate(scope), text, only_negative=symbol == "abs"
-            ),
-        )
-
     def _call(self, node: ast.Call) -> Term:
         match node.func, node.args:
             case ast.Name(id="len"), [argument]:
                 return Term(node, NUMBER, self._length(node, self.term(argument)))
             case ast.Name(id="abs"), [argument]:
-                return self._signed(node, argument, "abs")
+                return arithmetic.signed(self, node, argument, "abs")
             case ast.Name(id="date" | "hour" as name), [argument]:
                 return self._time_part(node, name, self.term(argument))
             case ast.Name(id="hash"), [_, *_]:
@@ -438,10 +352,6 @@ class Operands:
             problem = "hash needs a number, text, a feature, or a repeated field of numbers or text"
             raise self.source.error(term.node, problem)
         return lambda scope: hashing.hash_lists(term.evaluate(scope))
-
-
-def text_of(node: ast.expr) -> str | None:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
 
 def loop_item(node: ast.expr, collection: Type, levels_out: int) -> Term:

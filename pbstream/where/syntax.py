@@ -51,6 +51,10 @@ def suggestion(name: str, names: Iterable[str], plural: str) -> str:
     return f"; its {plural} are {listed}" if names else ""
 
 
+def text_of(node: ast.expr) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
 class Source:
     """An expression's text and its tree.
 

@@ -10,6 +10,7 @@ from typing import BinaryIO, cast
 from pbstream.core.errors import Error, RecordError, TruncatedError
 from pbstream.formats.base import Layout, Split
 from pbstream.formats.framed.splitting import can_guess, guess_start
+from pbstream.formats.needs import NOTHING
 from pbstream.formats.opening import Reading, probe
 from pbstream.formats.options import ReadOptions, WriteOptions
 from pbstream.formats.registry import format_of
@@ -76,7 +77,7 @@ def _check_appendable(path: str, options: WriteOptions) -> None:
 
 def _as_the_file(input: Input, options: WriteOptions) -> WriteOptions:
     """`options` with the file's own format, once its end is known to be whole."""
-    named = ReadOptions(framing=options.framing, max_record_size=LARGEST_RECORD, wanted=())
+    named = ReadOptions(framing=options.framing, max_record_size=LARGEST_RECORD, needs=NOTHING)
     layout = probe(input, replace(named, framing=None)) if options.framing else None
     if layout and layout.framing not in (None, options.framing):
         raise Error(f"{input.name} is {layout.framing}, so {options.framing} cannot be appended")

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,7 +16,7 @@ from pbstream.core.errors import Error, TooLargeError, raise_error
 from pbstream.framing.frames import Quota, too_long
 from pbstream.messages.parsing import needed_type
 from pbstream.messages.records_kernel import Collector
-from pbstream.steps.base import Findings
+from pbstream.steps.base import Findings, Step
 from pbstream.steps.encoding import Encode
 from pbstream.storage.output import unique_name
 from pbstream.writing.encoding import Encoding
@@ -77,11 +78,14 @@ class PartWriter(Collector):
 
     def write_batches(self, data: Any) -> None:
         """Add a record for each row of anything that `pbstream.write_batches` takes."""
+        from pbstream.columns.encode.from_data import to_batches
+        from pbstream.columns.encode.slicing import numbered_slices
         from pbstream.core.threads import core_count, ordered_map
 
         threads = min(core_count(), MAX_ENCODING_THREADS) if self._is_whole else 1
         encoder = self.sink.row_encoder
-        work = _numbered_slices(data, needed_type(self._options.message_type, "writing columns"))
+        message_type = needed_type(self._options.message_type, "writing columns")
+        work = numbered_slices(to_batches(data, message_type.DESCRIPTOR))
         with closing(ordered_map(lambda job: encoder.encode(*job), work, threads)) as blocks:
             for block in blocks:
                 self.write_block(block)
@@ -116,6 +120,7 @@ class PartWriter(Collector):
     def finish(self) -> list[Part]:
         with self._guarded():
             self._drain()
+            self._check_schema()
             self.end_file()
             self.sink.confirm(self.attempt)
             self._limit = CLOSED
@@ -167,7 +172,25 @@ class PartWriter(Collector):
         name = f"part-{self.attempt}-{len(self.parts)}"
         return self.sink.new_file(name, is_whole=self._is_whole)
 
+    @cached_property
+    def _casts(self) -> Step | None:
+        """Only a writer that has all the records can tell that none has a name in `schema`."""
+        options = self._options
+        if not self._is_whole or options.schema is None:
+            return None
+        from pbstream.steps.casts import NoticeCasts
+
+        return NoticeCasts(options.schema, options.message_type, ())
+
+    def _check_schema(self) -> None:
+        if self._is_whole and "row_encoder" in vars(self.sink):
+            self.sink.row_encoder.check_seen()
+        elif "schema" in self._findings.seen and self._casts:
+            self._casts.check(self._findings)
+
     def _write(self, block: Block) -> None:
+        if self._casts:
+            self._casts.notice(block, self._findings)
         for encoded in self._encode.apply(block, raise_error, self._findings):
             self.write_encoded(encoded)
 
@@ -182,7 +205,7 @@ class PartWriter(Collector):
 
     def _change_type(self, record_type: Any) -> None:
         with self._lock:
-            if self._options.format.needs_type:
+            if self._options.format.needs_type or self._options.drop_unknown:
                 self._drain()
             elif hasattr(record_type, "DESCRIPTOR") and record_type not in self._findings.types:
                 self._findings.types.append(record_type)
@@ -192,17 +215,6 @@ class PartWriter(Collector):
         if self._limit < 0:
             return Error(_REFUSALS[self._limit])
         return TooLargeError(too_long(size, self._limit), index=self.written + pending)
-
-
-def _numbered_slices(data: Any, message_type: type[Message]) -> Iterator[tuple[Any, int]]:
-    from pbstream.columns.encode.from_data import to_batches
-    from pbstream.columns.encode.slicing import coalesced, slices
-
-    row = 0
-    for batch in coalesced(to_batches(data, message_type.DESCRIPTOR)):
-        for part in slices(batch):
-            yield part, row
-            row += part.num_rows
 
 
 _OPEN: weakref.WeakSet[PartWriter] = weakref.WeakSet()

@@ -10,17 +10,15 @@ import pytest
 
 import pbstream
 from pbstream import Scan, protos
-from pbstream.columns.decode.inference import infer_from_blocks
 from pbstream.core.block import Block
 from pbstream.core.errors import CorruptError, DecodeError, Error, raise_error
 from pbstream.formats.parquet.reading import ParquetSource
-from pbstream.formats.parquet.writing import write_parquet
 from pbstream.protos import Example, SequenceExample
 from tests.columns import generate
 from tests.columns.generate import example_of
 from tests.columns.projection_oracle import canonical
 from tests.columns.test_encode_examples import features
-from tests.formats.parquet_support import parquet_blocks
+from tests.formats.parquet_support import parquet_blocks, parquet_of_blocks
 
 
 def foreign(columns, **options):
@@ -34,16 +32,11 @@ def payloads(file, message_type=Example, report=raise_error, **options):
     return [payload for block in blocks for payload in block.payloads()]
 
 
-def stored(blocks, message_type):
-    file = io.BytesIO()
-    schema = infer_from_blocks(blocks, message_type, raise_error)
-    write_parquet(file, blocks, message_type, schema, raise_error)
-    return file
-
-
 def after_a_trip(messages):
     message_type = type(messages[0])
-    file = stored([Block.of([message.SerializeToString() for message in messages])], message_type)
+    file = parquet_of_blocks(
+        [Block.of([message.SerializeToString() for message in messages])], message_type
+    )
     assert ParquetSource(file, "in").type_name == message_type.DESCRIPTOR.full_name
     return list(map(message_type.FromString, payloads(file, message_type)))
 
@@ -99,7 +92,7 @@ def test_the_corpus_survives_parquet(manifest):
         message_type = getattr(protos, entry["message_type"].rpartition(".")[2])
         blocks = list(Scan(entry["path"]).blocks())
         before = [payload for block in blocks for payload in block.payloads()]
-        after = payloads(stored(blocks, message_type), message_type)
+        after = payloads(parquet_of_blocks(blocks, message_type), message_type)
         assert len(after) == entry["records"]
         for old, new in zip(
             *(map(message_type.FromString, p) for p in (before, after)), strict=True
@@ -164,5 +157,7 @@ def test_damaged_files():
 
 
 def test_a_pipe_is_read_through_a_copy():
-    pipe = SimpleNamespace(read=io.BytesIO(stored([Block.of([b""] * 3)], Example).getvalue()).read)
+    pipe = SimpleNamespace(
+        read=io.BytesIO(parquet_of_blocks([Block.of([b""] * 3)], Example).getvalue()).read
+    )
     assert list(pbstream.read(pipe)) == [b""] * 3

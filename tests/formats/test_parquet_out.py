@@ -12,7 +12,6 @@ from google.protobuf.struct_pb2 import Value
 
 import pbstream
 from pbstream import Error
-from pbstream.columns.decode.inference import infer_from_blocks
 from pbstream.core.block import Block
 from pbstream.core.errors import raise_error
 from pbstream.formats.parquet import writing
@@ -20,16 +19,13 @@ from pbstream.formats.parquet.reading import ParquetSource
 from pbstream.protos import Example, SequenceExample
 from tests.columns import generate
 from tests.columns.generate import example_of
-from tests.formats.parquet_support import parquet_blocks
+from tests.formats.parquet_support import parquet_blocks, parquet_of_blocks
 
 
-def parquet_of(messages, schema=None, **options):
-    message_type = type(messages[0])
+def parquet_of(messages, schema=None):
     blocks = [Block.of([each.SerializeToString() for each in messages])]
-    schema = schema or infer_from_blocks(blocks, message_type, raise_error)
-    file = io.BytesIO()
-    count = writing.write_parquet(file, blocks, message_type, schema, raise_error, **options)
-    assert count == len(messages)
+    file = parquet_of_blocks(blocks, type(messages[0]), schema)
+    assert pq.read_metadata(file).num_rows == len(messages)
     return file
 
 
@@ -118,8 +114,7 @@ def test_fixed_size_lists_may_be_null():
 def test_row_groups_are_bounded(monkeypatch):
     monkeypatch.setattr(writing, "ROW_GROUP_BYTES", 2**20)
     blocks = [Block.of([example_of(x=[bytes(2**16)]).SerializeToString()] * 10)] * 5
-    file = io.BytesIO()
-    writing.write_parquet(file, blocks, Example, {"x": pa.binary()}, raise_error)
+    file = parquet_of_blocks(blocks, Example)
     facts = pq.read_metadata(file)
     assert [facts.row_group(n).num_rows for n in range(facts.num_row_groups)] == [20, 20, 10]
 
@@ -131,8 +126,6 @@ def test_refusals():
         parquet_of([example_of(__pbstream_kinds__=[1])])
     with pytest.raises(Error, match="no zlib"):
         pbstream.write(io.BytesIO(), [], Example, framing="parquet", compression="zlib")
-    with pytest.raises(Error, match="schema="):
-        writing.write_parquet(io.BytesIO(), [], Example, None, raise_error)
 
 
 def test_real_examples_survive(manifest):

@@ -308,7 +308,7 @@ def test_plain_examples():
 
 
 def test_large_floats_as_float32_writers_print_them():
-    line = '{"x": [12345679000.0, 1.23456788e10, 12345678848.0, 3.4028235e38, 20000000.5]}'
+    line = '{"x": [12345679000.0, 1.23456788e10, 12345678848.0, 3.4028235e38, 2e7]}'
     expected = example({"x": [12345678848.0] * 3 + [2.0**128 - 2.0**104, 2e7]})
     assert records_of(Example, [line], plain=True) == [wire(expected)]
 

@@ -122,3 +122,19 @@ def test_a_missing_fixed_size_list_through_parquet():
     pbstream.convert("in.tfrecord", "a.parquet", Example, schema={"xy": pa.list_(pa.int64(), 2)})
     pbstream.convert("a.parquet", "back.tfrecord", Example)
     assert list(pbstream.read("back.tfrecord", Example)) == examples
+
+
+def test_payload_columns_with_defaults_and_shapes():
+    payloads = pbstream.encode({"n": [1, None], "box": [[1, 2, 3, 4], None]}, Example)
+    schema = {"n": pa.int64(), "box": pbstream.Tensor("int64", (-1, 2))}
+    table = pbstream.decode(payloads, Example, schema=schema, defaults={"n": 0}, pad={"box": 0})
+    assert table.to_pydict() == {"n": [1, 0], "box": [[[1, 2], [3, 4]], [[0, 0], [0, 0]]]}
+
+
+def test_parquet_folders_and_renaming():
+    Path("data/label=3").mkdir(parents=True)
+    columns = {"id": [1] * 100, "blob": [bytes(50_000)] * 100}
+    pbstream.write_batches("data/label=3/part.parquet", columns, Example)
+    pbstream.convert("data", "out.tfrecord", Example, drop="id", rename={"label": "y"})
+    table = pbstream.read_table("out.tfrecord", Example, schema="infer")
+    assert table.column_names == ["blob", "y"] and table["y"].to_pylist() == [3] * 100

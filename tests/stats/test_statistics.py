@@ -235,7 +235,7 @@ def test_images_are_counted_and_a_few_are_kept(monkeypatch):
 def test_a_file_with_a_filter_and_a_fault(tmp_path):
     messages = [example(x=n, y=1) for n in range(1000)]
     path = written(tmp_path, [*messages, b"\xff", example(y=1)])
-    options = {"columns": ["x"], "block_size": 1000}
+    options = {"columns": ["x"]}
     for where in (None, "x < 100"):
         with pytest.raises(DecodeError, match="record 1000"):
             statistics(path, Example, where=where, **options)

@@ -179,8 +179,8 @@ def test_the_taxi_files_whose_kinds_differ(corpus):
 def test_filtering_imports_nothing_heavy():
     script = """
 import sys
-from pbstream.columns.where import Where
-from pbstream.framing.block import Block
+from pbstream.where import Where
+from pbstream.core.block import Block
 from pbstream.protos import Example
 record = Example()
 record.features.feature["s"].bytes_list.value.append(b"ab")

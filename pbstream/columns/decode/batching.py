@@ -8,8 +8,8 @@ from contextlib import closing
 import pyarrow as pa
 
 from pbstream.columns.decode.decoder import Decoder
-from pbstream.columns.decode.pending_block import too_large
 from pbstream.columns.decode.schema_cast import widened
+from pbstream.columns.decode.sparse import one_batch
 from pbstream.core.block import Block
 from pbstream.core.bundling import bundled
 from pbstream.core.errors import Report
@@ -67,11 +67,4 @@ def _joined(pieces: list[pa.RecordBatch]) -> pa.RecordBatch:
     if not schema.names:
         rows = pa.nulls(sum(map(len, pieces)))
         return pa.record_batch([rows], ["rows"]).select([])
-    try:
-        table = pa.Table.from_batches([widened(piece, schema) for piece in pieces])
-        batch, *rest = table.combine_chunks().to_batches()
-    except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:  # offsets of 32 bits overflow
-        raise too_large() from error
-    if rest:
-        raise too_large()
-    return batch
+    return one_batch(pa.Table.from_batches([widened(piece, schema) for piece in pieces]))

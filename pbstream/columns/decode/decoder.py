@@ -15,9 +15,10 @@ from pbstream.columns.decode.pending_block import PendingBlock
 from pbstream.columns.decode.schema_cast import SchemaCast
 from pbstream.columns.decode.searching import FeatureSearch
 from pbstream.columns.decode.shaping import Shaping
+from pbstream.columns.decode.sparse import join_sparse, one_batch
 from pbstream.columns.schema import SchemaLike, as_schema, feature_names, has_features
 from pbstream.core.block import Block
-from pbstream.core.checks import names_in
+from pbstream.core.checks import check_timestamps, names_in
 from pbstream.core.errors import Error, Report, option
 from pbstream.core.threads import ordered_map
 from pbstream.messages.descriptors import is_sequence_example
@@ -49,7 +50,7 @@ class Decoder:
         timestamps: "us" cuts a `Timestamp` to microseconds.
         drop_unknown: Whether an Example may hold more than features. By default it may if `columns`
             or `schema` is given.
-        sparse: With very many features, a batch has only those of its records; see `join_sparse`.
+        sparse: With very many features, a batch has only those of its records; see `table`.
         mixed_kinds: Make every feature (or step) a struct of kinds, so that none fails for its
             kind. The struct is valid where the record has the key, even with no kind.
         enum_numbers: Give enums as int32.
@@ -71,8 +72,7 @@ class Decoder:
         enum_numbers: bool = False,
         allow_partial: bool = False,
     ) -> None:
-        if timestamps not in (None, "ns", "us"):
-            raise Error(f'{option("timestamps")} is "ns" or "us", not {timestamps!r:.80}')
+        check_timestamps(timestamps)
         columns = column_names(columns)
         self._shaping = Shaping(None if schema is None else as_schema(schema), pad)
         self._wanted = wanted = self._shaping.stored
@@ -164,6 +164,14 @@ class Decoder:
     def padded(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """A batch of its final size, with the lists that `pad` names as long as their longest."""
         return self._shaping.padded(batch)
+
+    def table(self, batches: Sequence[pa.RecordBatch], added: Sequence[pa.Field] = ()) -> pa.Table:
+        """Its batches, with any `added` columns, as one table. `pad` goes by the longest of all."""
+        schema = self.schema
+        table = join_sparse(batches, pa.schema([*schema, *added]) if added else schema)
+        if not (self._shaping.pad and len(table)):
+            return table
+        return pa.Table.from_batches([self.padded(one_batch(table))])
 
     def learn(self, block: Block) -> None:
         """Widen the schema as decoding this block would."""

@@ -11,16 +11,10 @@ from google.protobuf.message import Message
 
 from pbstream.columns.decode import routes_inline as kernel
 from pbstream.columns.decode.decoder import column_names
-from pbstream.columns.decode.features import (
-    KIND_NAMES,
-    MAX_FEATURES,
-    SEQUENCE,
-    Key,
-    Selection,
-    too_many_features,
-)
+from pbstream.columns.decode.features import MAX_FEATURES, Selection, too_many_features
 from pbstream.columns.decode.message_types import decoded_schema
 from pbstream.columns.decode.pending_block import PendingBlock
+from pbstream.columns.decode.routing import KIND_NAMES, SEQUENCE, Key
 from pbstream.columns.decode.searching import FeatureSearch
 from pbstream.columns.schema import GAPS_KEY, KINDS_KEY, NULLS_KEY, has_features
 from pbstream.core.block import Block

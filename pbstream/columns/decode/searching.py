@@ -59,10 +59,15 @@ class FeatureSearch:
 
     def check(self) -> None:
         """Raise if there were records, and a name is still unseen."""
-        if self.unseen and self._sample:
-            raise self.error(min(self.unseen))
+        if self._sample:
+            self.check_seen(())
 
-    def error(self, name: str) -> Error:
+    def check_seen(self, seen: Collection[str]) -> None:
+        """Raise for a name that neither this search nor, going by `seen`, any other has found."""
+        if missing := self.unseen.keys() - seen:
+            raise self._error(min(missing))
+
+    def _error(self, name: str) -> Error:
         names: list[str] = []
         if self._sample:
             tape = Selection(None, sequences=self._sequences).parse(PendingBlock(self._sample))

@@ -1,4 +1,4 @@
-"""One table from batches that each have only some of its columns."""
+"""Joins batches, each of which may have only some of the columns."""
 
 from __future__ import annotations
 
@@ -6,12 +6,25 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from pbstream.columns.decode.features import MAX_DENSE_FEATURES
+from pbstream.columns.decode.pending_block import too_large
 from pbstream.columns.decode.schema_cast import widened
+from pbstream.columns.schema import feature_names
+
+
+def one_batch(table: pa.Table) -> pa.RecordBatch:
+    try:
+        batch, *rest = table.combine_chunks().to_batches()
+    except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:  # offsets of 32 bits overflow
+        raise too_large() from error
+    if rest:
+        raise too_large()
+    return batch
 
 
 def join_sparse(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
     """The rows of `batches` under `schema`. Where a column is absent, its nulls take no memory."""
-    if all(batch.num_columns == len(schema) for batch in batches):
+    if len(feature_names(schema, sequences=True)) <= MAX_DENSE_FEATURES:
         return pa.Table.from_batches([widened(batch, schema) for batch in batches], schema)
     fields = {field.name: field for field in schema}
     rows = sum(map(len, batches))

@@ -11,9 +11,10 @@ import pyarrow as pa
 from google.protobuf.message import Message
 
 from pbstream.columns.decode.decoder import Decoder, column_names
-from pbstream.columns.decode.features import CONTEXT, Selection
+from pbstream.columns.decode.features import Selection
 from pbstream.columns.decode.message_types import spelt_out
 from pbstream.columns.decode.pending_block import PendingBlock
+from pbstream.columns.decode.routing import CONTEXT
 from pbstream.columns.decode.schema_cast import widened
 from pbstream.columns.decode.searching import FeatureSearch
 from pbstream.columns.edit.merging import Merger
@@ -128,9 +129,7 @@ class BatchMap:
 
     def check_seen(self, seen: Collection[str]) -> None:
         """Raise for a named feature that is not in `seen`, the union of every `.seen`."""
-        for name in self._search.unseen:
-            if name not in seen:
-                raise self._search.error(name)
+        self._search.check_seen(seen)
 
     def notice(self, block: Block) -> None:
         """Add to `seen` the features of records that the function may never be given."""

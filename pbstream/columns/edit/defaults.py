@@ -15,11 +15,12 @@ from pbstream.columns.decode.tensors import proto_dtype
 from pbstream.columns.edit.naming import CONTEXT, LISTS, Key
 from pbstream.columns.edit.paths import field_paths
 from pbstream.columns.edit.projection import without_faults
-from pbstream.columns.edit.rewriting import Edit, Rewrite
+from pbstream.columns.edit.rewriting import MALFORMED, Edit, Rewrite
 from pbstream.columns.schema import FEATURE_LISTS, KINDS, SchemaLike, as_schema, has_features
 from pbstream.columns.tensor import FREE, Tensor
 from pbstream.core.block import Block
-from pbstream.core.errors import Error, Report, option
+from pbstream.core.checks import check_defaults
+from pbstream.core.errors import DecodeError, Error, Report, option
 from pbstream.messages.descriptors import is_sequence_example
 from pbstream.messages.plain import example, sequence_example
 
@@ -44,10 +45,7 @@ class Defaults:
         defaults: Mapping[str, Any],
         schema: SchemaLike | None = None,
     ) -> None:
-        if not isinstance(defaults, Mapping) or not all(isinstance(key, str) for key in defaults):
-            raise Error(
-                f'{option("defaults")} takes a dict such as {{"label": 0}}, not {defaults!r:.80}'
-            )
+        check_defaults(defaults)
         self.names = frozenset(defaults)
         values = {name: value for name, value in defaults.items() if value is not None}
         self.fills = bool(values)
@@ -82,6 +80,13 @@ class Defaults:
             part = block.take(slice(start, start + self._rows))
             filled, faults, _ = self._rewrite.apply(part)
             yield without_faults(filled, part, faults, report)
+
+    def filled(self, payload: bytes) -> bytes:
+        """One record. A malformed one is left for its parser to refuse."""
+        block, faults, _ = self._rewrite.apply(Block.of([payload]))
+        if faults and faults[0] != MALFORMED:
+            raise DecodeError(faults[0])
+        return payload if faults else block.payload(0)
 
 
 def _feature_edit(name: str, value: Any, field: pa.Field | None) -> Edit:

@@ -88,6 +88,14 @@ class Encoder:
         elif batch.num_rows:
             yield first_row, outcome
 
+    def fits(self, batch: pa.RecordBatch) -> bool:
+        """Whether every row can be written."""
+        try:
+            self._root(batch)
+        except (Error, Unfit, ValueError, pa.ArrowNotImplementedError):
+            return False
+        return True
+
     def check_seen(self) -> None:
         """Raise if there were rows, and `schema` names a column that no batch had."""
         for name in self._wanted if self._names else ():

@@ -31,6 +31,15 @@ def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     return _cut(batch, _scale(batch.schema), row_overhead)
 
 
+def numbered_slices(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """The rows in slices of about one size, each with the number of its first row."""
+    row = 0
+    for batch in coalesced(batches):
+        for part in slices(batch):
+            yield part, row
+            row += part.num_rows
+
+
 def _cut(
     batch: pa.RecordBatch, weigh: Callable[[pa.RecordBatch], int], row_overhead: int
 ) -> Iterator[pa.RecordBatch]:

@@ -40,7 +40,7 @@ class Parquet(Format):
         split, options = reading.split, reading.options
         source = ParquetSource(reading.seekable_file(), split.input.name)
         rows = range(split.start, source.rows if split.stop is None else split.stop)
-        if options.wanted == ():
+        if options.needs.is_nothing:
             return source.empty_records(rows)
         message_type = options.message_type or _type_named(source.type_name, split.input)
         if message_type is None:
@@ -48,7 +48,7 @@ class Parquet(Format):
                 f"reading parquet needs the message type, and that of {split.input.name} is "
                 f"unknown: {option('message_type', 'Example')} reads columns as features"
             )
-        return source.records(rows, message_type, options)
+        return source.records(split.input, rows, message_type, options)
 
     def stored_type(self, reading: Reading) -> type[Message] | None:
         from pbstream.formats.parquet.reading import ParquetSource

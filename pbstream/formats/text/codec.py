@@ -5,6 +5,7 @@ import json
 import re
 from array import array
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Literal
 
 from google.protobuf import text_format
@@ -14,6 +15,7 @@ from google.protobuf.message import Message
 
 from pbstream.core.block import Block
 from pbstream.core.errors import DecodeError, Error, Report, option
+from pbstream.formats.needs import Needs
 from pbstream.formats.text import json_kernel, json_mapping, json_values
 from pbstream.messages import descriptors
 from pbstream.messages.classes import PARSE_ERRORS
@@ -47,6 +49,7 @@ class TextCodec:
         plain: bool = False,
         drop_unknown: bool = False,
         allow_partial: bool = False,
+        needs: Needs | None = None,
     ) -> None:
         descriptor = message_type.DESCRIPTOR
         self._type = message_type
@@ -55,7 +58,7 @@ class TextCodec:
         self._unknown = UnknownFields(message_type)
         self._form: _Json | _TextFormat
         if form == "jsonl":
-            self._form = _Json(message_type, plain, drop_unknown)
+            self._form = _Json(message_type, plain, drop_unknown, needs or Needs())
         elif form == "txtpb":
             self._form = _TextFormat(message_type)
         else:
@@ -139,13 +142,17 @@ def _check_required(message: Message) -> None:
 
 
 class _Json:
-    def __init__(self, message_type: type[Message], plain: bool, drop_unknown: bool) -> None:
+    def __init__(
+        self, message_type: type[Message], plain: bool, drop_unknown: bool, needs: Needs
+    ) -> None:
         descriptor = message_type.DESCRIPTOR
         self._type = message_type
         self._shapes = [json_mapping.plan(descriptor, drop_unknown=drop_unknown)]
         if descriptors.is_example(descriptor) or descriptors.is_sequence_example(descriptor):
             self._shapes.append(json_mapping.plain_plan(descriptor))
         self._written = self._shapes[-1 if plain else 0]
+        self._is_narrowed = descriptors.is_example(descriptor) and not needs.is_everything
+        self._uses, self._drops = (lru_cache(2**12)(each) for each in (needs.uses, needs.drops))
 
     def write(self, message: Message) -> bytes:
         canonical = message.SerializePartialToString(deterministic=True)
@@ -158,8 +165,15 @@ class _Json:
             raise MisfitError(_why_not_json(text, error)) from None
         except ValueError:  # Python's limit on the digits of an integer
             raise MisfitError("holds a number with thousands of digits") from None
-        misfits = []
-        for shape in self._shapes if _is_mapped(value) else reversed(self._shapes):
+        misfits, is_mapped = [], _is_mapped(value)
+        if self._is_narrowed and isinstance(value, tuple) and not is_mapped:
+            # What is dropped keeps its key, so that `drop` finds that it occurs.
+            value = tuple(
+                (key, item if self._uses(key) else None)
+                for key, item in value
+                if self._uses(key) or self._drops(key)
+            )
+        for shape in self._shapes if is_mapped else reversed(self._shapes):
             try:
                 return self._type.FromString(json_kernel.from_json(shape, value))
             except MisfitError as misfit:
@@ -172,8 +186,8 @@ class _Json:
 
 def _is_mapped(value: object) -> bool:
     """Whether an Example's JSON seems to follow protobuf's mapping, and not to be plain."""
-    parts = value.values() if isinstance(value, dict) else ()
-    return any(isinstance(part, dict) and not _MAP_FIELDS.isdisjoint(part) for part in parts)
+    parts = [part for _, part in value if type(part) is tuple] if type(value) is tuple else ()
+    return any(key in _MAP_FIELDS for part in parts for key, _ in part)
 
 
 def _why_not_json(text: str, error: json.JSONDecodeError) -> str:

@@ -69,7 +69,12 @@ class TextFormat(Framed):
         form: Any = self.name
         drop_unknown, partial = options.drop_unknown, options.allow_partial
         return TextCodec(
-            message_type, form, plain=plain, drop_unknown=drop_unknown, allow_partial=partial
+            message_type,
+            form,
+            plain=plain,
+            drop_unknown=drop_unknown,
+            allow_partial=partial,
+            needs=getattr(options, "needs", None),
         )
 
     def _guess(self, lines: Block) -> type[Message]:

@@ -96,11 +96,12 @@ def no_such_field(type_name: str, name: str, names: Iterable[str]) -> MisfitErro
 
 
 def check_whole(number: float) -> None:
-    """Refuse a whole number with digits that float32 lacks: pandas writes ids with gaps so."""
+    """Refuse a number from 2**24 up, unless it is how some float32 is printed."""
     [rounded] = array("f", [number])
     printed = (float(f"{rounded:.{digits}g}") for digits in range(1, 18))
-    if number.is_integer() and math.isfinite(rounded) and number not in printed:
+    if math.isfinite(rounded) and number not in printed:
+        whole = "the whole number " * number.is_integer()
         raise MisfitError(
-            f"float32 would change the whole number {number!r}; write it as an integer, "
+            f"float32 would change {whole}{number!r}; write it as an integer, "
             'or as {"float_list":{"value":[...]}} to round it'
         )
