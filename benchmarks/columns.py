@@ -131,6 +131,25 @@ def ours_read(w: Workload, out: str) -> tuple[int, int]:
     return tally(w, pbstream.read_batches(w.path, w.message_type))
 
 
+@lru_cache(maxsize=1)
+def payload_column(w: Workload) -> Any:
+    return pa.array(w.payloads, pa.binary())
+
+
+def ours_decode(w: Workload, out: str) -> tuple[int, int]:
+    return tally(w, pbstream.decode(payload_column(w), w.message_type).to_batches())
+
+
+def peer_decode(w: Workload, out: str) -> tuple[int, int]:
+    if w.is_tfrecord:
+        from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
+
+        lists = peers.in_lists(iter(w.payloads), w)
+        return tally(w, map(ExamplesToRecordBatchDecoder().DecodeBatch, lists))
+    handler = ptars_pool(w).get_for_message(w.message_type.DESCRIPTOR)
+    return tally(w, [handler.list_to_record_batch(w.payloads)])
+
+
 def labels_in(w: Workload, path: str) -> Any:
     """Peers differ over whether an absent feature is written as one with no kind."""
     if w.name in ("tiny", "wide", "tokens"):
@@ -162,6 +181,14 @@ TASKS = [
         needs=["batches"],
         opens=True,
         essence=labels_in,
+    ),
+    Task(
+        "decode",
+        ours_decode,
+        floors(also=["tiny", "wide", "tokens", "clicks"]),
+        {"tfx-bsl or ptars": peer_decode},
+        needs=["payloads"],
+        opens=True,
     ),
     Task(
         "statistics",

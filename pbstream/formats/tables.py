@@ -10,6 +10,7 @@ import pyarrow as pa
 from google.protobuf.message import Message
 
 from pbstream.columns.encode.encoder import Encoder
+from pbstream.columns.encode.examples import holds_steps
 from pbstream.columns.encode.slicing import slices
 from pbstream.columns.schema import (
     FEATURE_LISTS,
@@ -44,7 +45,9 @@ class TableRecords:
         self._name, self._options = input.name, options
         descriptor = message_type.DESCRIPTOR
         self._fields = None if has_features(message_type) else fields_of(descriptor)
-        self._always = {KINDS_COLUMN, *[FEATURE_LISTS] * is_sequence_example(descriptor)}
+        self._always = {KINDS_COLUMN}
+        if is_sequence_example(descriptor):  # their names are spelt in several ways
+            self._always |= {FEATURE_LISTS, *(field.name for field in stored if holds_steps(field))}
         self._always.update(
             key for key, field in (self._fields or {}).items() if is_required(field)
         )

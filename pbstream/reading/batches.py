@@ -83,7 +83,7 @@ class Batches:
             sparse=scan.options.get("sparse", False),
             allow_partial=steps.allow_partial,
         )
-        self._is_chosen = is_chosen
+        self._is_chosen, self._has_looked_ahead = is_chosen, False
         self._may_look_ahead = self._decoder.can_widen and bool(scan.inputs) and scan.is_rereadable
         self._is_settled = not self._decoder.can_widen
         self._with_filename = scan.options.get("with_filename", False)
@@ -129,7 +129,7 @@ class Batches:
 
     def numpy_view(self) -> NumpyView:
         """For the batches of one pass."""
-        return NumpyView.for_defaults(self._scan.steps.defaults)
+        return self._decoder.numpy_view(self._scan.steps.defaults)
 
     def of_block(self, block: Block, report: Report) -> Iterator[pa.RecordBatch]:
         """The batches of one block, for an engine that does its own reading."""
@@ -159,10 +159,11 @@ class Batches:
     def _batch(self, block: Block) -> pa.RecordBatch:
         assert isinstance(block, Decoded) and block.origin
         if self._may_look_ahead:
-            self._may_look_ahead = False
-            if self._decoder.lacks_kinds:
+            self._may_look_ahead, self._has_looked_ahead = False, self._decoder.lacks_kinds
+            if self._has_looked_ahead:
                 self._learn_kinds()
-                block = Decoded(widened(block.batch, self._decoder.schema), block)
+        if self._has_looked_ahead and not self._decoder.is_sparse:
+            block = Decoded(widened(block.batch, self._decoder.schema), block)
         if not self._with_filename:
             return block.batch
         assert block.origin

@@ -189,6 +189,21 @@ def test_numpy_columns_keep_their_form(data):
         forms(schema=schema)
 
 
+def test_a_field_with_presence_is_masked_in_every_batch():
+    visit = visit_type()
+    full = visit(price=1, device={"width": 2}, items=[{"price": 3}], screens={1: {"serial": 4}})
+    pbstream.write("in.pb", [full, visit()])
+    for batch in pbstream.read_batches("in.pb", visit, batch_size=1).numpy():
+        screens = batch["screens"].values["value"]
+        for column in (batch["price"], batch["device"]["width"], screens["serial"]):
+            assert type(column) is np.ma.MaskedArray
+        for column in (batch["id"], batch["items"].values["price"], screens["width"]):
+            assert type(column) is np.ndarray
+    schema = pa.schema([pa.field("price", pa.float64(), nullable=False)])
+    [batch] = pbstream.read_batches("in.pb", visit, schema=schema, on_error="skip").numpy()
+    assert type(batch["price"]) is np.ndarray
+
+
 def test_a_named_column_has_its_type_before_any_record_has_it():
     filler = bytes(2**19)
     pbstream.write("in.tfrecord", [*[example({"x": filler})] * 8, example({"late": 0.5})])

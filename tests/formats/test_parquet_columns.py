@@ -111,6 +111,13 @@ def test_unwanted_columns_are_not_converted():
     assert list(read("events.pb", Event)) == [Event(step=3)] * 2
 
 
+def test_lists_of_lists_are_selected_as_feature_lists():
+    put("in.parquet", id=[1], frames=[[[1], [2]]])
+    for name in ("frames", "feature_lists.frames", "feature_lists"):
+        [clip] = read("in.parquet", pbstream.protos.SequenceExample, select=name)
+        assert to_dict(clip) == {"context": {}, "feature_lists": {"frames": [[1], [2]]}}
+
+
 def test_looking_needs_no_schema():
     put("in.parquet", t=[1700000001.5], day=[datetime.date(2024, 5, 1)], tags=[[{"a": 1}]])
     assert pbstream.verify("in.parquet", Example).ok

@@ -137,7 +137,7 @@ def test_real_examples_survive(manifest):
 
 
 def test_the_taxi_files_keep_their_kinds_together(corpus, tmp_path):
-    source, table = corpus / "tfx-taxi/data_tfrecord-*", tmp_path / "taxi.parquet"
+    source, table = sorted(corpus.glob("tfx-taxi/data_tfrecord-*")), tmp_path / "taxi.parquet"
     pbstream.convert(source, table, Example)
     assert pq.read_schema(table).field("trip_seconds").type == pa.float32()
     pbstream.convert(table, back := tmp_path / "back", Example)

@@ -262,7 +262,7 @@ def test_no_type_and_no_records(tmp_path):
 
 
 def test_the_taxi_files_agree_with_the_runtime(corpus):
-    source = str(corpus / "tfx-taxi/data_tfrecord-*")
+    source = sorted(corpus.glob("tfx-taxi/data_tfrecord-*"))
     expected = {}
     for block in Scan(source).blocks():
         for payload in block.payloads():

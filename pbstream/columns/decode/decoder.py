@@ -10,7 +10,8 @@ from google.protobuf.message import Message
 
 from pbstream.columns.decode.features import FeatureDecoder
 from pbstream.columns.decode.message_plan import MessagePlan
-from pbstream.columns.decode.message_types import decoded_schema
+from pbstream.columns.decode.message_types import decoded_schema, unset_paths
+from pbstream.columns.decode.numpy_view import NumpyView
 from pbstream.columns.decode.pending_block import PendingBlock
 from pbstream.columns.decode.schema_cast import SchemaCast
 from pbstream.columns.decode.searching import FeatureSearch
@@ -74,6 +75,7 @@ class Decoder:
     ) -> None:
         check_timestamps(timestamps)
         columns = column_names(columns)
+        self._message_type = message_type
         self._shaping = Shaping(None if schema is None else as_schema(schema), pad)
         self._wanted = wanted = self._shaping.stored
         self._plan: FeatureDecoder | MessagePlan
@@ -172,6 +174,13 @@ class Decoder:
         if not (self._shaping.pad and len(table)):
             return table
         return pa.Table.from_batches([self.padded(one_batch(table))])
+
+    def numpy_view(self, defaults: Mapping[str, Any] | None) -> NumpyView:
+        """For one pass. It masks the features whose default is None, and fields with presence."""
+        masked = [name for name, value in (defaults or {}).items() if value is None]
+        if isinstance(self._plan, MessagePlan):
+            masked += unset_paths(self._message_type.DESCRIPTOR, self.schema)
+        return NumpyView(masked)
 
     def learn(self, block: Block) -> None:
         """Widen the schema as decoding this block would."""

@@ -19,7 +19,7 @@ from pbstream.columns.schema import (
     unfolded_levels,
 )
 from pbstream.core.errors import Error
-from pbstream.messages.descriptors import AnyDescriptor, AnyField, is_map, is_repeated
+from pbstream.messages.descriptors import AnyDescriptor, AnyField, is_map, is_repeated, is_required
 
 # Field names, each with the names asked for inside it, or None for all of it.
 Tree = dict[str, Any]
@@ -41,6 +41,24 @@ def decoded_schema(
     chooser = _Chooser(unfolded_levels(descriptor), enum_numbers, timestamps)
     tree = None if columns is None else _tree_of(columns)
     return pa.schema(chooser.chosen_fields(descriptor, (descriptor,), tree, schema))
+
+
+def unset_paths(descriptor: AnyDescriptor, columns: Any, may_be_unset: bool = False) -> list[str]:
+    """The paths to the values that can be null, among the fields of a schema or a struct."""
+    fields, paths = fields_of(descriptor), []
+    for column in columns:
+        field, kind, path = fields[column.name], column.type, column.name
+        is_open = may_be_unset or (field.has_presence and not is_required(field))
+        if is_repeated(field):  # a list is never null, and nor are its items
+            kind, is_open = getattr(kind, "item_type", getattr(kind, "value_type", kind)), False
+        if is_map(field):
+            field, path = field.message_type.fields_by_number[2], f"{path}.value"
+        is_open &= column.nullable
+        if isinstance(kind, pa.StructType) and field.message_type:
+            paths += [f"{path}.{each}" for each in unset_paths(field.message_type, kind, is_open)]
+        elif is_open:
+            paths.append(path)
+    return paths
 
 
 def spelt_out(descriptor: AnyDescriptor, columns: list[str] | None, wanted: Any) -> list[str]:

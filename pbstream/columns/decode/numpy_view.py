@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pbstream.columns.decode.dense import is_list, list_lengths, to_dense
-from pbstream.columns.schema import GAPS_KEY, PADDED_KEY
+from pbstream.columns.schema import FEATURE_LISTS, GAPS_KEY, PADDED_KEY
 from pbstream.core.errors import Error, Option, marked
 
 Path = tuple[str, ...]
@@ -51,7 +51,8 @@ class NumpyView:
                 members[name] = np.zeros((len(array), 0)) if is_kindless else to_dense(array, 0)
                 continue
             inner = (*path, name)
-            is_named = bool(self._named) and not self._named.isdisjoint((name, ".".join(inner)))
+            is_list_name = path == (FEATURE_LISTS,) and name in self._named
+            is_named = is_list_name or ".".join(inner) in self._named
             members[name] = self._converted(array, inner, has_gaps or is_named or GAPS_KEY in facts)
         return members
 
