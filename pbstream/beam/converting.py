@@ -5,7 +5,6 @@ from __future__ import annotations
 import pickle
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
@@ -129,7 +128,7 @@ class Convert(beam.PTransform):  # type: ignore[misc]
 def report(result: Any) -> Summary:
     """Raise a failure, or count a summary."""
     summary = summary_or_raise(result)
-    count(**{name: value for name, value in asdict(summary).items() if name != "paths"})
+    count(**summary.counts)
     return summary
 
 

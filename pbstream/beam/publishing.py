@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
@@ -12,7 +13,8 @@ from pbstream.beam.filesystem import has_lineage
 from pbstream.beam.plumbing import Gather, Spread, members
 from pbstream.core.errors import Error
 from pbstream.core.summary import Summary
-from pbstream.writing.sink import Shard, Sink, Staged
+from pbstream.writing.shards import Shard, Staged
+from pbstream.writing.sink import Sink
 
 
 class Publish(beam.PTransform):  # type: ignore[misc]
@@ -68,11 +70,7 @@ def _commit(group: Any) -> Iterator[Any]:
     for path in [*paths, *{file.sink.path for file in staged if file.sink.is_account}]:
         if has_lineage(path):
             FileSystems.report_sink_lineage(path)
-    summaries = [vars(item) for item in items if isinstance(item, Summary)]
-    counts = {
-        name: sum(each[name] for each in summaries) for name in summaries[0].keys() - {"paths"}
-    }
-    yield Summary(paths=paths, **counts)
+    yield replace(Summary.total(item for item in items if isinstance(item, Summary)), paths=paths)
 
 
 def _clear_up(group: Any) -> Any:

@@ -20,21 +20,21 @@ from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import check_type
 from pbstream.storage.filesystem import locator_for
 from pbstream.storage.output import unique_name
-from pbstream.writing.partitions import PartitionWriters
+from pbstream.writing.partitions import PartitionWriters, partition_counts
 from pbstream.writing.parts import Part
-from pbstream.writing.sink import PLACEHOLDER, Sink
+from pbstream.writing.sink import Sink
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
 
 class WriteParts(beam.DoFn):  # type: ignore[misc]
-    """Gives `(sink, parts)` for each output that a bundle has written to."""
+    """Gives the parts that a bundle has written."""
 
     def __init__(self, sink: Sink) -> None:
         super().__init__()
         self._sink = sink
-        self._opened: set[Sink] = set()
+        self._is_open = False
         self._writers: PartitionWriters | None = None
 
     def display_data(self) -> dict[str, Any]:
@@ -52,7 +52,7 @@ class WriteParts(beam.DoFn):  # type: ignore[misc]
         assert self._writers is not None
         finished = self._writers.finish()
         if not self._sink.is_account:
-            count(written=sum(part.records for _, parts in finished for part in parts))
+            count(written=sum(part.records for part in finished))
         return list(map(GlobalWindows.windowed_value, finished))
 
     def teardown(self) -> None:
@@ -65,12 +65,12 @@ class WriteParts(beam.DoFn):  # type: ignore[misc]
 
     def _open(self, key: Any) -> Sink:
         """A bundle may come before the step that begins its output."""
-        if (sink := self.sink_for(key)) not in self._opened:
-            output: Any = sink.output
+        if not self._is_open:
+            output: Any = self._sink.output
             output.check_absent()
             output.open()
-            self._opened.add(sink)
-        return sink
+            self._is_open = True
+        return self.sink_for(key)
 
     def _write_first(self, record: Any) -> None:
         assert self._writers is not None
@@ -98,15 +98,13 @@ class _WriteByDestination(WriteParts):
 
     def process(self, record: Any) -> Any:
         name = self._destination(record)
-        if type(name) not in (str, int):
-            self.sink_for(name)
-            name = str(name)
-        (self._writers.by_key.get(name) or self._writers[name]).write(record)
+        key = type(name), name  # True equals 1, and has another name
+        (self._writers.by_key.get(key) or self._writers[key]).write(record)
 
     def sink_for(self, key: Any) -> Sink:
-        sink = self._sink.partition(destination=key)
+        sink = self._sink.partition(destination=key[1])
         if self._known is not None and sink not in self._known:
-            raise Error(f"the destination {key!r:.80} is not among destinations=")
+            raise Error(f"the destination {key[1]!r:.80} is not among destinations=")
         return sink
 
 
@@ -117,15 +115,15 @@ class Write(beam.PTransform):  # type: ignore[misc]
         super().__init__()
         self._new_sink = new_sink
         self._sink = new_sink(run="")
-        if set(PLACEHOLDER.findall(self._sink.path)) != set(placeholders):
+        if set(self._sink.names) != set(placeholders):
             raise Error("a function as destination= and {destination} in the target go together")
 
     def writer(self, sink: Sink) -> WriteParts:
         return WriteParts(sink)
 
     def outputs(self, sink: Sink) -> list[Sink]:
-        """Those that are written even if they get no record."""
-        return [sink]
+        """The partitions that are written even if they get no record."""
+        return []
 
     def display_data(self) -> dict[str, Any]:
         return _shown(self._sink)
@@ -136,22 +134,21 @@ class Write(beam.PTransform):  # type: ignore[misc]
         if not elements.windowing.is_default():
             elements |= "OneWindow" >> beam.WindowInto(GlobalWindows())
         sink = self._new_sink(run=unique_name())
-        outputs = self.outputs(sink)
-        for each in outputs:
-            if not FileSystems.get_scheme(each.path):  # other storage may be the workers' alone
-                output: Any = each.output
-                output.check_absent()
+        labels = [each.label for each in self.outputs(sink)]
+        if not FileSystems.get_scheme(sink.path):  # other storage may be the workers' alone
+            output: Any = sink.output
+            output.check_absent(labels or None)
         begun = (
             elements.pipeline
-            | "Outputs" >> beam.Create([outputs])
-            | "Begin" >> beam.FlatMap(_begin).with_output_types(Any)
+            | "Outputs" >> beam.Create([sink])
+            | "Begin" >> beam.Map(_begin, labels).with_output_types(Any)
         )
         parts = elements | "WriteParts" >> beam.ParDo(self.writer(sink)).with_output_types(Any)
         return (
             (begun, parts)
             | beam.Flatten()
-            | "AwaitParts" >> Gather(_path)
-            | "LayOut" >> beam.FlatMap(_lay_out)
+            | "AwaitParts" >> Gather()
+            | "LayOut" >> beam.FlatMap(_lay_out, labels)
             | Publish()
             | "Report" >> beam.Map(summary_or_raise)
         )
@@ -176,31 +173,24 @@ def _shown(sink: Sink) -> dict[str, Any]:
     )
 
 
-def _begin(outputs: Any) -> Iterator[Any]:
-    for sink in outputs:  # none is opened unless all may be
-        sink.output.recover()
-    for sink in outputs:
-        sink.output.open()
-        yield sink, []
-    yield None, []  # so that there is a Summary even with no output
+def _begin(sink: Any, labels: list[Any]) -> Any:
+    sink.output.recover()
+    sink.output.check_absent(labels or None)
+    sink.output.open()
+    return sink
 
 
-def _path(item: tuple[Sink | None, list[Part]]) -> object:
-    return item[0] and item[0].path
-
-
-def _lay_out(group: Any) -> Iterator[Any]:
+def _lay_out(group: Any, labels: list[Any]) -> Iterator[Any]:
     items = members(group)
-    yield Summary()
-    for sink in {sink for sink, _ in items if sink}:
-        parts = [part for own, parts in items if own == sink for part in parts]
-        parts.sort(key=lambda part: (-part.records, part.path))
-        total = sum(part.records for part in parts)
-        yield from (sink, Summary(total, total))
-        try:
-            yield from sink.lay_out(parts)
-        except Error as error:
-            yield error
+    sink = next(item for item in items if isinstance(item, Sink))
+    parts = [item for item in items if isinstance(item, Part)]
+    parts.sort(key=lambda part: (-part.records, part.path))
+    total = sum(part.records for part in parts)
+    yield from (sink, Summary(total, total, partitions=partition_counts(sink, parts)))
+    try:
+        yield from sink.lay_out(parts, labels)
+    except Error as error:
+        yield error
 
 
 class WriteRecords(Write):
@@ -229,6 +219,8 @@ class WriteRecords(Write):
         destinations: Iterable[str | int] | None = None,
         **options: Unpack[SinkKeywords],
     ) -> None:
+        if destination and options.get("overwrite") is True:
+            options["overwrite"] = "touched"
         super().__init__(
             _sinks(target, message_type, options), *["destination"] * callable(destination)
         )
@@ -244,8 +236,6 @@ class WriteRecords(Write):
         return _WriteByDestination(sink, self._destination, known)
 
     def outputs(self, sink: Sink) -> list[Sink]:
-        if self._destination is None:
-            return [sink]
         return [sink.partition(destination=name) for name in self._destinations or ()]
 
 

@@ -88,11 +88,11 @@ class _TerminalText:
         sys.stdout.flush()
 
 
-def complete_commit(target: str, overwrite: bool, locator: Locator) -> None:
+def complete_commit(target: str, overwrite: bool | str, locator: Locator) -> None:
     """A set whose commit was cut short cannot be read, and it may be among the sources."""
     if target in _STANDARD_OUTPUT:
         return
-    output = output_for(target, overwrite=overwrite, locator=locator)
+    output = output_for(target, overwrite=overwrite, locator=locator, may_partition=True)
     if isinstance(output, Output) and output.has_journal():
         output.begin(keep_work=True)
         output.end(keep_work=True)

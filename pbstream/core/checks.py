@@ -1,9 +1,12 @@
 """Checks of the values that users give as options."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pbstream.core.errors import Error, option
+
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?) ?(?:([KMGT])(i)?)?B?", re.IGNORECASE)
 
 
 def check_count(name: str, value: int | None, least: int) -> None:
@@ -44,3 +47,23 @@ def names_in(name: str, given: str | Iterable[str]) -> list[str]:
             f"{option(name)} takes a name or a list of names, as strings, not {given!r:.80}"
         )
     return list(dict.fromkeys(names))
+
+
+def check_seed(name: str, seed: object) -> None:
+    if seed is not None and not is_whole(seed):
+        raise Error(f"{name} takes a seed, such as {option(name, 0)}, or None, not {seed!r}")
+
+
+def byte_count(name: str, given: int | str | None) -> int | None:
+    """A number of bytes, from one or from text such as "100MB" (powers of 1000) or "1.5GiB"."""
+    if not isinstance(given, str):
+        check_count(name, given, 1)
+        return given
+    if size := _SIZE.fullmatch(given.strip()):
+        number, prefix, is_binary = size.groups("")
+        unit = (1024 if is_binary else 1000) ** " KMGT".index(prefix.upper() or " ")
+        if count := round(float(number) * unit):
+            return int(count)
+    raise Error(
+        f'{option(name)} takes bytes, or a size such as "100MB" or "2GiB", not {given!r:.80}'
+    )

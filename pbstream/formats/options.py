@@ -7,7 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from pbstream.compression.decompression import compression_named
-from pbstream.core.checks import check_count, check_timestamps, checked_shard, is_whole
+from pbstream.core.checks import (
+    byte_count,
+    check_count,
+    check_seed,
+    check_timestamps,
+    checked_shard,
+    is_whole,
+)
 from pbstream.core.errors import Error, option
 from pbstream.core.keywords import (
     DEFAULT_MAX_RECORD_SIZE,
@@ -70,9 +77,7 @@ class ReadOptions(FileOptions):
         super().__post_init__()
         if self.shard is not None:
             object.__setattr__(self, "shard", checked_shard(self.shard))
-        if self.shuffle is not None and not is_whole(self.shuffle):
-            example = option("shuffle", 0)
-            raise Error(f"shuffle takes a seed, such as {example}, or None, not {self.shuffle!r}")
+        check_seed("shuffle", self.shuffle)
         for name in ("shuffle_buffer", "shuffle_bytes"):
             if not is_whole(value := getattr(self, name)) or value < 1:
                 raise Error(f"{option(name)} must be a whole number from 1 up, not {value!r}")
@@ -93,7 +98,7 @@ class WriteOptions(FileOptions):
     append: bool = False
     max_records: int | None = None
     max_bytes: int | None = None
-    overwrite: bool = False
+    overwrite: bool | str = False
     plain: bool = False
     by_number: bool = False
     timestamps: str | None = None
@@ -104,7 +109,12 @@ class WriteOptions(FileOptions):
         super().__post_init__()
         check_count("max_records", self.max_records, 1)
         check_timestamps(self.timestamps)
-        check_count("max_bytes", self.max_bytes, 1)
+        object.__setattr__(self, "max_bytes", byte_count("max_bytes", self.max_bytes))
+        if isinstance(self.overwrite, str) and self.overwrite not in ("touched", "all"):
+            raise Error(
+                f'{option("overwrite")} is True or False, or for partitions "touched" or "all", '
+                f"not {self.overwrite!r:.80}"
+            )
 
     @property
     def format(self) -> Format:

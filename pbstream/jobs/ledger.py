@@ -13,7 +13,7 @@ from pbstream.jobs.processing import Outcome
 from pbstream.storage.inputs import Input
 from pbstream.writing.part_writer import PartWriter
 from pbstream.writing.parts import Span
-from pbstream.writing.sink import Shard
+from pbstream.writing.shards import Shard
 
 if TYPE_CHECKING:
     from pbstream.jobs.plan import JobPlan

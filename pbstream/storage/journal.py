@@ -7,15 +7,21 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterable
+from contextlib import suppress
+from os.path import commonprefix
 from typing import NamedTuple
 
 from pbstream.core.errors import Error
-from pbstream.storage.filesystem import Entry, FileSystem, join
+from pbstream.storage.filesystem import Entry, FileSystem, join, split
 from pbstream.storage.names import Name
 
 
 class Journal(NamedTuple):
-    """`new` maps each final name to its staged file in the work folder; `old` names what goes."""
+    """`new` maps each final name to its staged file in the work folder; `old` names what goes.
+
+    The name of a partition's file may begin with folders.
+    """
 
     new: dict[str, str]
     old: list[str]
@@ -24,7 +30,8 @@ class Journal(NamedTuple):
     def read(cls, filesystem: FileSystem, path: str) -> Journal | None:
         try:
             journal = cls(**json.loads(filesystem.read_bytes(path)))
-            names = [*journal.new, *journal.new.values(), *journal.old]
+            names = [part for name in (*journal.new, *journal.old) for part in name.split("/")]
+            names += journal.new.values()
             if any("/" in name or name in ("", ".", "..") for name in names):
                 raise ValueError("it names a file outside its folder")
         except FileNotFoundError:
@@ -50,7 +57,7 @@ class Journal(NamedTuple):
         Old shards go first, so that other programs see too few shards and never a mix. That is
         left out unless the caller `is_alone`: it could delete what another attempt has placed.
         """
-        work, present = name.work_folder, filesystem.list(name.folder, name.prefix)
+        work, present = name.work_folder, self._present(filesystem, name.folder)
         in_work = filesystem.list(work)
         waiting = {
             final: in_work[staged] for final, staged in self.new.items() if staged in in_work
@@ -71,13 +78,37 @@ class Journal(NamedTuple):
         else:
             going = [old for old in going if is_alone or old not in self.new]
             filesystem.remove_files([name.folder + old for old in going])
+        for inner in _folders_of(waiting) if filesystem.is_local else ():
+            os.makedirs(filesystem.absolute(name.folder + inner), exist_ok=True)
         filesystem.each(
             lambda final: place(filesystem, waiting[final], name.folder + final), waiting
         )
+        for inner in _folders_of([*self.new, *self.old]) if filesystem.is_local else ():
+            with suppress(OSError):  # unless its partitions are gone, it is not empty
+                os.rmdir(filesystem.absolute(name.folder + inner))
+            with suppress(FileNotFoundError):
+                filesystem.sync(name.folder + inner)
         filesystem.sync(name.folder)
         filesystem.remove_files([*aside.values()] if filesystem.is_local else [])
         filesystem.remove_files([name.journal])
         filesystem.sync(name.folder)
+
+    def _present(self, filesystem: FileSystem, folder: str) -> set[str]:
+        """At least those of its names that are there."""
+        names: dict[str, list[str]] = {}
+        for inner, name in map(split, (*self.new, *self.old)):
+            names.setdefault(inner, []).append(name)
+        starts = {inner: commonprefix(each) for inner, each in names.items()}  # noqa: RUF071
+        listings = filesystem.each(
+            lambda inner: filesystem.list(folder + inner, starts[inner]), names
+        )
+        return {inner + n for inner, listed in zip(names, listings, strict=True) for n in listed}
+
+
+def _folders_of(names: Iterable[str]) -> list[str]:
+    """Every folder that these names lead through, the innermost first."""
+    found = {name[:at] for name in names for at, letter in enumerate(name) if letter == "/"}
+    return sorted(found, reverse=True)
 
 
 def place(filesystem: FileSystem, staged: Entry, path: str) -> None:

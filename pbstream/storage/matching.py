@@ -53,8 +53,8 @@ def match(filesystem: FileSystem, path: str) -> Matches:
     folder, prefix = split(path[: wildcard.start()])
     parts = [part for part in path[len(folder) :].split("/") if part]
     tree = Tree(filesystem, folder, prefix, flat=len(parts) > 1 or parts[0] == "**")
-    if len(parts) == 1 and prefix[:1] not in "." and filesystem.has_journals:
-        _check_journals(filesystem, list(filesystem.list(folder, ".").items()), parts[0])
+    if prefix[:1] not in "." and filesystem.has_journals:
+        _check_journals(filesystem, list(filesystem.list(folder, ".").items()), parts)
     return _Walk(filesystem, tree).matches(folder, parts, is_named=True)
 
 
@@ -155,8 +155,7 @@ class _Walk:
             self._walk(folder, rest, False)
             part, rest = "*", parts
         children = self._tree.children(folder)
-        if not rest:
-            _check_journals(self._filesystem, children, part)
+        _check_journals(self._filesystem, children, [part, *rest])
         literal = [entry for name, entry in children if name == part and "*" not in part]
         is_named = is_named and bool(literal)
         entries = literal or [entry for name, entry in children if self._fits(name, entry, part)]
@@ -186,12 +185,16 @@ class _Walk:
         return any(self._filesystem.is_same(folder, outer) for outer in self._inside)
 
 
-def _check_journals(filesystem: FileSystem, children: Children, pattern: str) -> None:
+def _check_journals(filesystem: FileSystem, children: Children, parts: list[str]) -> None:
     for name, entry in children:
         if name.endswith(JOURNAL_SUFFIX) and name.startswith("."):
             journal = Journal.read(filesystem, entry.path)
             # A journal that has gone since the listing means that the listing was taken mid-commit.
-            if not journal or any(
-                fnmatchcase(each, pattern) for each in (*journal.new, *journal.old)
-            ):
+            files = (each.split("/") for each in (*journal.new, *journal.old)) if journal else ()
+            if not journal or any(_is_reached(file, parts) for file in files):
                 raise unfinished(entry.path)
+
+
+def _is_reached(file: list[str], parts: list[str]) -> bool:
+    """Whether a pattern leads to a file, or to a folder that holds it."""
+    return len(file) >= len(parts) and all(map(fnmatchcase, file, parts))

@@ -7,7 +7,7 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, BinaryIO, Protocol, TypeAlias, cast
 
@@ -29,6 +29,8 @@ from pbstream.storage.filesystem import (
 from pbstream.storage.inputs import binary, stream_name
 from pbstream.storage.journal import Journal, place
 from pbstream.storage.names import Name
+from pbstream.storage.partitioned import check_partitions, replaced_files
+from pbstream.storage.templates import Template
 
 STANDARD_DESCRIPTORS = {"stdin": 0, "stdout": 1, "stderr": 2}
 
@@ -47,15 +49,23 @@ def unique_name() -> str:
 class Output:
     """One file or shard set, from before it is staged until it is committed.
 
-    It pickles, so the steps can run in different processes; only `begin` takes a lock.
+    It pickles, so the steps can run in different processes; only `begin` takes a lock. With a
+    `template` it is all the partitions of that, and `labels` say which of them are written.
     """
 
     is_alone = True
     """Whether no other attempt at the same commit can be under way."""
 
-    def __init__(self, filesystem: FileSystem, path: str, *, overwrite: bool) -> None:
-        self.filesystem = filesystem
-        self.name = Name.parse(path)
+    def __init__(
+        self,
+        filesystem: FileSystem,
+        path: str,
+        *,
+        overwrite: bool | str,
+        template: Template | None = None,
+    ) -> None:
+        self.filesystem, self.template = filesystem, template
+        self.name = template.whole if template else Name.parse(path)
         self._overwrite = overwrite
         self._release: Callable[[], None] | None = None
         self.path = path
@@ -81,7 +91,7 @@ class Output:
                 self.clear_work()
             self.check_absent()
             if self._overwrite and self.filesystem.is_local:
-                self._apart_from_appenders(self._existing()).close()
+                self._apart_from_appenders(self.replaced()).close()
         except BaseException:
             self.end(keep_work=keep_work)
             raise
@@ -118,27 +128,38 @@ class Output:
         for folder in (entry.path for entry in entries if entry.is_folder):
             self.filesystem.remove(folder)
 
-    def check_absent(self) -> None:
-        if not self._overwrite and (old := self._existing()):
+    def check_absent(self, labels: Collection[str] | None = None) -> None:
+        if self.template and labels is not None:
+            check_partitions(self.template, self.filesystem, labels, self._overwrite)
+        elif not self._overwrite and (old := self.replaced()):
             raise OutputExistsError(
                 f"{self.name.folder}{old[0]} exists: set {option('overwrite', True)} to replace it"
             )
 
     def replaces(self, path: str) -> bool:
-        """Whether a commit would replace or delete the file at `path`."""
+        """Whether a commit would replace or delete the file at `path`, or with partitions may."""
         folder, name = self.name.folder, path
         if self.filesystem.is_local:
             folder = join(os.path.realpath(self.filesystem.absolute(folder)), "")
             name = os.path.realpath(path)
+        if self.template:
+            return name.startswith(folder) and bool(self.template.owner(name[len(folder) :]))
         own_folder, file_name = split(name)
         is_ours = self.name.shards_among([file_name]) if self.name.sharded else None
         return own_folder == folder and (bool(is_ours) or file_name == self.name.prefix)
 
-    def commit(self, staged: Sequence[str]) -> list[str]:
+    def final_names(self, count: int, labels: Sequence[str] | None) -> list[str]:
+        return (
+            self.template.final_names(labels or ())
+            if self.template
+            else self.name.file_names(count)
+        )
+
+    def commit(self, staged: Sequence[str], labels: Sequence[str] | None = None) -> list[str]:
         """Publish finished, synced files of the work folder as the whole output, and name them."""
-        self.check_absent()
-        name, names = self.name, self.name.file_names(len(staged))
-        files, old = self.filesystem, self._existing()
+        self.check_absent(labels)
+        name, names = self.name, self.final_names(len(staged), labels)
+        files, old = self.filesystem, self.replaced(labels)
         if old and files.is_local:
             self._keep_mode(name.folder + old[0], staged)
         with self._apart_from_appenders(old):
@@ -196,7 +217,11 @@ class Output:
                 self._release()
                 self._release = None
 
-    def _existing(self) -> list[str]:
+    def replaced(self, labels: Collection[str] | None = None) -> list[str]:
+        """The files that a commit would now replace or delete, named from `name.folder` on."""
+        if self.template:
+            going = (self.template, self.filesystem, set(labels or ()), self._overwrite)
+            return [] if labels is None else replaced_files(*going)
         if self.name.sharded:
             listed = self.filesystem.list(self.name.folder, self.name.prefix)
             return sorted(self.name.shards_among(listed))
@@ -236,7 +261,9 @@ class Stream:
             self._opened.close()
 
 
-def output_for(target: Target, *, overwrite: bool, locator: Locator = locate) -> Output | Stream:
+def output_for(
+    target: Target, *, overwrite: bool | str, locator: Locator = locate, may_partition: bool = False
+) -> Output | Stream:
     if not is_path(target):
         if not hasattr(target, "write"):
             raise Error(f"a target is a path, URL or binary file, not {type(target).__name__}")
@@ -247,7 +274,8 @@ def output_for(target: Target, *, overwrite: bool, locator: Locator = locate) ->
     entry = filesystem.entry(path) if filesystem.is_local else None
     if entry and entry.size is None and not entry.is_folder:
         return Stream(path)
-    return Output(filesystem, path, overwrite=overwrite)
+    template = Template.of(path) if may_partition else None
+    return Output(filesystem, path, overwrite=overwrite, template=template)
 
 
 def write_all(file: BinaryIO, data: bytes | bytearray) -> None:

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from pbstream.core.errors import Error
 from pbstream.storage.filesystem import FileSystem, split
 from pbstream.storage.journal import Journal
 from pbstream.storage.output import Output, unique_name
+from pbstream.storage.templates import Template
 
 LOCK_TRIES = 600
 LOCK_PAUSE = 0.1
@@ -23,8 +24,10 @@ LOCK_PAUSE = 0.1
 class SharedOutput(Output):
     """Holds the lock only while it commits or clears up. `run` tells its marks from others'."""
 
-    def __init__(self, filesystem: FileSystem, path: str, *, overwrite: bool, run: str) -> None:
-        super().__init__(filesystem, path, overwrite=overwrite)
+    def __init__(
+        self, filesystem: FileSystem, path: str, *, overwrite: bool | str, run: str
+    ) -> None:
+        super().__init__(filesystem, path, overwrite=overwrite, template=Template.of(path))
         self._run, self.is_alone = run, filesystem.is_local  # only a local disk has a lock
 
     def begin(self, *, keep_work: bool = False) -> None:
@@ -37,10 +40,11 @@ class SharedOutput(Output):
                 self.complete_commit()
         self.check_absent()
 
-    def check_absent(self) -> None:
+    def check_absent(self, labels: Collection[str] | None = None) -> None:
         """Output that is this run's own, or is in the middle of a commit, is not refused."""
-        if not (self._overwrite or self.read("commit") or self.has_journal()):
-            super().check_absent()
+        may_refuse = labels is not None or not self._overwrite
+        if may_refuse and not (self.read("commit") or self.has_journal()):
+            super().check_absent(labels)
 
     def clear_work(self) -> None:
         super().clear_work()
@@ -62,19 +66,19 @@ class SharedOutput(Output):
             files.remove(folder)
         raise self._gone()
 
-    def commit(self, staged: Sequence[str]) -> list[str]:
+    def commit(self, staged: Sequence[str], labels: Sequence[str] | None = None) -> list[str]:
         """Publish these files of the work folder, or finish doing so, and name the results."""
         files, names = self.filesystem, [split(path)[1] for path in staged]
-        finals = [self.name.folder + name for name in self.name.file_names(len(staged))]
+        finals = [self.name.folder + name for name in self.final_names(len(staged), labels)]
         intent = json.dumps(names).encode()
         try:
             with self._locked():
                 if self.is_alone or self.read("commit") == intent:
                     self.complete_commit()
                 if files.list(self.name.work_folder).keys() >= set(names):
-                    self.check_absent()
+                    self.check_absent(labels)
                     self.write("commit", intent)
-                    super().commit(staged)
+                    super().commit(staged, labels)
                 elif self.read("commit") != intent or not all(files.each(files.stat, finals)):
                     raise self._gone()
         except (OSError, Error):

@@ -1,7 +1,7 @@
 """Keys: the value of an expression for each record, as one Arrow array."""
 
 import ast
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,24 +72,7 @@ class Key(Evaluator[Value]):
         return Keyed(block if len(keys) == len(block) else block.take(rows[sound].data), keys, seen)
 
     def of_one_type(self, arrays: Sequence[pa.Array]) -> list[pa.Array]:
-        """Keys of several blocks, cast to one type with no value changed.
-
-        Raises:
-            Error: Some are text and some are numbers, or no float holds the integers among floats.
-        """
-        kinds = {array.type for array in arrays} - {pa.null()}
-        if len(kinds) < 2:
-            kind = kinds.pop() if kinds else pa.null()
-        elif pa.large_binary() in kinds:
-            raise self._refusal("this is bytes in some records and a number in others")
-        else:
-            kind = pa.float64() if any(map(pa.types.is_floating, kinds)) else _WIDE_INTEGER
-        try:
-            return [array.cast(kind) for array in arrays]
-        except pa.ArrowInvalid:
-            raise self._refusal(
-                "this is a float in some records, and in others an integer beyond 2**53"
-            ) from None
+        return of_one_type(arrays, self._refusal)
 
     def _refusal(self, problem: str) -> Error:
         return self._source.error(self._source.tree, f"{problem}; a key needs one kind")
@@ -139,6 +122,27 @@ class Key(Evaluator[Value]):
         if self._type.sort is Sort.ENUM and self._enum_names:
             return _names_of(numbers, self._type.descriptor)
         return buffers.number_array(numbers)
+
+
+def of_one_type(arrays: Sequence[pa.Array], refusal: Callable[[str], Error]) -> list[pa.Array]:
+    """Keys of several blocks, cast to one type with no value changed.
+
+    Raises:
+        Error: Some are text and some are numbers, or no float holds the integers among floats.
+    """
+    kinds = {array.type for array in arrays} - {pa.null()}
+    if len(kinds) < 2:
+        kind = kinds.pop() if kinds else pa.null()
+    elif pa.large_binary() in kinds:
+        raise refusal("this is bytes in some records and a number in others")
+    else:
+        kind = pa.float64() if any(map(pa.types.is_floating, kinds)) else _WIDE_INTEGER
+    try:
+        return [array.cast(kind) for array in arrays]
+    except pa.ArrowInvalid:
+        raise refusal(
+            "this is a float in some records, and in others an integer beyond 2**53"
+        ) from None
 
 
 def _names_of(numbers: Any, enum: Any) -> pa.Array:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from pbstream.formats.options import WriteOptions
+from pbstream.framing.frame_kernel import fit
 from pbstream.framing.frames import UNLIMITED
+from pbstream.framing.names import CODES
 from pbstream.writing.parts import Part, Span
 
 # With `@*`, small parts are joined: up to a sixteenth of the whole output, within these sizes.
@@ -30,13 +32,17 @@ def lay_out(parts: Sequence[Part], count: int | None, options: WriteOptions) -> 
     return shards or [[]]
 
 
+def even_edges(total: int, count: int) -> list[int]:
+    """The first record of each of `count` even shards, and then `total`."""
+    return [-(-total * shard // count) for shard in range(count + 1)]
+
+
 def deal(parts: Sequence[Part], count: int) -> list[list[Span]]:
     """The parts' records, in order, as `count` shards whose sizes differ by one at most."""
     sizes = [part.records for part in parts]
-    total = sum(sizes)
     shards: list[list[Span]] = []
     number = base = 0
-    for first, stop in pairwise(-(-total * shard // count) for shard in range(count + 1)):
+    for first, stop in pairwise(even_edges(sum(sizes), count)):
         shards.append([])
         while first < stop:
             end = min(stop, base + sizes[number])
@@ -49,16 +55,46 @@ def deal(parts: Sequence[Part], count: int) -> list[list[Span]]:
 
 
 def _filled(parts: Sequence[Part], max_records: int, max_bytes: int) -> list[list[Span]]:
-    """Shards within the bounds. Writers keep their parts within them, but leave some short."""
+    """Each shard takes records until the next would not fit, as a single writer would have it."""
     shards: list[list[Span]] = [[]]
     records = size = 0
     for part in parts:
         first, total = 0, part.records
         while first < total:
-            if shards[-1] and (records == max_records or size + part.size > max_bytes):
+            stop = min(total, first + max_records - records)
+            stop, taken = (
+                _fitting(part, first, stop, max_bytes - size) if stop > first else (first, 0)
+            )
+            if stop == first and shards[-1]:
                 shards.append([])
                 records = size = 0
-            stop = min(total, first + max_records - records)
+                continue
+            if stop == first:  # a record over the bound is a shard by itself
+                stop, taken = first + 1, max_bytes + 1
             shards[-1].append(Span(part, first, stop))
-            records, size, first = records + stop - first, size + part.size, stop
+            records, size, first = records + stop - first, size + taken, stop
     return shards
+
+
+def _fitting(part: Part, first: int, stop: int, room: int) -> tuple[int, int]:
+    """Where those of these records end that fit in `room` bytes, and the bytes that they take.
+
+    Only a segment that is cut is read.
+    """
+    if room > UNLIMITED // 2:
+        return stop, 0
+    taken = end = 0
+    for segment in part.segments:
+        start, end = end, end + segment.records
+        low, high = max(start, first), min(end, stop)
+        if low >= high:
+            continue
+        if (low, high) == (start, end) and taken + segment.size <= room:
+            taken += segment.size
+            continue
+        [block] = Span(part, low, high).blocks()
+        count, size = fit(block.starts, block.ends, CODES[part.encoding.framing], room - taken)
+        taken += size
+        if count < len(block):
+            return low + count, taken
+    return stop, taken

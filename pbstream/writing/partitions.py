@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pbstream.writing.part_writer import PartWriter
@@ -14,24 +15,28 @@ MOST_WRITERS = 1024
 
 
 class PartitionWriters:
-    """One attempt's writers, by key. `sink_for` gives the sink of a key, ready to be written to."""
+    """One attempt's writers, by key. `sink_for` gives the sink of a key, ready to be written to.
 
-    def __init__(self, sink_for: Callable[[Any], Sink]) -> None:
+    `is_whole` is as for `PartWriter`.
+    """
+
+    def __init__(self, sink_for: Callable[[Any], Sink], *, is_whole: bool = False) -> None:
+        self._is_whole = is_whole
         self.by_key: dict[Any, PartWriter] = {}
         self._sink_for = sink_for
         self._with_open_file: list[PartWriter] = []
-        self._finished: list[tuple[Sink, list[Part]]] = []
+        self._finished: list[Part] = []
 
     def __getitem__(self, key: Any) -> PartWriter:
         if key not in self.by_key:
             if len(self.by_key) == MOST_WRITERS:
                 self.finish()
-            self.by_key[key] = _Member(self._sink_for(key), self._with_open_file)
+            self.by_key[key] = _Member(self._sink_for(key), self._with_open_file, self._is_whole)
         return self.by_key[key]
 
-    def finish(self) -> list[tuple[Sink, list[Part]]]:
-        """The parts of every writer so far. A sink may come more than once."""
-        self._finished += [(writer.sink, writer.finish()) for writer in self.by_key.values()]
+    def finish(self) -> list[Part]:
+        """The parts of every writer so far."""
+        self._finished += [part for writer in self.by_key.values() for part in writer.finish()]
         self.by_key.clear()
         return self._finished
 
@@ -40,10 +45,18 @@ class PartitionWriters:
             self.by_key.popitem()[1].abandon()
 
 
+def partition_counts(sink: Sink, parts: Iterable[Part]) -> dict[str, int]:
+    """For `Summary.partitions`."""
+    counts = Counter[str]()
+    for part in parts if sink.names else ():
+        counts[part.partition] += part.records
+    return dict(sorted(counts.items()))
+
+
 class _Member(PartWriter):
-    def __init__(self, sink: Sink, with_open_file: list[PartWriter]) -> None:
+    def __init__(self, sink: Sink, with_open_file: list[PartWriter], is_whole: bool) -> None:
         self._with_open_file = with_open_file
-        super().__init__(sink)
+        super().__init__(sink, is_whole=is_whole)
 
     def _new_file(self) -> Any:
         if len(self._with_open_file) == MOST_OPEN_FILES:

@@ -18,13 +18,17 @@ from pbstream.writing.encoding import Encoding, FileEncoder
 
 
 class Part(NamedTuple):
-    """A whole file of records that is not published yet. `types` are their classes, if known."""
+    """A whole file of records that is not published yet.
+
+    `types` are their classes, if known, and `partition` is the label of theirs, if they have one.
+    """
 
     filesystem: FileSystem
     path: str
     encoding: Encoding
     segments: list[Segment]
     types: tuple[Any, ...] = ()
+    partition: str = ""
 
     @property
     def records(self) -> int:

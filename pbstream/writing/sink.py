@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from pbstream.core.errors import Error, option
 from pbstream.core.keywords import SinkKeywords, picked, public
 from pbstream.core.threads import ordered_map
-from pbstream.formats.base import Assemble
 from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import needed_type
 from pbstream.storage.filesystem import (
@@ -31,10 +28,11 @@ from pbstream.storage.filesystem import (
 )
 from pbstream.storage.names import Name
 from pbstream.storage.output import Output, Stream, Target, output_for, unique_name
+from pbstream.storage.templates import Template
 from pbstream.writing.encoding import Encoding, StreamFile
-from pbstream.writing.layout import lay_out
 from pbstream.writing.part_writer import PartWriter
-from pbstream.writing.parts import Part, PartFile, Span, assemble
+from pbstream.writing.parts import Part, PartFile
+from pbstream.writing.shards import Shard, Staged, build_file, commit_files, shards_of
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -42,28 +40,6 @@ if TYPE_CHECKING:
     from pbstream.columns.encode.encoder import Encoder
 
 UPLOAD_MEMORY = 256 << 20
-PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
-# Nothing that would leave the folder, hide the file, or read as a shard set or a pattern.
-PLAIN_VALUE = re.compile(r"[^./\\@*?\[\x00-\x1f][^/\\@*?\[\x00-\x1f]*")
-
-
-class Shard(NamedTuple):
-    """A file that is yet to be made. `shape` is the same for all that were laid out together."""
-
-    sink: Sink
-    number: int
-    shape: int
-    spans: list[Span]
-    assemble: Assemble | None
-
-
-class Staged(NamedTuple):
-    """A finished file that waits for the commit."""
-
-    sink: Sink
-    number: int
-    shape: int
-    path: str
 
 
 class Sink:
@@ -72,6 +48,13 @@ class Sink:
     Call `begin` once; `part` on workers; `lay_out` with the parts of the attempts that count;
     `build` for each shard, anywhere; then `commit` and `close`. Any call may be repeated. The
     arguments are those of `Writer`, but existing output is refused unless `overwrite` is set.
+
+    If the target has `{name}`s, parts come from `partition(...).part()`. The other calls are made
+    on this sink, and commit all the partitions at once.
+
+    Attributes:
+        template: The target, if it has `{name}`s.
+        label: The partition that it writes, if it is from `partition`.
     """
 
     @public
@@ -125,6 +108,8 @@ class Sink:
         else:
             self.output = output_for(target, overwrite=options.overwrite)
             self.path = self.output.path
+        self.template = Template.of(self.path) if self._filesystem else None
+        self.label: str | None = None
         self.count = Name.parse(self.path).count if self._filesystem else 1
         if (options.max_records or options.max_bytes) and self.count is not None:
             bounds = f"{option('max_records')} and {option('max_bytes')}"
@@ -135,10 +120,11 @@ class Sink:
     def output(self) -> Output | Stream:
         filesystem = self._filesystem
         assert filesystem is not None
-        if unfilled := PLACEHOLDER.search(self.path):
-            raise Error(f"{self.path}: nothing fills {unfilled[0]} in this target")
         output = output_for(
-            self.path, overwrite=self.options.overwrite, locator=lambda path: (filesystem, path)
+            self.path,
+            overwrite=self.options.overwrite,
+            locator=lambda path: (filesystem, path),
+            may_partition=True,
         )
         if self.run is None:
             return output
@@ -157,6 +143,11 @@ class Sink:
         return Encoder(message_type, schema=options.schema, allow_partial=options.allow_partial)
 
     @property
+    def names(self) -> list[str]:
+        """Those in braces in the target."""
+        return self.template.names if self.template else []
+
+    @property
     def is_direct(self) -> bool:
         """Whether records go straight to the target, so that one writer must have them all."""
         is_stream = isinstance(self.output, Stream) and self.options.format.part_framing
@@ -172,18 +163,31 @@ class Sink:
         return sink
 
     def partition(self, **values: object) -> Sink:
-        """The sink of this run for the target with its `{name}`s filled in."""
-        for value in values.values():
-            if not isinstance(value, str | int) or not PLAIN_VALUE.fullmatch(str(value)):
-                raise Error(
-                    "a destination is a number or a plain name, with no / \\ @ * ? [ or leading "
-                    "dot, "
-                    f"not {value!r:.80}"
-                )
-        filesystem = self._filesystem
+        """For the parts of one partition. A value is text, a number, or None if it is unknown."""
+        return self.labelled(self._with_names(values).label(values))
+
+    def labelled(self, label: str) -> Sink:
+        """As `partition`, for a label that the template has given."""
+        assert self.template is not None
+        path = self.template.folder + str(self.template.name_of(label))
+        own, whole = self._given.for_target(path), self._given.for_target(self.path)
+        if (own.framing, own.compression) != (whole.framing, whole.compression):
+            raise Error(f"{path}: a value cannot choose the format: end the target with its suffix")
+        _ = self.output  # which all partitions share
+        sink = copy(self)
+        sink.label = label
+        return sink
+
+    def filled(self, **values: object) -> Sink:
+        """Another output of this run, with a commit of its own. Some `{name}`s may be left."""
+        filesystem, path = self._filesystem, self._with_names(values).filled(values)
         assert filesystem is not None
-        path = PLACEHOLDER.sub(lambda name: str(values.get(name[1], name[0])), self.path)
         return Sink.of(path, self._given, lambda path: (filesystem, path), run=self.run)
+
+    def _with_names(self, names: Iterable[str]) -> Template:
+        if (lacking := [name for name in names if name not in self.names]) or not self.template:
+            raise Error(f"{self.path}: this target has no {{{(lacking or ['name'])[0]}}} to fill")
+        return self.template
 
     def begin(self, *, has_workers: bool = False) -> None:
         """Complete the commit of any run that died, and refuse output that may not be replaced.
@@ -217,21 +221,30 @@ class Sink:
     ) -> Any:
         """A file for a `PartWriter`, or with an `encoding` a worker's own. It is open."""
         output, options = self.output, self.options
+        if self.names and self.label is None and encoding is None:
+            raise Error(f"{self.path}: nothing fills {{{self.names[0]}}} in this target")
         if is_whole and self.is_direct:
             return self._direct_file()
         is_final = encoding is None and options.format.part_framing is not None
         is_final &= self.count is None or (is_whole and self.count == 1)
-        if isinstance(output, Output) and (is_whole or not self._scratch):
+        files, path = self.scratch(name)
+        if is_whole and isinstance(output, Output):
             files, path = output.filesystem, output.staged(name)
-        else:
-            files, path = LOCAL, join(self._scratch or "", name)
-        return PartFile(
+        file = PartFile(
             files if is_final or self.keeps_work else files.for_scratch(),
             path,
             encoding or Encoding.of(options),
             threads=None if is_whole else 1,
             durable=self.keeps_work,
         )
+        file.part = file.part._replace(partition=self.label or "")
+        return file
+
+    def scratch(self, name: str) -> tuple[FileSystem, str]:
+        """Where a file of this name may wait until `close`."""
+        if isinstance(self.output, Output) and not self._scratch:
+            return self.output.filesystem, self.output.staged(name)
+        return LOCAL, join(self._scratch or "", name)
 
     def typed(self, parts: list[Part], types: Sequence[type[Message]]) -> list[Part]:
         """The parts, marked with their records' classes if the format will need them."""
@@ -248,29 +261,21 @@ class Sink:
         if isinstance(self.output, Output):
             self.output.confirm(attempt)
 
-    def lay_out(self, parts: Sequence[Part]) -> list[Shard]:
-        """The files that these parts are to become, with the records in this order."""
-        if self.is_direct:
-            return []
-        options, assembler = self.options, None
-        if options.format.part_framing is None:
-            types = list(dict.fromkeys(cls for part in parts for cls in part.types))
-            if len(types) > 1 and options.format.needs_type:
-                names = " and ".join(cls.DESCRIPTOR.full_name for cls in types)
-                raise Error(f"{options.framing} holds one message type, and there are {names}")
-            message_type = types[0] if len(types) == 1 else None if types else options.message_type
-            blocks = (block for part in parts for block in Span(part).blocks())
-            assembler = options.format.assembler(blocks, message_type, options)
-        layout = lay_out(parts, self.count, options)
-        shape = hash(tuple((s.part.records, s.first, s.stop) for spans in layout for s in spans))
-        return [Shard(self, number, shape, spans, assembler) for number, spans in enumerate(layout)]
+    def lay_out(self, parts: Sequence[Part], expected: Iterable[str] = ()) -> list[Shard]:
+        """The files that these parts are to become, with the records in this order.
+
+        Args:
+            expected: The labels of partitions that are written even if they have no part.
+        """
+        return [] if self.is_direct else shards_of(self, parts, expected)
 
     @staticmethod
     def build(shard: Shard) -> Staged:
         """Make one file. A part that is all of it is taken as it is."""
         sink, attempt = shard.sink, unique_name()
         try:
-            return Staged(sink, shard.number, shard.shape, sink._build(shard, f"shard-{attempt}"))
+            path = build_file(shard, f"shard-{attempt}")
+            return Staged(sink, shard.number, shard.shape, path, shard.partition)
         finally:
             sink.confirm(attempt)
 
@@ -282,47 +287,9 @@ class Sink:
             threads = max(threads, min(fitting, self._filesystem.concurrency))
         return list(ordered_map(self.build, shards, threads))
 
-    def _build(self, shard: Shard, name: str) -> str:
-        output, spans = self.output, shard.spans
-        blocks = (block for span in spans for block in span.blocks())
-        if isinstance(output, Stream):
-            assert shard.assemble is not None
-            shard.assemble(blocks, output.open())
-            output.flush()
-            return ""
-        files, path = output.filesystem, output.staged(name)
-        if shard.assemble:
-            with output.creating(path) as file:
-                shard.assemble(blocks, file)
-            return path
-        if (
-            len(spans) == 1
-            and spans[0].is_whole
-            and spans[0].part.path.startswith(output.staged(""))
-        ):
-            files.sync(spans[0].part.path)
-            return spans[0].part.path
-        return assemble(spans, files, path, Encoding.of(self.options))
-
     def commit(self, staged: Iterable[Staged]) -> list[str]:
         """Publish these files, which may be of several sinks. Returns the paths of the records."""
-        ordered = sorted(
-            staged, key=lambda file: (not file.sink.is_account, file.sink.path, file.number)
-        )
-        sinks = {sink: list(own) for sink, own in groupby(ordered, lambda file: file.sink)}
-        outputs = [(s, s.output, own) for s, own in sinks.items() if isinstance(s.output, Output)]
-        for sink, output, own in outputs:  # none is touched unless all may be
-            if len({file.shape for file in own}) > 1:
-                raise Error(
-                    f"{sink.path}: the runner did a step again after losing a worker, and it gave "
-                    "other records than before. Run the job again."
-                )
-            if len(outputs) > 1 or sink.run:
-                output.recover()
-        paths: list[str] = []
-        for sink, output, own in outputs:
-            published = output.commit([file.path for file in own])
-            paths += [] if sink.is_account else published
+        paths = commit_files(staged)
         if self.run is None and isinstance(self.output, Stream):
             return self.output.paths
         return [self.path] if self.options.append else paths
@@ -365,7 +332,11 @@ class Sink:
         return vars(copy(self))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sink) and (self.path, self.run) == (other.path, other.run)
+        return isinstance(other, Sink) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash((self.path, self.run))
+        return hash(self._identity)
+
+    @property
+    def _identity(self) -> tuple[str | None, ...]:
+        return self.path, self.run, self.label

@@ -1,4 +1,3 @@
-import gzip
 import inspect
 import itertools
 import os
@@ -92,12 +91,12 @@ def test_existing_output_is_refused_before_any_work(tmp_path):
     assert len(os.listdir(tmp_path)) == 3
 
 
-@pytest.mark.parametrize("name", ["../up", None])
-def test_a_destination_is_a_plain_name(tmp_path, name):
-    with pytest.raises(Exception, match="a destination is a number or a plain"), pipeline() as p:
-        sink = WriteRecords(tmp_path / "out" / "{destination}", destination=lambda _: name)
+def test_a_destination_cannot_leave_its_folder(tmp_path):
+    with pipeline() as p:
+        sink = WriteRecords(tmp_path / "out" / "{destination}", destination=lambda _: "../up")
         _ = p | beam.Create([b""]) | sink
-    assert os.listdir(tmp_path) == []
+    assert os.listdir(tmp_path) == ["out"]
+    assert os.listdir(tmp_path / "out") == ["%2E.%2Fup"]
 
 
 def test_a_failed_job_keeps_the_old_output_and_leaves_nothing(tmp_path):
@@ -237,12 +236,10 @@ def test_an_attempt_that_outlives_its_job_clears_up_and_changes_nothing(tmp_path
     assert records(tmp_path / "out") == [b"accepted"]
 
 
-def test_a_destination_is_written_by_its_name(tmp_path):
-    with pipeline() as p:
+def test_a_destination_cannot_choose_the_format(tmp_path):
+    with pytest.raises(Exception, match="end the target with its suffix"), pipeline() as p:
         sink = WriteRecords(tmp_path / "{destination}", destination=bytes.decode)
-        _ = p | beam.Create([b"a.pb.gz", b"b"]) | sink
-    assert gzip.decompress((tmp_path / "a.pb.gz").read_bytes()) == b"\7a.pb.gz"
-    assert (tmp_path / "b").read_bytes() == T(b"b")
+        _ = p | beam.Create([b"a.pb.gz"]) | sink
 
 
 def test_dead_letters_do_not_count_as_written(tmp_path):

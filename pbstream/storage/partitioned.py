@@ -1,0 +1,59 @@
+"""What a commit of some partitions may replace."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+
+from pbstream.core.errors import Error, OutputExistsError, option
+from pbstream.storage.filesystem import FileSystem, split
+from pbstream.storage.templates import Template
+
+
+def replaced_files(
+    template: Template, filesystem: FileSystem, labels: Collection[str], overwrite: bool | str
+) -> list[str]:
+    """The files that go if these partitions are written, named from the template's folder on."""
+    touched = set(map(template.name_of, labels))
+    existing = template.existing(filesystem)
+    return [
+        file
+        for name, files in existing.items()
+        if overwrite == "all" or name in touched
+        for file in files
+    ]
+
+
+def check_partitions(
+    template: Template, filesystem: FileSystem, labels: Collection[str], overwrite: bool | str
+) -> None:
+    """Refuse to write these partitions, unless `overwrite` says what becomes of the old ones."""
+    touched = set(map(template.name_of, labels))
+    existing, folder = template.existing(filesystem), template.folder
+    if not overwrite and (met := [files[0] for name, files in existing.items() if name in touched]):
+        raise OutputExistsError(
+            f"{folder}{met[0]} exists: set {option('overwrite', 'touched')} to replace the "
+            "partitions that get records"
+        )
+    if overwrite is True and (
+        left := [f[0] for name, f in existing.items() if name not in touched]
+    ):
+        raise OutputExistsError(
+            f"{len(left)} of the {len(existing)} old partitions would get no record, such as that "
+            f"of {folder}{left[0]}: set {option('overwrite', 'touched')} to keep them, or "
+            f"{option('overwrite', 'all')} to delete them"
+        )
+    names = [str(name) for name in touched | (set() if overwrite == "all" else existing.keys())]
+    counts = Counter(map(str.casefold, names))
+    if (alike := [n for n in names if counts[n.casefold()] > 1]) and _ignores_case(
+        template, filesystem
+    ):
+        raise Error(
+            f"{folder}{alike[0]}: another partition differs from this one only in case, and this "
+            "file system would take them for the same"
+        )
+
+
+def _ignores_case(template: Template, filesystem: FileSystem) -> bool:
+    folder, name = split(template.whole.work_folder)
+    return filesystem.is_local and filesystem.exists(folder + name.swapcase())
