@@ -40,7 +40,8 @@ def convert(
         map: Takes a message, and returns one of any type or an iterable of them; `[]` drops it.
             Each worker has its own copy, whose `setup()`, if it has one, is called first.
         map_batches: Takes a `pyarrow.RecordBatch`, and returns what `write_batches` takes.
-        columns: What `map_batches` sees. What it returns is then merged into the records.
+        columns: What `map` or `map_batches` sees. What it returns is merged into the records.
+        as_dict: `map` takes and returns Examples as dicts, as `to_dict` gives them.
         schema: Column types, for `map_batches` or else for a Parquet source or target.
         batch_size: The most rows that `map_batches` is given at a time.
         select, drop: Features or field paths to keep, or to leave out.

@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, overload
+from collections.abc import Iterable, Iterator
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    Self,
+    SupportsIndex,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 from crc32c import crc32c
 
 from pbstream.api.indexing import IndexNames, index_names
-from pbstream.core.block import Position
+from pbstream.core.block import Block, Position
 from pbstream.core.checks import check_count
-from pbstream.core.errors import DecodeError
-from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE, public
-from pbstream.formats.options import ReadOptions
+from pbstream.core.errors import DecodeError, ignore_error
+from pbstream.core.keywords import (
+    DEFAULT_OPEN_FILES,
+    DefaultsKeywords,
+    Names,
+    SourceKeywords,
+    public,
+)
 from pbstream.formats.registry import format_of
-from pbstream.messages.parsing import missing_required, parser_for
+from pbstream.messages.parsing import missing_required
 from pbstream.reading.open_files import IndexedFile, OpenFiles
-from pbstream.reading.sources import Source, resolve
+from pbstream.reading.scan import Scan
+from pbstream.reading.sources import Source
 from pbstream.steps.options import StepOptions
-from pbstream.storage.filesystem import locator_for
 from pbstream.storage.inputs import map_inputs
 
 if TYPE_CHECKING:
@@ -26,6 +41,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 M = TypeVar("M", bound="Message")
+
+
+class DatasetKeywords(SourceKeywords, DefaultsKeywords, total=False):
+    index: IndexNames
+    select: Names
+    drop: Names
+    max_open_files: int
 
 
 class Dataset(Generic[T]):
@@ -40,6 +62,7 @@ class Dataset(Generic[T]):
         index: The index file, or a list with one for each file. By default indexes are looked for
             in the usual places, and a file without one has its lengths scanned.
         framing: By default, detected from the content.
+        select, drop, as_dict: As in `read`.
         defaults: Values for absent features.
         allow_partial: Accept messages that lack a proto2 required field.
         max_record_size: Longer records are a `TooLargeError`.
@@ -52,28 +75,20 @@ class Dataset(Generic[T]):
         self: Dataset[bytes],
         source: Source,
         message_type: None = None,
-        *,
-        index: IndexNames = ...,
-        framing: str | None = ...,
-        max_record_size: int = ...,
-        max_open_files: int = ...,
-        allow_missing: bool = ...,
-        storage_options: Mapping[str, Any] | None = ...,
+        **options: Unpack[DatasetKeywords],
     ) -> None: ...
     @overload
     def __init__(
-        self: Dataset[M],
+        self: Dataset[M], source: Source, message_type: type[M], **options: Unpack[DatasetKeywords]
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Dataset[dict[str, Any]],
         source: Source,
-        message_type: type[M],
+        message_type: type[Message],
         *,
-        index: IndexNames = ...,
-        framing: str | None = ...,
-        defaults: Mapping[str, Any] | None = ...,
-        allow_partial: bool = ...,
-        max_record_size: int = ...,
-        max_open_files: int = ...,
-        allow_missing: bool = ...,
-        storage_options: Mapping[str, Any] | None = ...,
+        as_dict: Literal[True],
+        **options: Unpack[DatasetKeywords],
     ) -> None: ...
     @public
     def __init__(
@@ -81,37 +96,27 @@ class Dataset(Generic[T]):
         source: Source,
         message_type: type[Message] | None = None,
         *,
-        index: IndexNames = None,
-        framing: str | None = None,
-        defaults: Mapping[str, Any] | None = None,
-        allow_partial: bool = False,
-        max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
-        max_open_files: int = 64,
-        allow_missing: bool = False,
-        storage_options: Mapping[str, Any] | None = None,
+        as_dict: bool = False,
+        **options: Unpack[DatasetKeywords],
     ) -> None:
-        check_count("max_open_files", max_open_files, 1)
-        self._defaults = defaults
-        self._set_type(message_type, allow_partial)
-        inputs = resolve(source, locator_for(storage_options), allow_missing=allow_missing)
-        options = ReadOptions(
-            framing=framing,
-            max_record_size=max_record_size,
-            message_type=message_type,
-            allow_partial=allow_partial,
-        )
-        names = index_names(index, inputs)
-        files = map_inputs(lambda input, name: IndexedFile.of(input, name, options), inputs, names)
-        self._set_open_files(OpenFiles(files, options, max_open_files))
+        most_open = options.get("max_open_files", DEFAULT_OPEN_FILES)
+        check_count("max_open_files", most_open, 1)
+        scan = Scan.of(source, message_type, {**options, "as_dict": as_dict})
+        self._set_steps(scan.steps if message_type else StepOptions(as_dict=as_dict))
+        scan.check_names()
+        inputs, reading = scan.inputs, scan.reading
+        names = index_names(options.get("index"), inputs)
+        files = map_inputs(lambda input, name: IndexedFile.of(input, name, reading), inputs, names)
+        self._set_open_files(OpenFiles(files, reading, most_open))
 
-    def _set_type(self, message_type: type[Message] | None, allow_partial: bool) -> None:
-        self._parser = parser_for(message_type, allow_partial)
-        self._type = message_type, allow_partial
-        self._filler = StepOptions(message_type=message_type, defaults=self._defaults).filler()
-        if message_type:
+    def _set_steps(self, steps: StepOptions) -> None:
+        self._steps, self._parser, self._filler = steps, steps.parser(), steps.filler()
+        is_cut = steps.select is not None or steps.drop is not None
+        self._projection = steps.projection(steps.message_type) if is_cut else None
+        if steps.message_type:
             from pbstream.messages.portable import make_picklable
 
-            make_picklable(message_type)  # a loader's workers send messages back
+            make_picklable(steps.message_type)  # a loader's workers send messages back
 
     def _set_open_files(self, open_files: OpenFiles) -> None:
         self._open_files = open_files
@@ -166,6 +171,13 @@ class Dataset(Generic[T]):
         assert parser is not None
         if self._filler:
             payload = self._filler.filled(payload)
+        if self._projection:  # a record that it cannot cut is left whole, for the parser to refuse
+            payload = (
+                *self._projection.apply(Block.of([payload]), ignore_error).block.payloads(),
+                payload,
+            )[0]
+        if parser.quickly and (found := parser.quickly(payload)) is not None:
+            return found
         try:
             message = parser.parse(payload)
         except parser.failures as failure:
@@ -192,12 +204,12 @@ class Dataset(Generic[T]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._set_type(*self._type)
+        self._set_steps(self._steps)
         self._set_open_files(self._open_files)
 
     def __repr__(self) -> str:
         """The same in every run on the same files, as Grain's checkpoints require."""
-        files, kind = self._open_files.files, self._type[0]
+        files, kind = self._open_files.files, self._steps.message_type
         layout = ascii([(input.name, input.size, len(edges)) for input, _, edges in files])
         return (
             f"Dataset({files[0].input.name if files else None!r}, "
@@ -206,4 +218,4 @@ class Dataset(Generic[T]):
         )
 
 
-_MADE_ANEW = ("_parser", "_filler", "_fetcher")
+_MADE_ANEW = ("_parser", "_filler", "_projection", "_fetcher")

@@ -126,12 +126,23 @@ def read(
     with_position: Literal[True],
     **options: Unpack[ReadKeywords],
 ) -> Reader[tuple[Position, M]]: ...
+@overload
+def read(
+    source: Source,
+    message_type: type[Message],
+    *,
+    as_dict: Literal[True],
+    where: str | Callable[[dict[str, Any]], object] | None = None,
+    with_position: bool = False,
+    **options: Unpack[ReadKeywords],
+) -> Reader[Any]: ...
 @public
 def read(
     source: Source,
     message_type: type[Message] | None = None,
     *,
     where: str | Callable[[Any], object] | None = None,
+    as_dict: bool = False,
     with_position: bool = False,
     **options: Unpack[ReadKeywords],
 ) -> Reader[Any]:
@@ -141,6 +152,7 @@ def read(
         source: A path, glob, folder, shard set, URL, binary file or `Position`, or a list of them.
         message_type: The class to parse records as. Without one they come as bytes.
         where: Keeps a record if true: an expression such as `"label < 5"`, or a predicate.
+        as_dict: Yield Examples or SequenceExamples as `to_dict` would, with no message built.
         with_position: Yield `(Position, record)` pairs.
         select, drop: Features or field paths to keep, or to leave out, before parsing.
         defaults: Values for absent features. None only accepts that no record may have one.
@@ -157,11 +169,12 @@ def read(
         max_record_size: Longer records are a `TooLargeError`.
         progress: True for a bar on the terminal, or a function given bytes done and bytes in all.
     """
-    predicate, expression = (where, None) if callable(where) else (None, where)
-    scan = Scan.of(source, message_type, {**options, "where": expression})
-    return Reader(
-        scan, parser_for(message_type, scan.steps.allow_partial), predicate, with_position
-    )
+    # A predicate shares the caller's parsing, unless it must see what `select` or `drop` removes.
+    is_late = callable(where) and options.get("select") is None and options.get("drop") is None
+    given = {**options, "where": None if is_late else where, "as_dict": as_dict}
+    scan = Scan.of(source, message_type, given)
+    parser = parser_for(message_type, scan.steps.allow_partial, as_dict)
+    return Reader(scan, parser, where if is_late else None, with_position)
 
 
 @public

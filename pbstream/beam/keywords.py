@@ -28,6 +28,7 @@ class BeamReadKeywords(SourceKeywords, DefaultsKeywords, total=False):
 class BeamRecordKeywords(BeamReadKeywords, total=False):
     select: Names
     drop: Names
+    as_dict: bool
     with_position: bool
 
 

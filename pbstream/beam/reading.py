@@ -84,7 +84,7 @@ class _Unpack(beam.DoFn):  # type: ignore[misc]
 class _UnpackRecords(_Unpack):
     def setup(self) -> None:
         super().setup()
-        self._parser = parser_for(self._scan.message_type, self._scan.steps.allow_partial)
+        self._parser = self._scan.steps.parser()
 
     def elements(self, block: Block, context: Any, report: Report) -> Iterable[Any]:
         records: Any = Records(block, self._parser, report)
@@ -213,7 +213,9 @@ class ReadRecords(Read):
         message_type: type[Message] | None = None,
         **options: Unpack[BeamRecordKeywords],
     ) -> None:
-        element_type: Any = message_type or bytes
+        as_dict = options.get("as_dict", False)
+        parser_for(message_type, True, as_dict)  # a bad option fails before the job is sent
+        element_type: Any = dict if as_dict else message_type or bytes
         if options.get("with_position") or options.get("with_filename"):
             first = Position if options.get("with_position") else str
             element_type = beam.typehints.Tuple[first, element_type]

@@ -78,8 +78,11 @@ class Steps:
     ] = None
     columns: Annotated[
         list[str] | None,
-        _names("--columns", help="What --map-batches gets; its result is merged into the records."),
+        _names("--columns", help="What the function gets; its result is merged into the records."),
     ] = None
+    as_dict: Annotated[
+        bool, option("--as-dict", help="--map gets and returns dicts.", panel=CHANGING)
+    ] = False
     batch_size: Annotated[
         int | None, number("--batch-size", least=1, help="Rows for --map-batches.", panel=CHANGING)
     ] = None
@@ -115,10 +118,10 @@ class Steps:
     def for_library(self, *, travels: bool) -> dict[str, Any]:
         if self.map and self.map_batches:
             raise UsageError("give --map or --map-batches, not both")
-        if not self.map_batches and (self.columns or self.batch_size):
-            raise UsageError(
-                "--columns and --batch-size go with --map-batches; --select keeps some"
-            )
+        if self.columns and not (self.map or self.map_batches):
+            raise UsageError("--columns goes with --map or --map-batches; --select keeps some")
+        if self.batch_size and not self.map_batches:
+            raise UsageError("--batch-size goes with --map-batches")
         options = asdict(self)
         for name in ("select", "drop", "columns"):
             options[name] = split_names(options[name])
@@ -217,7 +220,12 @@ def convert(
 def _settle_type(source: Opened, steps: Steps, target_need: str | None) -> bool:
     """Guess the type if the job needs one. True if a wrong guess would lose a record's fields."""
     need = needed_by(
-        where=steps.where, select=steps.select, drop=steps.drop, map_batches=steps.map_batches
+        where=steps.where,
+        select=steps.select,
+        drop=steps.drop,
+        map_batches=steps.map_batches,
+        columns=steps.columns,
+        as_dict=steps.as_dict or None,
     )
     need = need or needed_by(rename=steps.rename, defaults=steps.defaults)
     need = need or target_need or needed_by(drop_unknown=steps.drop_unknown or None)
@@ -230,7 +238,7 @@ def _settle_type(source: Opened, steps: Steps, target_need: str | None) -> bool:
         and source.samples.with_records()
     ):
         note("the type is unknown, so --map is given bytes (--type sets it)")
-    return source.is_guess and bool(steps.select or steps.map)
+    return source.is_guess and bool(steps.select or (steps.map and not steps.columns))
 
 
 def _on_beam(

@@ -23,6 +23,16 @@ def counting(first: cython.longlong, count: cython.Py_ssize_t) -> Any:
     return result
 
 
+def shifted(values: cython.const[cython.longlong][::1], by: cython.longlong) -> Any:
+    """`values + by`. A negative number means unknown, in both and in the result."""
+    result = zeros(len(values))
+    out: cython.longlong[::1] = result
+    step: cython.Py_ssize_t
+    for step in range(len(values)):
+        out[step] = -1 if by < 0 or values[step] < 0 else values[step] + by
+    return result
+
+
 def gather(values: cython.const[cython.longlong][::1], rows: Any) -> Any:
     """`values[rows]`, for a buffer of 64-bit row numbers."""
     picks: cython.const[cython.longlong][::1] = rows

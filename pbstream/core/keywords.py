@@ -20,6 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 DEFAULT_MAX_RECORD_SIZE = 2**30
+DEFAULT_OPEN_FILES = 64
 DEFAULT_SHUFFLE_BUFFER = 10_000
 DEFAULT_SHUFFLE_BYTES = 64 << 20
 
@@ -130,6 +131,7 @@ class JobKeywords(CopyKeywords, ColumnKeywords, DefaultsKeywords, total=False):
     map: Callable[[Any], object] | None
     map_batches: Callable[[Any], object] | None
     batch_size: int | None
+    as_dict: bool
     select: Names
     drop: Names
     rename: Mapping[str, str] | None
@@ -142,6 +144,7 @@ class JobKeywords(CopyKeywords, ColumnKeywords, DefaultsKeywords, total=False):
 
 # Any other option is None by default, or False if it is a flag.
 _DEFAULTS = {
+    "max_open_files": DEFAULT_OPEN_FILES,
     "max_record_size": DEFAULT_MAX_RECORD_SIZE,
     "on_error": "raise",
     "progress": False,

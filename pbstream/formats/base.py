@@ -84,6 +84,7 @@ class Format:
         needs_type: Whether it stores fields and not bytes, so that only a type makes records of it.
         takes_schema: Whether it is a table, whose columns the `schema` option casts.
         is_kept: Whether a job's target takes this format from its input, if no name chooses one.
+        is_cut_cheaply: Whether `cut` reads little of a plain file, even for small splits.
         is_checked: Whether it has checksums, or a syntax that damage would break.
         holds_gil: Whether reading and writing it runs Python for each record.
         part_framing: If parts in this framing join into a file by copying, that framing. Otherwise
@@ -94,6 +95,7 @@ class Format:
     needs_type = False
     takes_schema = False
     is_kept = False
+    is_cut_cheaply = False
     is_checked = True
     holds_gil = False
     part_framing: str | None = None

@@ -38,6 +38,7 @@ class FileOptions:
     compression: str | None = None
     message_type: type[Message] | None = None
     schema: Any = None
+    plain: bool = False
     allow_partial: bool = False
     drop_unknown: bool = False
     max_record_size: int = DEFAULT_MAX_RECORD_SIZE
@@ -99,7 +100,6 @@ class WriteOptions(FileOptions):
     max_records: int | None = None
     max_bytes: int | None = None
     overwrite: bool | str = False
-    plain: bool = False
     by_number: bool = False
     timestamps: str | None = None
     select: Sequence[str] | None = None

@@ -98,11 +98,7 @@ class JobPlan:
         self._locator = locator_for(get("storage_options"), locator)
         self._allows_missing = bool(get("allow_missing"))
         has_batches = get("map_batches") is not None
-        if not has_batches and (get("columns") is not None or get("batch_size") is not None):
-            named = (
-                f"{option('columns')} and {option('batch_size')} go with {option('map_batches')}"
-            )
-            raise Error(f"{named}; {option('select')} keeps some features")
+        _refuse_idle_options(options)
         self.writes, self.resumes = target is not None, bool(get("resume"))
         has_letters = get("dead_letter") is not None
         self.skips = Faults(get("on_error", "raise"), get("max_errors")).skips or has_letters
@@ -239,3 +235,16 @@ class JobPlan:
         except Exception as error:
             raise Error(f"a worker cannot load the job's function: {error!r}") from error
         return plan
+
+
+def _refuse_idle_options(options: Mapping[str, Any]) -> None:
+    has_map, has_batches = (options.get(name) is not None for name in ("map", "map_batches"))
+    if options.get("columns") is not None and not (has_map or has_batches):
+        functions = f"{option('map')} or {option('map_batches')}"
+        raise Error(
+            f"{option('columns')} goes with {functions}; {option('select')} keeps some features"
+        )
+    if options.get("batch_size") is not None and not has_batches:
+        raise Error(f"{option('batch_size')} goes with {option('map_batches')}")
+    if options.get("as_dict") and not (has_map or callable(options.get("where"))):
+        raise Error(f"{option('as_dict')} goes with {option('map')}")

@@ -41,7 +41,9 @@ class Tuning:
         self.feeding = Feeding(above, None, is_prompt)
 
         calls_each = callable(steps.where) or steps.map is not None
-        if (calls_each or steps.batch_size) and 0 < total < LEAST_TASKS * SMALLEST_SPLIT:
+        is_small = 0 < total < LEAST_TASKS * SMALLEST_SPLIT
+        # The task in which a limit is reached is done twice, unless it is the first.
+        if (calls_each or steps.batch_size) and is_small and plan.scan.policy.limit is None:
             self.size = total // LEAST_TASKS + 1
             self.feeding = self.feeding._replace(records=partial(_records_next, steps.batch_size))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,13 @@ class MissingTypeError(Error):
 
 
 class Parser:
-    """How to parse one message type. As in Java, a missing required field is an error."""
+    """How to parse one message type. As in Java, a missing required field is an error.
+
+    Attributes:
+        quickly: If set, it is tried before `parse`, and gives None for a record that it declines.
+    """
+
+    quickly: Callable[[bytes], Any] | None = None
 
     def __init__(self, message_type: type[Message], *, allow_partial: bool = False) -> None:
         from google.protobuf.message import DecodeError
@@ -25,7 +32,7 @@ class Parser:
         from pbstream.messages.descriptors import may_lack_required
 
         self.message_type = check_type(message_type)
-        self.parse = message_type.FromString
+        self.parse: Callable[[bytes], Any] = message_type.FromString
         self.failures = (DecodeError, UnicodeDecodeError)
         self.checks_required = not allow_partial and may_lack_required(message_type.DESCRIPTOR)
 
@@ -59,7 +66,27 @@ class Parser:
         return None
 
 
-def parser_for(message_type: type[Message] | None, allow_partial: bool) -> Parser | None:
+class DictParser(Parser):
+    """Gives what `to_dict` would. A message is built only for a record that the kernel declines."""
+
+    parse_group = None
+
+    def __init__(self, message_type: type[Message]) -> None:
+        from pbstream.messages.plain import dict_reader, to_dict
+
+        super().__init__(message_type)
+        self.quickly = dict_reader(message_type)
+        if self.quickly is None:
+            name = message_type.DESCRIPTOR.full_name
+            raise Error(f"{option('as_dict')} is for Examples and SequenceExamples, not {name}")
+        self.parse = lambda record: to_dict(message_type.FromString(record))
+
+
+def parser_for(
+    message_type: type[Message] | None, allow_partial: bool, as_dict: bool = False
+) -> Parser | None:
+    if as_dict:
+        return DictParser(needed_type(message_type, option("as_dict")))
     return None if message_type is None else Parser(message_type, allow_partial=allow_partial)
 
 
@@ -76,13 +103,25 @@ def needed_type(message_type: type[Message] | None, needed_by: str) -> type[Mess
     return message_type
 
 
+def type_of_records(cls: Any, usual: Any) -> type[Message] | None:
+    """The message type that objects of `cls` are written as. Bytes have none.
+
+    A dict is of the `usual` type if that is a kind of Example, and otherwise an Example.
+    """
+    if not issubclass(cls, dict):
+        return cls if hasattr(cls, "DESCRIPTOR") else None
+    from pbstream.messages.plain import dict_reader
+    from pbstream.protos import Example
+
+    return usual if usual and dict_reader(usual) else Example
+
+
 def traits_of(record_type: Any) -> tuple[bool, bool]:
     """Whether such a message can lack a required field, and is upb's. Refuses other things."""
     from pbstream.messages.descriptors import may_lack_required
 
     if not hasattr(record_type, "SerializePartialToString"):
-        advice = "; pbstream.example makes an Example of it" if record_type is dict else ""
-        raise Error(f"a record is a message or bytes, not {record_type.__name__}{advice}")
+        raise Error(f"a record is a message, a dict or bytes, not {record_type.__name__}")
     owner = getattr(record_type.SerializePartialToString, "__objclass__", object)
     return may_lack_required(record_type.DESCRIPTOR), owner.__module__.startswith("google._upb")
 

@@ -1,13 +1,14 @@
 """Examples and SequenceExamples from and to plain Python values."""
 
-from collections.abc import Iterable, Mapping, Set
-from typing import Any, TypeVar, overload
+from collections.abc import Callable, Iterable, Mapping, Set
+from functools import lru_cache
+from typing import Any, TypeVar, cast, overload
 
 from google.protobuf.message import Message
 
 from pbstream import protos
 from pbstream.core.errors import Error
-from pbstream.messages import descriptors, plain_kernel
+from pbstream.messages import descriptors, dicts_kernel, plain_kernel
 from pbstream.messages.misfit import MisfitError, shown
 
 M = TypeVar("M", bound=Message)
@@ -70,14 +71,33 @@ def to_dict(example: Message) -> dict[str, Any]:
 
     A SequenceExample gives `{"context": {...}, "feature_lists": {...}}`, with a list for each step.
     """
-    if isinstance(example, Message):
-        record = example.SerializePartialToString()
-        if descriptors.is_example(example.DESCRIPTOR):
-            return plain_kernel.decode(record)
-        if descriptors.is_sequence_example(example.DESCRIPTOR):
-            steps = plain_kernel.decode(record, stepwise=True)
-            return {"context": plain_kernel.decode(record), "feature_lists": steps}
+    if isinstance(example, Message) and (read := dict_reader(type(example))):
+        if (found := read(example.SerializePartialToString())) is None:
+            known = type(example)()
+            known.CopyFrom(example)
+            known.DiscardUnknownFields()
+            found = read(known.SerializePartialToString())
+        return cast(dict[str, Any], found)
     raise _wrong_argument(example, "an Example or a SequenceExample")
+
+
+@lru_cache(maxsize=64)
+def dict_reader(message_type: Any) -> Callable[[bytes], Any] | None:
+    """The kernel that makes dicts of this type's records, if it is a kind of Example."""
+    if descriptors.is_example(message_type.DESCRIPTOR):
+        return dicts_kernel.example_dict
+    is_sequence = descriptors.is_sequence_example(message_type.DESCRIPTOR)
+    return dicts_kernel.sequence_dict if is_sequence else None
+
+
+def from_dict(values: Mapping[str, Any]) -> bytes:
+    """The record that `to_dict` would give this for: an Example, or a SequenceExample."""
+    context, lists = values.get("context"), values.get("feature_lists")
+    if not (isinstance(context, dict) or isinstance(lists, dict)):
+        return _encode(values)
+    if others := values.keys() - {"context", "feature_lists"}:
+        raise Error(f"a SequenceExample has context and feature_lists, and no {min(others)!r}")
+    return _encode(context or {}) + _encode(lists or {}, stepwise=True)
 
 
 def update(

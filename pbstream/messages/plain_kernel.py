@@ -1,12 +1,12 @@
 # mypy: disable-error-code="valid-type, untyped-decorator, no-any-return, misc"
-"""Dictionaries of Python values to the bytes of Examples and SequenceExamples, and back.
+"""Dictionaries of Python values to the bytes of Examples and SequenceExamples.
 
 Numbers, text, bytes and lists of them are written directly. Anything else goes to `flatten`,
 which returns a list of such values, and the kind that it has even if it is empty.
 """
 
 from collections.abc import Callable, Mapping
-from struct import pack, unpack, unpack_from
+from struct import pack, unpack
 from typing import Any
 
 import cython
@@ -23,15 +23,6 @@ from pbstream.messages.feature_inline import (
 )
 from pbstream.messages.misfit import MisfitError, shown
 from pbstream.messages.output_inline import Output
-from pbstream.wire.wire_inline import (
-    DELIMITED,
-    FIXED32,
-    VARINT,
-    read_span,
-    read_tag,
-    read_varint,
-    skip_field,
-)
 
 Flatten = Callable[[Any], tuple[list[Any], int]]
 FLOAT32_END = cython.declare(cython.double, 2.0**128 - 2.0**103)  # from here it would be infinite
@@ -110,99 +101,3 @@ def encode(values: Any, flatten: Flatten, stepwise: cython.bint = False) -> byte
         output.finish(entry)
     output.finish(start)
     return output.contents()
-
-
-@cython.cfunc
-def find(
-    data: cython.p_const_uchar, at: cython.Py_ssize_t, end: cython.Py_ssize_t, number: cython.uint
-) -> tuple[cython.Py_ssize_t, cython.Py_ssize_t]:
-    """The span of the next length-delimited field of this number. Negative if none is left."""
-    tag: cython.uint
-    while 0 <= at < end:
-        at, tag = read_tag(data, at, end)
-        if tag == number << 3 | DELIMITED:
-            return read_span(data, at, end)
-        at = skip_field(data, at, end, tag, 0)
-    return -1, -1
-
-
-@cython.cfunc
-def is_in_map(
-    data: cython.p_const_uchar, at: cython.Py_ssize_t, end: cython.Py_ssize_t
-) -> cython.bint:
-    """The runtime keeps an entry that has more than a key and a value as an unknown field."""
-    tag: cython.uint
-    while 0 <= at < end:
-        at, tag = read_tag(data, at, end)
-        if tag & 7 != DELIMITED or tag >> 3 > 2:
-            return False
-        at = skip_field(data, at, end, tag, 0)
-    return True
-
-
-@cython.cfunc
-def take_values(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) -> list:  # type: ignore[type-arg]
-    """The values of a Feature. The runtime writes its list first, and any unknown fields after."""
-    data: cython.p_const_uchar = record
-    values: list[Any] = []
-    start: cython.Py_ssize_t
-    tag: cython.uint
-    bits: cython.ulonglong
-    number: cython.longlong
-    if at >= end or data[at] & 7 != DELIMITED or data[at] >> 3 > INT64_LIST:
-        return values
-    kind: cython.int = data[at] >> 3
-    unpacked: cython.uint = 1 << 3 | (FIXED32 if kind == FLOAT_LIST else VARINT)
-    at, end = read_span(data, at + 1, end)
-    while 0 <= at < end:
-        start, tag = read_tag(data, at, end)
-        at = skip_field(data, start, end, tag, 0)
-        if tag == 1 << 3 | DELIMITED:
-            start = read_span(data, start, end)[0]
-        elif tag != unpacked or kind == BYTES_LIST:
-            continue
-        if kind == BYTES_LIST:
-            values.append(record[start:at])
-        elif kind == FLOAT_LIST:
-            count: cython.Py_ssize_t = (at - start) // 4
-            values += unpack_from("<f" if count == 1 else f"<{count}f", record, start)
-        else:
-            while 0 <= start < at:
-                start, bits = read_varint(data, start, at)
-                number = cython.cast(cython.longlong, bits)
-                values.append(number if cython.compiled or bits >> 63 == 0 else int(bits) - 2**64)
-    return values
-
-
-@cython.cfunc
-def take_steps(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) -> list:  # type: ignore[type-arg]
-    steps = []
-    start: cython.Py_ssize_t
-    start, at = find(record, at, end, 1)
-    while start >= 0:
-        steps.append(take_values(record, start, at))
-        start, at = find(record, at, end, 1)
-    return steps
-
-
-def decode(record: bytes, stepwise: cython.bint = False) -> dict[str, Any]:
-    """The features, or the feature lists, of a record that the runtime wrote, sorted by name."""
-    data: cython.p_const_uchar = record
-    found = {}
-    at: cython.Py_ssize_t
-    end: cython.Py_ssize_t
-    start: cython.Py_ssize_t
-    stop: cython.Py_ssize_t
-    entry: cython.Py_ssize_t
-    at, end = find(data, 0, len(record), 2 if stepwise else 1)
-    entry, at = find(data, at, end, 1)
-    while entry >= 0:
-        if is_in_map(data, entry, at):
-            start, stop = find(data, entry, at, 1)
-            name = record[start:stop].decode("utf-8") if start >= 0 else ""
-            start, stop = find(data, entry, at, 2)
-            found[name] = (
-                take_steps(record, start, stop) if stepwise else take_values(record, start, stop)
-            )
-        entry, at = find(data, at, end, 1)
-    return {name: found[name] for name in sorted(found)}

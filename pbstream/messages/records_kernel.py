@@ -3,6 +3,7 @@
 
 from array import array
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import cython
@@ -45,6 +46,7 @@ class Records:
     _ends: cython.const[cython.longlong][::1]
     _parser: Any
     _parse: Any
+    _quickly: Any
     _report: Any
     _checks_required: cython.bint
     _fields: Any
@@ -61,6 +63,7 @@ class Records:
         self._raw = self._data
         self._parser, self._report = parser, report
         self._parse = parser and parser.parse
+        self._quickly = parser and parser.quickly
         self._checks_required = parser is not None and parser.checks_required
         self._fields = self._group = None
         self._fields_at = self._group_start = self._group_stop = 0
@@ -77,6 +80,10 @@ class Records:
             row = self.row = self.row + 1
             if self._parse is None:
                 return self._raw[self._starts[row] : self._ends[row]]
+            if self._quickly is not None:
+                found = self._quickly(self._raw[self._starts[row] : self._ends[row]])
+                if found is not None:
+                    return found
             if self._fields is not None and row >= self._group_stop:
                 self._parse_group(row)
             if self._group is not None:
@@ -203,13 +210,15 @@ class Runs:
 
 @cython.ccall
 def serialize(record: Any, allow_partial: cython.bint) -> bytes:
-    """A message's bytes, the same from run to run. Bytes stay as they are."""
+    """A message's bytes, the same from run to run. Bytes stay as they are; a dict is an Example."""
     if type(record) is bytes:
         return record
     traits: tuple = _TRAITS.get(type(record))  # type: ignore[type-arg]
     if traits is None:
         if isinstance(record, bytes | bytearray | memoryview):
             return bytes(record)
+        if isinstance(record, dict):
+            return _from_dict()(record)
         if len(_TRAITS) >= MOST_TYPES:
             _TRAITS.clear()
         traits = _TRAITS[type(record)] = traits_of(type(record))
@@ -223,6 +232,14 @@ def serialize(record: Any, allow_partial: cython.bint) -> bytes:
         return record.SerializePartialToString(deterministic=True)
     except Exception as failure:
         raise Error(f"the message cannot be serialized: {failure}") from failure
+
+
+@cache
+def _from_dict() -> Any:
+    """It needs the protobuf runtime, which reading and writing bytes do not load."""
+    from pbstream.messages.plain import from_dict
+
+    return from_dict
 
 
 @cython.cclass
@@ -248,7 +265,7 @@ class Collector:
 
     @cython.ccall
     def write(self, record: Any) -> object:
-        """Add a message, or bytes."""
+        """Add a message, a dict of features, or bytes."""
         payload: bytes = serialize(record, self._allow_partial)
         if len(payload) > self._limit:
             raise self._refusal(len(payload), len(self._pending))
@@ -262,7 +279,7 @@ class Collector:
 
     def write_all(self, records: Any) -> None:
         """Add each of an iterable of messages or bytes."""
-        if isinstance(records, bytes | str) or hasattr(records, "SerializeToString"):
+        if isinstance(records, bytes | str | dict) or hasattr(records, "SerializeToString"):
             raise Error("records must be an iterable of messages or bytes: put one in a list")
         for record in records:
             self.write(record)
@@ -317,7 +334,7 @@ def run_functions(
                 continue
             name = "map"
             result = function(record)
-            if type(result) is known or hasattr(result, "DESCRIPTOR"):
+            if type(result) is known or type(result) is dict or hasattr(result, "DESCRIPTOR"):
                 known = type(result)
                 payloads.append(serialize(result, allow_partial))
                 classes.append(known)

@@ -4,6 +4,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
+from pbstream.core.block import Block
+from pbstream.core.errors import option
 from pbstream.messages.descriptors import is_map, is_repeated, is_required
 
 MOST_NAMED = 10
@@ -12,6 +16,23 @@ MOST_NAMED = 10
 def missing_fields(message: Any) -> list[str]:
     """The paths of the first few. upb's `FindInitializationErrors` can crash on a nested map."""
     return list(islice(_paths(message, ""), MOST_NAMED))
+
+
+def incomplete_rows(block: Block, message_type: Any, step: str) -> dict[int, str]:
+    """The rows that a step has left without a required field, or unreadable, each with why."""
+    faults = {}
+    for row, payload in enumerate(block.payloads()):
+        try:
+            message = message_type.FromString(payload)
+        except DecodeError as error:
+            faults[row] = str(error)
+            continue
+        if not message.IsInitialized():
+            faults[row] = (
+                f"after {step} it lacks the required {', '.join(missing_fields(message))}; "
+                f"set it, or pass {option('allow_partial', True)}"
+            )
+    return faults
 
 
 def _paths(holder: Any, path: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import repeat
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from pbstream.core.block import Block, Item
 from pbstream.core.bundling import bundled
@@ -18,13 +18,27 @@ from pbstream.core.progress import Meter
 from pbstream.core.threads import ordered_map
 from pbstream.formats.base import Split
 from pbstream.framing.frames import UNLIMITED
+from pbstream.reading import ranges
+from pbstream.reading.splits import read_splits
 from pbstream.steps.base import Findings, Step
 from pbstream.steps.chain import Chain
 
 if TYPE_CHECKING:
     from pbstream.reading.scan import Scan
 
+T = TypeVar("T")
+
 LARGE_BLOCK = 4 << 20
+
+
+class _Done(NamedTuple):
+    """What a thread has made of a block, or of a `range`, whose `left` items it has only read."""
+
+    results: list[Item]
+    findings: Findings
+    range: Split | None = None
+    end: tuple[Any, ...] = ()
+    left: Sequence[Item] = ()
 
 
 class Pass:
@@ -65,9 +79,13 @@ class Pass:
         with Meter(not options.follow and scan.policy.progress, sizes) as meter:
             if scan.policy.progress:
                 options = replace(options, meter=meter.advance)
-            with closing(scan.items(self._splits, self.faults.skips, options)) as items:
-                if options.shuffle is None or options.shuffle_buffer == 1:
-                    chain = scan.chain.then(self._tail) if self._tail else scan.chain
+            is_mixed = options.shuffle is not None and options.shuffle_buffer > 1
+            chain = scan.chain.then(self._tail) if self._tail else scan.chain
+            in_ranges = limit is None and not is_mixed and self.reads_ranges(chain)
+            read = ranges.items_or_ranges if in_ranges else read_splits
+            self._meter = meter
+            with closing(scan.items(self._splits, self.faults.skips, options, read)) as items:
+                if not is_mixed:
                     yield from self._through(chain, items, self.findings, limit)
                     return
                 from pbstream.reading.shuffling import mixed
@@ -106,6 +124,9 @@ class Pass:
         """A user's function need not be safe on other threads."""
         return self.scan.threads if chain.steps and not chain.runs_per_record else 1
 
+    def reads_ranges(self, chain: Chain) -> bool:
+        return self.threads_for(chain) > 1
+
     def work(self, chain: Chain, item: Item | None) -> tuple[list[Item], Findings]:
         """What one of the threads does."""
         findings = Findings()
@@ -114,7 +135,7 @@ class Pass:
     def _through(
         self,
         chain: Chain,
-        items: Iterable[Item],
+        items: Iterable[Any],
         findings: Findings,
         limit: int | None = None,
         joins: bool = True,
@@ -127,11 +148,29 @@ class Pass:
                 room = UNLIMITED if limit is None else limit - self.given
                 yield from chain.run(item, findings, room=room)
             return
-        work = ordered_map(partial(self.work, chain), _evened(items, chain, threads), threads)
+        reach = ranges.Reach()
+        work = ordered_map(partial(self._do, chain), _evened(items, chain, threads), threads)
         with closing(work):
-            for results, found in work:
-                findings.add(found)
-                yield from results
+            for done in work:
+                base: int | None = 0
+                if done.range:
+                    self._meter.advance(done.range.size)
+                    if true := reach.corrected(done.range):
+                        done = self._do(chain, true)
+                    base = reach.take_in(cast(Split, done.range), *done.end)
+                findings.add(done.findings)
+                yield from (ranges.rebased(item, base) for item in done.results)
+                for item in done.left:
+                    yield from chain.run(ranges.rebased(item, base), findings)
+
+    def _do(self, chain: Chain, task: Item | Split | None) -> _Done:
+        if not isinstance(task, Split):
+            return _Done(*self.work(chain, task))
+        items, *end = ranges.read_range(task, self.scan.reading, self.faults.skips)
+        pieces = [piece for piece in _evened(items, chain, 1) if piece is not None]
+        findings, count = Findings(), len(items) + 1  # more would be more rows than may be held
+        results = [result for piece in pieces[:count] for result in chain.run(piece, findings)]
+        return _Done(results, findings, task, tuple(end), pieces[count:])
 
     def _until_fault(self, items: Iterable[Item]) -> Iterator[Item]:
         """Raises through the shuffle buffer, which then gives up what it holds."""
@@ -141,12 +180,13 @@ class Pass:
             yield item
 
 
-def _evened(items: Iterable[Item], chain: Chain, threads: int) -> Iterator[Item | None]:
+def _evened(items: Iterable[T], chain: Chain, threads: int) -> Iterator[T | Block | None]:
     """The look-ahead counts tasks, so none has too many rows, and empty ones follow a large one."""
     for item in items:
-        if isinstance(item, RecordError):
+        size = item.size if isinstance(item, Split) else 0
+        if isinstance(item, Block):
+            size = item.payload_size if len(item.data) > LARGE_BLOCK else 0
+            yield from item.pieces(chain.max_rows)
+        else:
             yield item
-            continue
-        yield from item.pieces(chain.max_rows)
-        if len(item.data) > LARGE_BLOCK:
-            yield from repeat(None, min(item.payload_size // LARGE_BLOCK, 2 * threads - 1))
+        yield from repeat(None, min(size // LARGE_BLOCK, 2 * threads - 1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -114,7 +114,7 @@ class Scan:
         self.options.update(
             columns=self.steps.columns, select=self.steps.select, drop=self.steps.drop
         )
-        if isinstance(self.steps.where, str) or options.get("decodes"):
+        if isinstance(self.steps.where, str) or self.steps.decodes or self.steps.select:
             is_few = (self.policy.threads or core_count()) <= 4
             options = {"block_size": STEP_BLOCK_SIZE * (1 + is_few), **options}
         self._reading = picked(ReadOptions, {"casts_all": False, **options})
@@ -247,7 +247,7 @@ class Scan:
         """
         if tail is None:
             is_chosen = self.steps.columns is not None or self.options.get("schema") is not None
-            tail = [self.columns.step] if is_chosen and self.steps.map_batches is None else []
+            tail = [self.columns.step] if is_chosen and not self.steps.maps else []
         chain, found = self.chain.then(tail), Findings()
         if self.reading.follow or not any(step.names_features for step in chain.steps):
             return
@@ -283,9 +283,13 @@ class Scan:
         return share_of(self.inputs, options, start)
 
     def items(
-        self, splits: Iterable[Split] | None, recover: bool, options: ReadOptions
+        self,
+        splits: Iterable[Split] | None,
+        recover: bool,
+        options: ReadOptions,
+        read: Callable[..., Generator[Any]] = read_splits,
     ) -> Generator[Item]:
-        """What the files hold, before any step."""
+        """What the files hold, before any step. `read` may stand in for `read_splits`."""
         if self._followed is not None:
             from pbstream.reading.following import follow
 
@@ -296,7 +300,7 @@ class Scan:
                 from pbstream.reading.shuffling import random_for
 
                 random_for(options, "files").shuffle(splits)
-        return read_splits(splits, options, recover)
+        return read(splits, options, recover)
 
     def records(self, report: Report = ignore_error) -> Generator[Block]:
         """Every record of every input, with no step applied: for a look ahead of the real pass."""

@@ -6,18 +6,21 @@ process dead.
 
 from __future__ import annotations
 
+from array import array
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from pbstream.core.block import UNKNOWN, Block
-from pbstream.core.errors import RecordError, Report
-from pbstream.messages.parsing import Parser
+from pbstream.core.errors import Error, RecordError, Report, ignore_error, option
+from pbstream.messages.parsing import Parser, type_of_records
 from pbstream.messages.records_kernel import Records, run_functions
 from pbstream.steps.base import Findings, Step
 
 if TYPE_CHECKING:
     from pbstream.columns.edit.batch_map import BatchMap
+    from pbstream.columns.edit.patching import Patcher
 
 DEFAULT_BATCH_SIZE = 8192
 
@@ -36,25 +39,73 @@ class Map(Step):
         self.functions = tuple(each for each in (predicate, function) if each is not None)
 
     def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
+        for rows, payloads, classes in self._results(block, report, findings):
+            sources = block if rows is None else block.take(rows)
+            yield from (
+                self._by_type(Block.of(payloads, sources.origin), classes)
+                if self._maps
+                else [sources]
+            )
+
+    def _results(self, block: Block, report: Report, findings: Findings) -> Iterator[Any]:
+        """As `run_functions` gives them, but with None for rows that are all of the block's."""
         records = Records(block, self._parser, report)
         while records.row + 1 < len(block):
             rows, payloads, classes = run_functions(records, *self._arguments, report)
             extra = len(rows) - len(set(rows)) if self._maps else 0
             findings.extra += extra
-            sources = block.take(rows) if extra or len(rows) < len(block) else block
-            yield from (
-                _by_type(Block.of(payloads, sources.origin), classes) if self._maps else [sources]
-            )
+            yield rows if extra or len(rows) < len(block) else None, payloads, classes
+
+    def _by_type(self, block: Block, classes: list[type]) -> Iterator[Block]:
+        start = 0
+        for cls, run in groupby(classes):
+            stop = start + len(list(run))
+            typed = block if stop - start == len(block) else block.take(slice(start, stop))
+            typed.message_type = type_of_records(cls, self._parser and self._parser.message_type)
+            yield typed
+            start = stop
 
 
-def _by_type(block: Block, classes: list[type]) -> Iterator[Block]:
-    start = 0
-    for cls, run in groupby(classes):
-        stop = start + len(list(run))
-        typed = block if stop - start == len(block) else block.take(slice(start, stop))
-        typed.message_type = cls if hasattr(cls, "DESCRIPTOR") else None
-        yield typed
-        start = stop
+class MapSome(Map):
+    """`map` with `columns`: the function sees only those, and the rest of each record stays."""
+
+    def __init__(self, parser: Any, function: Any, patcher: Patcher, marker: Any) -> None:
+        super().__init__(parser, None, function, True, marker)
+        self._type, self._patcher = parser.message_type, patcher
+        self._seen = frozenset[str]()
+        self.names_features = bool(patcher.shown.features)
+
+    def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
+        def whole(error: RecordError, payload: bytes | None) -> None:
+            """A dead letter has all of its record, and not only what the function saw."""
+            report(error, block.payload(bisect_left(block.keys, error.key)))
+
+        shown, seen = self._patcher.shown.apply(block, report)
+        findings.saw("columns", seen)
+        readable = block
+        if len(shown) < len(block):
+            readable = block.take(array("q", (bisect_left(block.keys, key) for key in shown.keys)))
+        for rows, payloads, classes in self._results(shown, whole, findings):
+            if others := {
+                cls
+                for cls in set(classes)
+                if type_of_records(cls, self._type) not in (None, self._type)
+            }:
+                raise Error(
+                    f"with {option('columns')}, what {option('map')} returns goes back into its "
+                    f"record, so it must be a {self._type.__name__} and not a "
+                    f"{others.pop().__name__}"
+                )
+            originals = readable if rows is None else readable.take(rows)
+            yield self._patcher.patch(originals, Block.of(payloads), report)
+
+    def notice(self, block: Block, findings: Findings) -> None:
+        if not self._seen.issuperset(self._patcher.shown.features):
+            self._seen |= self._patcher.shown.apply(block, ignore_error).seen
+        findings.saw("columns", self._seen)
+
+    def check(self, findings: Findings) -> None:
+        self._patcher.shown.check_seen(findings.seen.get("columns", ()), "columns")
 
 
 class MapBatches(Step):

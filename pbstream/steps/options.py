@@ -12,7 +12,7 @@ from pbstream.core.checks import check_count, check_defaults, names_in
 from pbstream.core.errors import Error, option
 from pbstream.formats.needs import Needs
 from pbstream.formats.options import WriteOptions
-from pbstream.messages.parsing import check_type, needed_type, parser_for
+from pbstream.messages.parsing import Parser, check_type, needed_type, parser_for
 from pbstream.steps.base import Step
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ class StepOptions:
     columns: Sequence[str] | None = None
     schema: Any = None
     batch_size: int | None = None
+    as_dict: bool = False
     select: Sequence[str] | None = None
     drop: Sequence[str] | None = None
     rename: Mapping[str, str] | None = None
@@ -79,6 +80,15 @@ class StepOptions:
         """The features that options may name although no record has them."""
         return frozenset(self.defaults or ())
 
+    @property
+    def maps(self) -> bool:
+        """Whether a function makes the records, and so is what `columns` is for."""
+        return self.map is not None or self.map_batches is not None
+
+    def parser(self) -> Parser | None:
+        """For the records that the user is given."""
+        return parser_for(self.message_type, self.allow_partial, self.as_dict)
+
     def filler(self) -> Defaults | None:
         """None unless `defaults` has values to fill in."""
         if not self.defaults or all(value is None for value in self.defaults.values()):
@@ -99,7 +109,9 @@ class StepOptions:
         elif message_type and self.decodes and not self.drop_unknown:
             yield from _judge_columns(message_type)
         if message_type and self.parses:
-            yield self._map(None, None, marker)
+            from pbstream.steps.functions import Map
+
+            yield Map(parser_for(message_type, self.allow_partial), None, None, False, marker)
         if self.strict_type:
             from pbstream.steps.type_checks import RefuseUnknownFields
 
@@ -114,7 +126,7 @@ class StepOptions:
             needed = needed_type(message_type, "a where expression")
             yield Filter(self.where, needed, self.allow_partial, self.optional)
         if predicate is not None or self.map is not None:
-            yield self._map(predicate, self.map, marker)
+            yield from self._functions(predicate, marker)
         if self.map_batches is not None:
             from pbstream.steps.functions import MapBatches
 
@@ -129,17 +141,31 @@ class StepOptions:
             from pbstream.steps.select import Select
 
             needs = Needs.of(self.select, self.drop)
-            yield Select(self._projection, message_type, needs, follows_map=self.map is not None)
+            yield Select(self.projection, message_type, needs, follows_map=self.map is not None)
         if self.writing:
             from pbstream.steps.encoding import Encode
 
             yield Encode(self.writing, is_typed=self.map is None)
 
-    def _map(self, predicate: Any, function: Any, marker: Any) -> Step:
-        from pbstream.steps.functions import Map
+    def _functions(self, predicate: Any, marker: Any) -> Iterator[Step]:
+        from pbstream.steps.functions import Map, MapSome
 
-        parser = parser_for(self.message_type, self.allow_partial)
-        return Map(parser, predicate, function, self.allow_partial, marker)
+        message_type, partial = self.message_type, self.allow_partial
+        parser = self.parser()
+        if self.map is None or self.columns is None:
+            if self.map is not None and self.as_dict and message_type and not self.drop_unknown:
+                from pbstream.steps.type_checks import RefuseUnknownFields
+
+                yield RefuseUnknownFields(message_type)  # a dict has no place for them
+            yield Map(parser, predicate, self.map, partial, marker)
+            return
+        from pbstream.columns.edit.patching import Patcher
+
+        if predicate is not None:
+            yield Map(parser, predicate, None, partial, marker)
+        message_type = needed_type(message_type, option("columns"))
+        patcher = Patcher(message_type, list(self.columns), self.optional, partial)
+        yield MapSome(parser_for(message_type, True, self.as_dict), self.map, patcher, marker)
 
     def _batch_map(self, function: Any) -> BatchMap:
         from pbstream.columns.edit.batch_map import BatchMap
@@ -156,7 +182,7 @@ class StepOptions:
             allow_partial=self.allow_partial,
         )
 
-    def _projection(self, message_type: type[Message] | None) -> Projection:
+    def projection(self, message_type: type[Message] | None) -> Projection:
         from pbstream.columns.edit.projection import Projection
 
         name = next(

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pbstream.core.block import Block, Origin
 from pbstream.core.errors import Error, TooLargeError, raise_error
 from pbstream.framing.frames import Quota, too_long
-from pbstream.messages.parsing import needed_type
+from pbstream.messages.parsing import needed_type, type_of_records
 from pbstream.messages.records_kernel import Collector
 from pbstream.steps.base import Findings, Step
 from pbstream.steps.encoding import Encode
@@ -67,8 +67,8 @@ class PartWriter(Collector):
 
     if TYPE_CHECKING:
 
-        def write(self, record: Message | bytes) -> None: ...
-        def write_all(self, records: Iterable[Message | bytes]) -> None: ...
+        def write(self, record: Message | dict[str, Any] | bytes) -> None: ...
+        def write_all(self, records: Iterable[Message | dict[str, Any] | bytes]) -> None: ...
 
     def write_block(self, block: Block) -> None:
         """Add the records of a block, such as a `Scan` gives."""
@@ -200,15 +200,16 @@ class PartWriter(Collector):
                 block = Block.of(
                     payloads, Origin.of_rows(self.sink.path, self.written, len(payloads))
                 )
-                block.message_type = self._type if hasattr(self._type, "DESCRIPTOR") else None
+                block.message_type = type_of_records(self._type, self._options.message_type)
                 self._write(block)
 
     def _change_type(self, record_type: Any) -> None:
+        message_type = type_of_records(record_type, self._options.message_type)
         with self._lock:
             if self._options.format.needs_type or self._options.drop_unknown:
                 self._drain()
-            elif hasattr(record_type, "DESCRIPTOR") and record_type not in self._findings.types:
-                self._findings.types.append(record_type)
+            elif message_type and message_type not in self._findings.types:
+                self._findings.types.append(message_type)
             self._type = record_type
 
     def _refusal(self, size: int, pending: int) -> Exception:

@@ -74,7 +74,7 @@ def test_the_command_bounds_shards(cli, tmp_path):  # noqa: F811
 
 
 def test_cat_stops_at_a_fault_in_a_table(cli, tmp_path):  # noqa: F811
-    values = [2.0**24 + 1 if n == 5 else 0.5 for n in range(1000)]
-    pq.write_table(pa.table({"x": values}), tmp_path / "in.parquet")
-    done = cli("cat", tmp_path / "in.parquet", "--type", "Example", "--plain")
+    values = [2**40 if n == 5 else n for n in range(1000)]
+    pq.write_table(pa.table({"value": values}), tmp_path / "in.parquet")
+    done = cli("cat", tmp_path / "in.parquet", "--type", "google.protobuf.wrappers_pb2:Int32Value")
     assert (done.status, len(done.rows)) == (1, 5) and "record 5" in done.err

@@ -170,7 +170,7 @@ def test_existing_output_needs_overwrite(source, tmp_path):
         ({"where": "label <"}, "where"),
         ({"map": 5}, "must be a function"),
         ({"map": len, "map_batches": len}, "not both"),
-        ({"columns": ["id"]}, "go with map_batches"),
+        ({"columns": ["id"]}, "goes with map= or map_batches="),
         ({"jobs": 0}, "jobs= must be"),
         ({"limit": -1}, "limit= must be"),
         ({"compression": "lz4"}, "unknown compression"),

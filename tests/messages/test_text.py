@@ -332,8 +332,7 @@ def test_plain_loses_no_value_and_reads_both_forms(kinds, name):
 def test_plain_lines_as_people_write_them():
     line = '{"a": 1, "b": "x", "c": [1, 2.5], "d": true, "e": [], "f": [NaN], "features": 1}'
     assert records_of(Example, [line], plain=True) == [wire(example(json.loads(line)))]
-    with pytest.raises(DecodeError, match="plain=True"):
-        records_of(Example, [line])
+    assert len(records_of(Example, [line])) == 1
     for value, reason in [
         ('[1, "a"]', "mixes"),
         ("[[1]]", "flat list"),

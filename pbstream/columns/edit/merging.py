@@ -6,7 +6,6 @@ from array import array
 from typing import Any
 
 import pyarrow as pa
-from google.protobuf import message as runtime
 from google.protobuf.descriptor import FieldDescriptor
 
 from pbstream.columns.edit.cutting import Cut
@@ -27,7 +26,7 @@ from pbstream.messages.descriptors import (
     is_sequence_example,
     may_lack_required,
 )
-from pbstream.messages.required import missing_fields
+from pbstream.messages.required import incomplete_rows
 from pbstream.messages.unknown import UnknownFields
 
 
@@ -80,7 +79,7 @@ class Merger:
         data, edges = join(rest, columns, array("q", tags))
         merged = Block(data, edges[:-1], edges[1:], originals.origin)
         if self._needs_required:
-            faults = self._incomplete(merged) | faults
+            faults = incomplete_rows(merged, self._type, "map_batches") | faults
         return without_faults(merged, originals, faults, report)
 
     def _keys(self, schema: pa.Schema) -> list[Key]:
@@ -104,22 +103,6 @@ class Merger:
             originals
         )
         return {row: self._unknown.reason(old.payload(row)) for row in self._unknown.rows(old)}
-
-    def _incomplete(self, merged: Block) -> dict[int, str]:
-        faults = {}
-        for row, payload in enumerate(merged.payloads()):
-            try:
-                message = self._type.FromString(payload)
-            except runtime.DecodeError as error:
-                faults[row] = str(error)
-                continue
-            if not message.IsInitialized():
-                missing = missing_fields(message)
-                faults[row] = (
-                    f"after map_batches it lacks the required {', '.join(missing)}; "
-                    f"set it, or pass {option('allow_partial', True)}"
-                )
-        return faults
 
 
 def _same(before: pa.Array | None, after: pa.Array) -> bool:

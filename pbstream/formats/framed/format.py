@@ -28,7 +28,7 @@ class Framed(Format):
         super().__init__(name)
         self.part_framing = name
         self.is_kept = name != "single"
-        self.is_checked = name == "tfrecord"
+        self.is_checked = self.is_cut_cheaply = name == "tfrecord"
 
     def read(self, reading: Reading) -> Iterator[Item]:
         assert reading.layout is not None

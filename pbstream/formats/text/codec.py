@@ -28,6 +28,8 @@ Form = Literal["jsonl", "txtpb"]
 # In text format an empty message is no text at all, which would pass for a blank line.
 EMPTY_MESSAGE = "# empty message"
 _ONE_A_LINE = "each line must hold one whole message"
+# All that protobuf's mapping has at the top of an Example or a SequenceExample.
+_MAPPED_KEYS = {"features", "context", "featureLists", "feature_lists"}
 _MAP_FIELDS = {"feature", "featureList", "feature_list"}
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Text format errors start with the line and column, and may quote the whole line.
@@ -38,7 +40,7 @@ class TextCodec:
     """Turns blocks of records into blocks of lines, and back. A line has no newline.
 
     With `plain`, the JSON of an Example or a SequenceExample is written with features as plain
-    lists. Both that and protobuf's mapping are always read.
+    lists. Both that and protobuf's mapping are always read; `plain` decides a line that fits both.
     """
 
     def __init__(
@@ -150,6 +152,7 @@ class _Json:
         self._shapes = [json_mapping.plan(descriptor, drop_unknown=drop_unknown)]
         if descriptors.is_example(descriptor) or descriptors.is_sequence_example(descriptor):
             self._shapes.append(json_mapping.plain_plan(descriptor))
+        self._plain = plain
         self._written = self._shapes[-1 if plain else 0]
         self._is_narrowed = descriptors.is_example(descriptor) and not needs.is_everything
         self._uses, self._drops = (lru_cache(2**12)(each) for each in (needs.uses, needs.drops))
@@ -165,7 +168,7 @@ class _Json:
             raise MisfitError(_why_not_json(text, error)) from None
         except ValueError:  # Python's limit on the digits of an integer
             raise MisfitError("holds a number with thousands of digits") from None
-        misfits, is_mapped = [], _is_mapped(value)
+        misfits, is_mapped = [], _is_mapped(value, self._plain)
         if self._is_narrowed and isinstance(value, tuple) and not is_mapped:
             # What is dropped keeps its key, so that `drop` finds that it occurs.
             value = tuple(
@@ -184,10 +187,12 @@ class _Json:
         raise misfits[0]
 
 
-def _is_mapped(value: object) -> bool:
-    """Whether an Example's JSON seems to follow protobuf's mapping, and not to be plain."""
-    parts = [part for _, part in value if type(part) is tuple] if type(value) is tuple else ()
-    return any(key in _MAP_FIELDS for part in parts for key, _ in part)
+def _is_mapped(value: object, is_plain_first: bool) -> bool:
+    """Whether an Example's JSON seems to follow protobuf's mapping. Objects are tuples."""
+    if not isinstance(value, tuple) or any(key not in _MAPPED_KEYS for key, _ in value):
+        return False
+    inner = (key for _, part in value if isinstance(part, tuple) for key, _ in part)
+    return not is_plain_first or not _MAP_FIELDS.isdisjoint(inner)
 
 
 def _why_not_json(text: str, error: json.JSONDecodeError) -> str:

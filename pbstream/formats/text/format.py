@@ -59,11 +59,9 @@ class TextFormat(Framed):
     def encoder(self, message_type: type[Message] | None, options: WriteOptions) -> Recode:
         if message_type is None and options.by_number:
             return _by_number
-        return self._codec(
-            needed_type(message_type, f".{self.name}"), options, options.plain
-        ).encode
+        return self._codec(needed_type(message_type, f".{self.name}"), options).encode
 
-    def _codec(self, message_type: type[Message], options: Any, plain: bool = False) -> TextCodec:
+    def _codec(self, message_type: type[Message], options: Any) -> TextCodec:
         from pbstream.formats.text.codec import TextCodec
 
         form: Any = self.name
@@ -71,7 +69,7 @@ class TextFormat(Framed):
         return TextCodec(
             message_type,
             form,
-            plain=plain,
+            plain=options.plain,
             drop_unknown=drop_unknown,
             allow_partial=partial,
             needs=getattr(options, "needs", None),

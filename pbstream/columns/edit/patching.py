@@ -1,0 +1,141 @@
+"""Show a function some fields of each record, and put what it returns back among the rest."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+
+from pbstream.columns.edit.cutting import Cut
+from pbstream.columns.edit.naming import CONTEXT, LISTS, Key, keys_of
+from pbstream.columns.edit.paths import Paths, field_paths
+from pbstream.columns.edit.projection import Projection, without_faults
+from pbstream.columns.edit.projection_kernel import join
+from pbstream.columns.schema import FEATURE_LISTS, fields_of, has_features
+from pbstream.core.block import Block
+from pbstream.core.errors import Error, Report, option, raise_error
+from pbstream.messages.descriptors import (
+    DELIMITED,
+    AnyDescriptor,
+    is_repeated,
+    is_sequence_example,
+    may_lack_required,
+)
+from pbstream.messages.parsing import DictParser
+from pbstream.messages.records_kernel import Records
+from pbstream.messages.required import incomplete_rows
+
+
+class Patcher:
+    """A result replaces every field that was shown, and any other that it has.
+
+    Attributes:
+        shown: Cuts records down to `columns`.
+    """
+
+    def __init__(
+        self,
+        message_type: type[Message],
+        columns: list[str],
+        optional: Iterable[str],
+        allow_partial: bool,
+    ) -> None:
+        descriptor = message_type.DESCRIPTOR
+        self._type, self._columns = message_type, columns
+        self._needs_required = not allow_partial and may_lack_required(descriptor)
+        self._has_features, self._sequences = (
+            has_features(message_type),
+            is_sequence_example(descriptor),
+        )
+        self._paths = {} if self._has_features else field_paths(descriptor, columns, "columns")
+        _refuse_repeated_parts(descriptor, self._paths)
+        self.shown = Projection(
+            message_type, select=columns, optional=set(optional), allow_partial=True
+        )
+        fields = fields_of(descriptor)
+        fused = [fields[name] for name in fields if self._has_features or self._paths.get(name)]
+        messages = (field for field in fused if field.type == FieldDescriptor.TYPE_MESSAGE)
+        self._fused = array("q", (field.number << 3 | DELIMITED for field in messages))
+        self._without = lru_cache(maxsize=256)(self._new_cut)
+
+    def patch(self, originals: Block, results: Block, report: Report) -> Block:
+        """Each original with its row of `results`."""
+        additions, faults, _ = self._without(()).apply(results)
+        if faults:
+            results = Block.of(
+                [b"" if row in faults else results.payload(row) for row in range(len(results))]
+            )
+        groups: dict[tuple[Any, ...], array[int]] = {}
+        for row, added in enumerate(self._names_in(additions)):
+            groups.setdefault(added, array("q")).append(row)
+        if len(groups) > 1:
+            payloads = [b""] * len(originals)
+            for added, rows in groups.items():
+                kept = self._without(added).apply(originals.take(rows)).block.payloads()
+                for row, payload in zip(rows, kept, strict=True):
+                    payloads[row] = payload
+            rest = Block.of(payloads)
+        else:
+            rest = self._without(next(iter(groups), ())).apply(originals).block
+        data, edges = join(rest, results, self._fused)
+        patched = Block(data, edges[:-1], edges[1:], originals.origin)
+        if self._needs_required:
+            faults = incomplete_rows(patched, self._type, "map") | faults
+        return without_faults(patched, originals, faults, report)
+
+    def _names_in(self, additions: Block) -> Iterator[tuple[Any, ...]]:
+        """For each record, what it has beyond `columns`. Nothing at all if none has anything."""
+        emptied = additions.data.replace(b"\x0a\x00", b"").replace(b"\x12\x00", b"")
+        if not (
+            emptied if self._has_features else additions.data
+        ):  # only the maps' holders are left
+            return
+        if not self._has_features:
+            for payload in additions.payloads():
+                yield tuple(_set_paths(self._type.FromString(payload), self._paths))
+            return
+        for found in Records(additions, DictParser(self._type), raise_error):
+            yield (
+                (tuple(found["context"]), tuple(found[FEATURE_LISTS]))
+                if self._sequences
+                else (tuple(found), ())
+            )
+
+    def _new_cut(self, added: tuple[Any, ...]) -> Cut:
+        if not self._has_features:
+            paths = field_paths(self._type.DESCRIPTOR, [*self._columns, *added], "columns")
+            return Cut.of_fields(self._type, paths, keep_named=False, allow_partial=True)
+        keys = {
+            key
+            for name in self._columns
+            for key in keys_of(name, sequences=self._sequences, prefixes=True)
+        }
+        for holder, names in zip((CONTEXT, LISTS), added, strict=False):
+            keys.update(Key(holder, name) for name in names)
+        all_lists = self._sequences and FEATURE_LISTS in self._columns
+        return Cut.of_features(self._type, {key: [] for key in keys}, False, all_lists)
+
+
+def _set_paths(message: Any, shown: Paths) -> Iterator[str]:
+    for field, value in message.ListFields():
+        name = f"[{field.full_name}]" if field.is_extension else field.name
+        if inside := shown.get(name):
+            yield from (f"{name}.{path}" for path in _set_paths(value, inside))
+        else:
+            yield name
+
+
+def _refuse_repeated_parts(descriptor: AnyDescriptor, paths: Paths) -> None:
+    for name, inside in paths.items():
+        if inside:
+            field = fields_of(descriptor)[name]
+            if is_repeated(field):
+                raise Error(
+                    f"{option('columns')} names part of each element of {name!r}, which could not "
+                    "be put back: name the whole of that field"
+                )
+            _refuse_repeated_parts(field.message_type, inside)
