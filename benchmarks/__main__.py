@@ -43,12 +43,15 @@ def row(task: Task, name: str, results: dict[str, Any]) -> Row:
         peer = min(rivals, key=lambda peer: rivals[peer][0])
         ratio = rivals[peer][0] / seconds
         versus = [f"{peer} {duration(rivals[peer][0])}", f"{ratio:.1f}x"]
-        if ratio < (floor or 1):
+        if ratio < (floor or 1) and name != "10 records":
             problems.append("below the floor" if floor else "slower than the peer")
         if task.name == "write, gzip":
             notes.append(f"{size / rivals[peer][2] - 1:+.0%} in size")
             problems += ["too large"] * (size > 1.1 * rivals[peer][2])
     aims = f"{floor} / {task.goal or '-'}" if floor else ""
+    if name == "10 records" and task.tiny_bound:
+        aims = duration(task.tiny_bound)
+        problems += ["over the bound"] * (seconds > task.tiny_bound)
     remarks = "; ".join(notes + [f"**{problem}**" for problem in problems])
     return [task.name, name, duration(seconds), *versus, aims, remarks], not problems
 

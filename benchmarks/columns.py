@@ -163,7 +163,7 @@ TASKS = [
     Task(
         "read_batches",
         ours_read,
-        floors(5, 3, 2, 1.5, 2, also=[*OTHER_SHAPES, "10 records", "5000 files"])
+        floors(10, 6, 6, 1.5, 2, also=[*OTHER_SHAPES, "10 records", "5000 files"])
         | {"shuffled": 3, "sparse": 3},
         READERS,
         goal=10,

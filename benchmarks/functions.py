@@ -8,6 +8,11 @@ def bump_example(example: Any) -> Any:
     return example
 
 
+def bump_dict(row: dict[str, Any]) -> dict[str, Any]:
+    row["label"][0] += 1
+    return row
+
+
 def bump_field(message: Any) -> Any:
     message.label += 1
     return message

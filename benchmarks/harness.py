@@ -35,6 +35,7 @@ class Task:
         floors: The workloads, each with the least speed-up that is promised, if any.
         peers: Rivals by name. One that does not suit a workload returns `NotImplemented`.
         limits: Parts of the work done alone, which say how much faster it could get.
+        tiny_bound: The most seconds that ten records may take. There no ratio is promised.
         needs: The workload's attributes to make ready before timing.
         opens: Whether a contender's first run prepares what it keeps, and so must not be timed.
         essence: What must be equal in every contender's result.
@@ -46,6 +47,7 @@ class Task:
     peers: Mapping[str, Contender] = field(default_factory=dict)
     limits: Mapping[str, Contender] = field(default_factory=dict)
     goal: float | None = None
+    tiny_bound: float | None = None
     needs: Sequence[str] = ()
     opens: bool = False
     essence: Callable[[Workload, Any], Any] = same

@@ -125,6 +125,7 @@ TASKS = [
         floors(2, 1.3, None, None, 1.7, also=["images", "10 records", "5000 files"]),
         {"a script": map_script},
         goal=3,
+        tiny_bound=0.003,
         essence=messages_in,
     ),
     Task(
@@ -139,11 +140,12 @@ TASKS = [
         "convert(where=)",
         lambda w, out: converted(w, out, where="label < 5"),
         floors(
-            6, 3, 2, None, 5, also=["2000 features", "20 MB records", "10 records", "5000 files"]
+            10, 3, 3, None, 5, also=["2000 features", "20 MB records", "10 records", "5000 files"]
         )
         | {"shuffled": 3, "sparse": 3},
         WHERE_PEERS,
-        goal=15,
+        goal=20,
+        tiny_bound=0.003,
         essence=messages_in,
     ),
     Task(

@@ -119,10 +119,11 @@ TASKS = [
     Task(
         "read, bytes",
         lambda w, out: consume(pbstream.read(w.path)),
-        floors(3, 2, 2, 1.5, also=ODD_SHAPES),
+        floors(6, 3, 3, 1.5, also=ODD_SHAPES),
         {"TensorFlow": tf_read},
         {"read + CRC": read_and_checksum},
-        goal=6,
+        goal=12,
+        tiny_bound=0.0002,
     ),
     Task(
         "read, gzip",

@@ -173,6 +173,10 @@ class Workload:
         return list(pbstream.read(self.path))
 
     @cached_property
+    def some_dicts(self) -> list[Any]:
+        return list(pbstream.read(self.tenth, self.message_type, as_dict=True))
+
+    @cached_property
     def schema(self) -> Any:
         return pbstream.infer_schema(self.path, self.message_type)
 

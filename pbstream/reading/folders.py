@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from pbstream.core.errors import Error
 from pbstream.formats.foreign_formats import is_text
@@ -223,11 +223,17 @@ def _framing(input: Input) -> str | None:
 
 
 def _name(input: Input) -> str:
-    return split(input.name)[1]
+    return input.name.rpartition("/")[2]
 
 
 def _suffix(input: Input) -> str | None:
-    return suffixes_of(_name(input).replace("@", "_"))[0]
+    return _suffix_in(input.name.rpartition("/")[2].partition(".")[2])
+
+
+@lru_cache(maxsize=1024)
+def _suffix_in(suffixes: str) -> str | None:
+    """Many files share what follows their first dot."""
+    return suffixes_of(f"name.{suffixes}".replace("@", "_"))[0] if suffixes else None
 
 
 def _family(input: Input) -> str:
