@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import pbstream
-from benchmarks.harness import Task, floors, synced
+from benchmarks.harness import Task, consume, floors, synced
+from benchmarks.peers import batch_size
 from benchmarks.workloads import Workload
 
 BATCH_SIZE = 256
@@ -28,20 +29,35 @@ def tally(batches: Iterable[Any]) -> tuple[int, int]:
     return sum(rows for rows, _ in sums), sum(total for _, total in sums)
 
 
-def our_loader(w: Workload, out: str) -> tuple[int, int]:
+def our_shuffle(w: Workload, out: str) -> int:
+    return consume(pbstream.read(w.path, shuffle=0))[0]
+
+
+def their_shuffle(w: Workload, out: str) -> int:
+    import tensorflow as tf
+
+    held = 700 if w.name == "images" else 10_000  # what pbstream's default buffer holds
+    batches = tf.data.TFRecordDataset(w.path).shuffle(held, 0).batch(batch_size(w))
+    return sum(len(batch.numpy()) for batch in batches)
+
+
+def our_loader(w: Workload, out: str, shuffle: int | None = None) -> tuple[int, int]:
     from torch.utils.data import DataLoader
 
     from pbstream.torch import BatchDataset
 
-    dataset = BatchDataset(w.tenth, w.message_type, batch_size=BATCH_SIZE, schema=w.schema)
+    dataset = BatchDataset(
+        w.tenth, w.message_type, batch_size=BATCH_SIZE, schema=w.schema, shuffle=shuffle
+    )
     return tally(DataLoader(dataset, batch_size=None))
 
 
-def their_loader(w: Workload, out: str) -> tuple[int, int]:
+def their_loader(w: Workload, out: str, queue: int | None = None) -> tuple[int, int]:
     from tfrecord.torch.dataset import TFRecordDataset
     from torch.utils.data import DataLoader
 
-    return tally(DataLoader(TFRecordDataset(w.tenth, None), batch_size=BATCH_SIZE))
+    dataset = TFRecordDataset(w.tenth, None, shuffle_queue_size=queue)
+    return tally(DataLoader(dataset, batch_size=BATCH_SIZE))
 
 
 @cache
@@ -93,6 +109,19 @@ TASKS = [
         floors(10, 10),
         {"tfrecord": their_loader},
         needs=["tenth", "schema"],
+    ),
+    Task(
+        "PyTorch loader, shuffled",
+        lambda w, out: our_loader(w, out, 0),
+        floors(10, 10),
+        {"tfrecord": lambda w, out: their_loader(w, out, 10_000)},
+        needs=["tenth", "schema"],
+    ),
+    Task(
+        "read, shuffled",
+        our_shuffle,
+        floors(also=["tiny", "wide", "images"]),
+        {"tf.data": their_shuffle},
     ),
     Task(
         "Dataset[i]",

@@ -6,7 +6,7 @@ import os
 import warnings
 from array import array
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from pbstream.core import block_kernel
@@ -36,10 +36,17 @@ class Position(NamedTuple):
 
 
 class Paths(NamedTuple):
-    """The files of records that are out of their order: row `i` is from `names[files[i]]`."""
+    """The files of records that are out of their order: row `i` is from `names[files[i]]`.
+
+    Attributes:
+        serials: Each record's number in a shuffled or blended pass.
+        cursors: For some serials, in order, how that pass can begin again there.
+    """
 
     names: list[str]
     files: array[int]
+    serials: array[int] | None = None
+    cursors: tuple[tuple[int, Any], ...] = ()
 
 
 class Origin(NamedTuple):
@@ -64,7 +71,9 @@ class Origin(NamedTuple):
         paths, *columns = zip(*origins, strict=True)
         path = paths[0]
         if isinstance(path, Paths):  # the blocks of one shuffle share their names
-            path = Paths(path.names, _chained([each.files for each in paths]))
+            _, numbers, serials, cursors = zip(*paths, strict=True)
+            joined = None if path.serials is None else _chained(serials)
+            path = Paths(path.names, _chained(numbers), joined, tuple(chain(*cursors)))
         elif len(set(paths)) > 1:
             files = [array("q", (file,)) * len(rows) for file, rows in enumerate(columns[0])]
             path = Paths(list(paths), _chained(files))
@@ -73,7 +82,8 @@ class Origin(NamedTuple):
     def take(self, rows: Any) -> Origin:
         path, *columns = self
         if isinstance(self.path, Paths):
-            path = Paths(self.path.names, _pick(self.path.files, rows))
+            names, files, serials, cursors = self.path
+            path = Paths(names, _pick(files, rows), serials and _pick(serials, rows), cursors)
         return Origin(path, *(_pick(column, rows) for column in columns))
 
 

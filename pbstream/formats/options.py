@@ -59,6 +59,7 @@ class ReadOptions(FileOptions):
             holds may come as text.
         casts_all: Whether `schema` applies even to columns that a record holds as they are.
         subshard: A share of `shard`, for a loader's worker. Each shard may have its own count.
+        weights: For each source of a blend, how many of the inputs are its own, and its weight.
         meter: Is told the size of each piece of stored input that is read.
     """
 
@@ -71,6 +72,7 @@ class ReadOptions(FileOptions):
     shuffle: int | None = None
     shuffle_buffer: int = DEFAULT_SHUFFLE_BUFFER
     shuffle_bytes: int = DEFAULT_SHUFFLE_BYTES
+    weights: tuple[tuple[int, float], ...] = ()
     block_size: int = 2**18
     meter: Callable[[int], None] | None = field(default=None, repr=False)
 
@@ -82,8 +84,10 @@ class ReadOptions(FileOptions):
         for name in ("shuffle_buffer", "shuffle_bytes"):
             if not is_whole(value := getattr(self, name)) or value < 1:
                 raise Error(f"{option(name)} must be a whole number from 1 up, not {value!r}")
-        if self.follow and (self.shard or self.shuffle is not None):
-            raise Error("shard and shuffle need all of the input, so they do not go with follow")
+        if self.follow and (self.shard or self.shuffle is not None or self.weights):
+            raise Error(
+                "shard, shuffle and weights need all of the input, so none goes with follow"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

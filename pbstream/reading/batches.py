@@ -136,9 +136,18 @@ class Batches:
         decoded = Columns(self._decoder).apply(block, report, Findings())
         return self._finished(map(self._batch, filter(len, decoded)))
 
-    def _unpadded(self, run: Pass) -> Generator[pa.RecordBatch]:
+    def with_blocks(self, run: Pass) -> Generator[tuple[pa.RecordBatch, Block]]:
+        """Batches that are not yet resized or `padded`, each with its records."""
         with closing(run.deliver(self._in_turn(run.items()), self._scan.policy.limit)) as blocks:
-            yield from map(self._batch, blocks)
+            for block in blocks:
+                yield self._batch(block), block
+
+    def padded(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return self._decoder.padded(batch)
+
+    def _unpadded(self, run: Pass) -> Generator[pa.RecordBatch]:
+        with closing(self.with_blocks(run)) as pairs:
+            yield from (batch for batch, _ in pairs)
 
     def _finished(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         size = self._scan.steps.batch_size

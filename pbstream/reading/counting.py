@@ -26,7 +26,12 @@ def count_records(scan: Scan) -> tuple[int, Pass]:
     """How many records the scan gives, and a pass that tells what else was met on the way."""
     scan = scan.changed(needs=NOTHING)
     whole = scan.blocks()
-    if scan.chain.steps or whole.faults.skips or scan.policy.limit is not None:
+    if (
+        scan.chain.steps
+        or whole.faults.skips
+        or scan.policy.limit is not None
+        or scan.reading.weights
+    ):
         return sum(map(len, whole)), whole
     inputs, progress = scan.inputs, scan.policy.progress
     folders = {filesystem.split(input.name)[0]: input for input in inputs}

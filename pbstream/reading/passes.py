@@ -46,7 +46,7 @@ class Pass:
 
     Args:
         splits: The part of the scan to read, if not all. Its names are then left unchecked.
-        tail: Further steps, which follow the shuffle.
+        tail: Further steps, which follow the scan's own.
     """
 
     def __init__(
@@ -79,23 +79,12 @@ class Pass:
         with Meter(not options.follow and scan.policy.progress, sizes) as meter:
             if scan.policy.progress:
                 options = replace(options, meter=meter.advance)
-            is_mixed = options.shuffle is not None and options.shuffle_buffer > 1
             chain = scan.chain.then(self._tail) if self._tail else scan.chain
-            in_ranges = limit is None and not is_mixed and self.reads_ranges(chain)
+            in_ranges = limit is None and self.reads_ranges(chain)
             read = ranges.items_or_ranges if in_ranges else read_splits
             self._meter = meter
             with closing(scan.items(self._splits, self.faults.skips, options, read)) as items:
-                if not is_mixed:
-                    yield from self._through(chain, items, self.findings, limit)
-                    return
-                from pbstream.reading.shuffling import mixed
-
-                kept = self._until_fault(
-                    self._through(scan.chain, items, self.findings, joins=False)
-                )
-                yield from self._through(
-                    Chain(self._tail, options), mixed(kept, options), Findings()
-                )
+                yield from self._through(chain, items, self.findings, limit)
 
     def deliver(self, items: Generator[Item], limit: int | None) -> Generator[Block]:
         """The blocks among `items`, up to `limit` records. Faults go to the policy."""
@@ -116,8 +105,8 @@ class Pass:
         self.check_names(is_through=room > 0)
 
     def check_names(self, *, is_through: bool) -> None:
-        if self._splits is None:
-            is_all = is_through and not (self._tail and self.scan.reading.shuffle is not None)
+        if self._splits is None and self.scan.policy.checks_names:
+            is_all = is_through and not (self.scan.policy.mark or self.scan.reading.weights)
             self.scan.check_names(self.findings, self._tail, is_through=is_all)
 
     def threads_for(self, chain: Chain) -> int:
@@ -138,9 +127,8 @@ class Pass:
         items: Iterable[Any],
         findings: Findings,
         limit: int | None = None,
-        joins: bool = True,
     ) -> Iterator[Item]:
-        if chain.steps and joins and not self.scan.is_live:
+        if chain.steps and not self.scan.is_live:
             items = bundled(items)
         threads = 1 if limit is not None else self.threads_for(chain)
         if threads == 1:
@@ -171,13 +159,6 @@ class Pass:
         findings, count = Findings(), len(items) + 1  # more would be more rows than may be held
         results = [result for piece in pieces[:count] for result in chain.run(piece, findings)]
         return _Done(results, findings, task, tuple(end), pieces[count:])
-
-    def _until_fault(self, items: Iterable[Item]) -> Iterator[Item]:
-        """Raises through the shuffle buffer, which then gives up what it holds."""
-        for item in items:
-            if isinstance(item, RecordError) and not self.faults.skips:
-                raise item
-            yield item
 
 
 def _evened(items: Iterable[T], chain: Chain, threads: int) -> Iterator[T | Block | None]:

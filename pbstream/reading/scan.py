@@ -21,7 +21,7 @@ from pbstream.formats.needs import Needs
 from pbstream.formats.options import ReadOptions
 from pbstream.messages.parsing import MissingTypeError
 from pbstream.reading.passes import Pass
-from pbstream.reading.sources import Source, resolve_with
+from pbstream.reading.sources import Source, resolve_weighted, resolve_with
 from pbstream.reading.splits import read_splits, splits_of
 from pbstream.steps.base import Findings, Step
 from pbstream.steps.chain import Chain
@@ -44,7 +44,12 @@ DEFAULT_SPLIT_SIZE = 64 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """How a pass goes: where it starts and stops, and whom it tells."""
+    """How a pass goes: where it starts and stops, and whom it tells.
+
+    Attributes:
+        mark: Where a reordered pass goes on, in place of `start`.
+        checks_names: False if a driver has checked them for all its workers.
+    """
 
     start: Position | None = None
     limit: int | None = None
@@ -52,6 +57,8 @@ class Policy:
     max_errors: int | None = None
     threads: int | None = None
     progress: Progress = False
+    mark: dict[str, Any] | None = None
+    checks_names: bool = True
 
     def __post_init__(self) -> None:
         check_count("limit", self.limit, 0)
@@ -99,6 +106,10 @@ class Scan:
         scan._take({**options, "message_type": message_type}, [])
         if source is None:
             return scan
+        if isinstance(source, Mapping):
+            inputs, weights = resolve_weighted(source, options, locator)
+            scan._take({**scan.options, "weights": weights}, [])
+            return scan.over(inputs)
         if scan.reading.follow:
             scan._followed = source
             _ = scan.chain
@@ -118,8 +129,11 @@ class Scan:
             is_few = (self.policy.threads or core_count()) <= 4
             options = {"block_size": STEP_BLOCK_SIZE * (1 + is_few), **options}
         self._reading = picked(ReadOptions, {"casts_all": False, **options})
-        if self.policy.start and self._reading.shuffle is not None:
-            raise Error("start does not go with shuffle: no one position tells what has been read")
+        if self.policy.start and (self._reading.shuffle is not None or self._reading.weights):
+            raise Error(
+                "start does not go with shuffle or weights, as no one position tells what has been "
+                "read: use the reader's state_dict"
+            )
 
     def changed(self, **options: Any) -> Scan:
         scan = Scan.__new__(Scan)
@@ -130,6 +144,7 @@ class Scan:
     def over(self, inputs: list[Input]) -> Self:
         """Take these inputs. If the steps need a type and have none, the files may state it."""
         self.inputs, start = inputs, self.policy.start
+        vars(self).pop("file_numbers", None)
         if start and start.path not in [input.name for input in inputs]:
             raise Error(
                 f"start is a position in {start.path}, which is not among the source's files"
@@ -178,6 +193,18 @@ class Scan:
     @property
     def is_rereadable(self) -> bool:
         return not self.reading.follow and all(input.rereadable for input in self.inputs)
+
+    @cached_property
+    def file_numbers(self) -> dict[str, int]:
+        return {input.name: number for number, input in enumerate(self.inputs)}
+
+    @property
+    def is_reordered(self) -> bool:
+        """Whether a position cannot tell how far a pass is: it mixes records, or repeats a file."""
+        if self._reading.shuffle is not None or self._reading.weights:
+            return True
+        repeats = len(self.file_numbers) < len(self.inputs) and not self.policy.start
+        return repeats and all(input.size is not None for input in self.inputs)
 
     @property
     def is_live(self) -> bool:
@@ -276,6 +303,8 @@ class Scan:
     def own_splits(self) -> list[Split]:
         """What `shard` and `start` leave of the inputs: whole files, but for those at the ends."""
         options, start = self.reading, self.policy.start
+        if options.weights:
+            raise Error("a source with weights is read as one stream, and has no splits")
         if not (options.shard or start) and options.subshard == (0, 1):
             return list(map(Split.of, self.inputs))
         from pbstream.reading.shares import share_of
@@ -294,13 +323,11 @@ class Scan:
             from pbstream.reading.following import follow
 
             return follow(self._followed, options, recover, self.policy.start)
-        if splits is None:
-            splits = self.own_splits()
-            if options.shuffle is not None:
-                from pbstream.reading.shuffling import random_for
+        if options.shuffle is not None or (splits is None and self.is_reordered):
+            from pbstream.reading.blending import reordered
 
-                random_for(options, "files").shuffle(splits)
-        return read(splits, options, recover)
+            return reordered(self.inputs, splits, options, recover, self.policy.mark)
+        return read(self.own_splits() if splits is None else splits, options, recover)
 
     def records(self, report: Report = ignore_error) -> Generator[Block]:
         """Every record of every input, with no step applied: for a look ahead of the real pass."""

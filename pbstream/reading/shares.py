@@ -11,11 +11,12 @@ not they see an index.
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache
 from itertools import accumulate
 from math import ceil
+from typing import NamedTuple
 
 from pbstream.core.block import Position
 from pbstream.formats.base import Deal, Split
@@ -28,10 +29,45 @@ from pbstream.storage.inputs import Input
 SLACK = Fraction(1, 40)
 
 
+class Stretch(NamedTuple):
+    """A part of the file with this number, between two fractions of it. See `Deal` for `hands`."""
+
+    file: int
+    low: Fraction | int = 0
+    high: Fraction | int = 1
+    hands: int = 1
+
+    @property
+    def is_whole(self) -> bool:
+        return self.high - self.low == 1
+
+
 def share_of(inputs: Sequence[Input], options: ReadOptions, start: Position | None) -> list[Split]:
     """The splits of `options.shard` from `start` on, in the order of their files."""
-    ends = list(accumulate((input.size or 0 for input in inputs), initial=0))
     whole = cache(lambda file: whole_split(inputs[file], options))
+    first = [input.name for input in inputs].index(start.path) if start else 0
+    splits = []
+    for stretch in stretches_of(inputs, options, whole):
+        input, resume = inputs[stretch.file], start if stretch.file == first else None
+        if stretch.file < first:
+            continue
+        if stretch.is_whole:
+            splits.append(Split.of(input._replace(start=resume) if resume else input))
+        else:
+            split = part_of(whole(stretch.file), stretch, options)
+            splits.append(going_on(split, resume.offset, resume.index) if resume else split)
+    return splits
+
+
+def stretches_of(
+    inputs: Sequence[Input], options: ReadOptions, whole: Callable[[int], Split]
+) -> list[Stretch]:
+    """What `options.shard` has of each file. `whole` gives a file's `whole_split`."""
+    index, count = options.shard or (0, 1)
+    worker, workers = options.subshard
+    if count * workers == 1:
+        return list(map(Stretch, range(len(inputs))))
+    ends = list(accumulate((input.size or 0 for input in inputs), initial=0))
 
     def edge(low: Fraction, high: Fraction, index: int, count: int) -> Fraction:
         step = (high - low) / count
@@ -44,44 +80,32 @@ def share_of(inputs: Sequence[Input], options: ReadOptions, start: Position | No
         return Fraction(nearest) if is_near and not whole(file).stop else at
 
     low, high = Fraction(0), Fraction(ends[-1])
-    index, count = options.shard or (0, 1)
-    worker, workers = options.subshard
     for number, parts in (index, count), (worker, workers):
         low, high = edge(low, high, number, parts), edge(low, high, number + 1, parts)
 
-    first = [input.name for input in inputs].index(start.path) if start else 0
-    splits = []
-    for file, input in list(enumerate(inputs))[first:]:
+    stretches = []
+    for file, input in enumerate(inputs):
         if not input.size:  # a stream, of which each worker has its own copy
-            at, part, hands = index * workers + worker, Fraction(1, count * workers), count
-            stretch = at * part, (at + 1) * part
+            at, part = index * workers + worker, Fraction(1, count * workers)
+            stretches.append(Stretch(file, at * part, (at + 1) * part, count))
         elif ends[file] < high and low < ends[file + 1]:
-            bounds = ((bound - ends[file]) / input.size for bound in (low, high))
-            stretch = max(next(bounds), Fraction(0)), min(next(bounds), Fraction(1))
+            start, stop = ((bound - ends[file]) / input.size for bound in (low, high))
             hands = count if input.size == ends[-1] else 1
-        else:
-            continue
-        resume = start if file == first else None
-        if stretch[1] - stretch[0] == 1:
-            splits.append(Split.of(input._replace(start=resume) if resume else input))
-        else:
-            splits.append(_part_of(whole(file), stretch, hands, resume, options))
-    return splits
+            stretches.append(Stretch(file, max(start, 0), min(stop, 1), hands))
+    return stretches
 
 
-def _part_of(
-    whole: Split,
-    stretch: tuple[Fraction, Fraction],
-    hands: int,
-    resume: Position | None,
-    options: ReadOptions,
-) -> Split:
-    low, high = (ceil(bound * (whole.stop or hands << 32)) for bound in stretch)
+def part_of(whole: Split, stretch: Stretch, options: ReadOptions) -> Split:
+    """The split for a stretch of a file that is not all of it."""
+    extent = whole.stop or stretch.hands << 32
+    low, high = ceil(stretch.low * extent), ceil(stretch.high * extent)
     if not whole.stop:
-        return whole._replace(
-            stop=None, deal=Deal(hands, low, high, resume.offset if resume else 0)
-        )
-    split = format_of(whole.layout).align(whole, low, high, options)
-    if resume and resume.offset > split.start:
-        return split._replace(start=resume.offset, index=resume.index, guessed=False)
-    return split
+        return whole._replace(stop=None, deal=Deal(stretch.hands, low, high))
+    return format_of(whole.layout).align(whole, low, high, options)
+
+
+def going_on(split: Split, key: int, index: int | None) -> Split:
+    """What is left of `split` from the record with this key and number on."""
+    if split.deal:
+        return split._replace(deal=split.deal._replace(first_key=key))
+    return split._replace(start=key, index=index, guessed=False) if key > split.start else split

@@ -1,15 +1,15 @@
 # mypy: disable-error-code="valid-type, untyped-decorator, no-any-return, misc"
-"""Deal records out among shares, and mix them in a buffer.
+"""Deal records out among shares, shuffle them, and blend those of several sources.
 
-Both depend on the order of the records alone, and not on how they came in blocks.
+All depend on the order of the records alone, and not on how they came in blocks.
 """
 
-from array import array
 from typing import Any
 
 import cython
 
-from pbstream.core.block_kernel import zeros
+from pbstream.core.block_kernel import counting, zeros
+from pbstream.wire.bytes_inline import copy_bytes
 
 ALL_64 = cython.declare(cython.ulonglong, 2**64 - 1)
 # The golden ratio's fraction: its multiples fill an interval as evenly as can be.
@@ -17,10 +17,10 @@ GOLDEN = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)
 # SplitMix64's multipliers.
 FIRST_MIX = cython.declare(cython.ulonglong, 0xBF58476D1CE4E5B9)
 SECOND_MIX = cython.declare(cython.ulonglong, 0x94D049BB133111EB)
-# A record's file number, index, offset and next offset.
-PLACE = cython.declare(cython.Py_ssize_t, 4)
-# What a held record takes beyond its payload.
-OVERHEAD = cython.declare(cython.Py_ssize_t, 80)
+# A pooled record's piece, start and end, and then its file number, index, offset and next offset.
+ENTRY = cython.declare(cython.Py_ssize_t, 7)
+# What a held record takes beyond its payload: its frame, its entry, and its block's tables.
+OVERHEAD = cython.declare(cython.Py_ssize_t, 120)
 
 
 def dealt_rows(
@@ -50,91 +50,133 @@ def dealt_rows(
     return result[:kept]
 
 
+def rows_filling(
+    block: Any, row: cython.Py_ssize_t, most: cython.Py_ssize_t, room: cython.longlong
+) -> tuple[int, int]:
+    """Where up to `most` records from `row` on have filled `room` bytes, and what they take."""
+    starts: cython.const[cython.longlong][::1] = block.starts
+    ends: cython.const[cython.longlong][::1] = block.ends
+    stop: cython.Py_ssize_t = row + min(most, len(starts) - row)
+    size: cython.longlong = 0
+    while row < stop and size < room:
+        size += ends[row] - starts[row] + OVERHEAD
+        row += 1
+    return row, size
+
+
+def permutation(count: cython.Py_ssize_t, seed: cython.ulonglong) -> Any:
+    """The numbers below `count`, shuffled by Fisher and Yates's method with SplitMix64."""
+    result = counting(0, count)
+    order: cython.longlong[::1] = result
+    value: cython.ulonglong
+    last: cython.Py_ssize_t
+    chosen: cython.Py_ssize_t
+    for last in range(count - 1, 0, -1):
+        seed = seed + GOLDEN & ALL_64
+        value = (seed ^ seed >> 30) * FIRST_MIX & ALL_64
+        value = (value ^ value >> 27) * SECOND_MIX & ALL_64
+        chosen = (value >> 32) * (last + 1) >> 32
+        order[last], order[chosen] = order[chosen], order[last]
+    return result
+
+
+def blended_order(given: Any, weights: Any, ready: Any) -> Any:
+    """Takes from whichever source is furthest behind its weight, until that one has none ready.
+
+    It adds to `given`, and takes from `ready`. Returns the order, with all the ready records
+    numbered end to end, and the source that is due.
+    """
+    counts: cython.longlong[::1] = given
+    shares: cython.const[cython.double][::1] = weights
+    left: cython.longlong[::1] = ready
+    firsts: cython.longlong[::1] = zeros(len(left))
+    source: cython.Py_ssize_t
+    for source in range(1, len(left)):
+        firsts[source] = firsts[source - 1] + left[source - 1]
+    result = zeros(sum(ready))
+    order: cython.longlong[::1] = result
+    taken: cython.Py_ssize_t = 0
+    due: cython.Py_ssize_t
+    while True:
+        due = 0
+        for source in range(1, len(left)):
+            if (counts[source] + 0.5) * shares[due] < (counts[due] + 0.5) * shares[source]:
+                due = source
+        if not left[due]:
+            return result[:taken], due
+        order[taken] = firsts[due]
+        taken += 1
+        firsts[due] += 1
+        counts[due] += 1
+        left[due] -= 1
+
+
 @cython.final
 @cython.cclass
-class Mixer:
-    """Holds records, and lets one chosen at random go whenever it is over either limit."""
+class Pool:
+    """Records of several blocks, numbered end to end, to be copied out in any order.
 
-    _payloads: list[bytes]
-    _places: cython.longlong[::1]
-    _size: cython.Py_ssize_t
-    _most_records: cython.Py_ssize_t
-    _most_bytes: cython.Py_ssize_t
-    _state: cython.ulonglong
+    A piece is a block, a range of its rows, and its file's number: -1 if its origin has `Paths`.
+    """
 
-    def __init__(self, seed: int, most_records: int, most_bytes: int) -> None:
-        self._payloads = []
-        self._places = zeros(PLACE)
-        self._size = 0
-        self._most_records, self._most_bytes, self._state = most_records, most_bytes, seed
+    _buffers: list[bytes]
+    _entries: cython.longlong[::1]
 
-    def __len__(self) -> int:
-        return len(self._payloads)
-
-    def add(self, block: Any, file: cython.longlong) -> Any:
-        """Take a block in. Returns the payloads that leave, and their places, end to end."""
-        data: bytes = block.data
-        starts: cython.const[cython.longlong][::1] = block.starts
-        ends: cython.const[cython.longlong][::1] = block.ends
-        indices: cython.const[cython.longlong][::1] = block.origin.indices
-        offsets: cython.const[cython.longlong][::1] = block.origin.offsets
-        next_offsets: cython.const[cython.longlong][::1] = block.origin.next_offsets
-        self._reserve(len(self._payloads) + len(starts))
-        gone: list[bytes] = []
-        places = zeros(PLACE * len(starts))
-        out: cython.longlong[::1] = places
+    def __init__(self, pieces: list[tuple[Any, int, int, int]]) -> None:
+        self._buffers = [piece[0].data for piece in pieces]
+        self._entries = zeros(ENTRY * sum([piece[2] - piece[1] for piece in pieces]))
+        entries: cython.longlong[::1] = self._entries
+        starts: cython.const[cython.longlong][::1]
+        ends: cython.const[cython.longlong][::1]
+        files: cython.const[cython.longlong][::1]
+        indices: cython.const[cython.longlong][::1]
+        offsets: cython.const[cython.longlong][::1]
+        next_offsets: cython.const[cython.longlong][::1]
+        number: cython.Py_ssize_t
+        first: cython.Py_ssize_t
+        stop: cython.Py_ssize_t
+        file: cython.longlong
         row: cython.Py_ssize_t
+        at: cython.Py_ssize_t = 0
+        for number in range(len(pieces)):
+            block, first, stop, file = pieces[number]
+            starts, ends = block.starts, block.ends
+            path, indices, offsets, next_offsets = block.origin
+            files = path.files if file < 0 else block.starts
+            for row in range(first, stop):
+                entries[at], entries[at + 1], entries[at + 2] = number, starts[row], ends[row]
+                entries[at + 3], entries[at + 4] = files[row] if file < 0 else file, indices[row]
+                entries[at + 5], entries[at + 6] = offsets[row], next_offsets[row]
+                at += ENTRY
+
+    def copy_out(
+        self,
+        order: cython.const[cython.longlong][::1],
+        first: cython.Py_ssize_t,
+        room: cython.longlong,
+    ) -> Any:
+        """About `room` bytes of the records `order[first:]`: their data, edges and places."""
+        entries: cython.longlong[::1] = self._entries
+        size: cython.longlong = 0
+        count: cython.Py_ssize_t = 0
         at: cython.Py_ssize_t
-        for row in range(len(starts)):
-            at = PLACE * len(self._payloads)
-            self._places[at], self._places[at + 1] = file, indices[row]
-            self._places[at + 2], self._places[at + 3] = offsets[row], next_offsets[row]
-            self._payloads.append(data[starts[row] : ends[row]])
-            self._size += ends[row] - starts[row] + OVERHEAD
-            while len(self._payloads) >= self._most_records or self._size > self._most_bytes:
-                if PLACE * len(gone) == len(out):  # one large record can push many out
-                    places = places * 2
-                    out = places
-                self._release(gone, out)
-        return gone, places[: PLACE * len(gone)]
-
-    def drain(self, size: cython.Py_ssize_t) -> Any:
-        """Like `add`, but lets about `size` bytes go and takes none in."""
-        gone: list[bytes] = []
-        places = zeros(PLACE * min(len(self._payloads), size // OVERHEAD + 1))
-        out: cython.longlong[::1] = places
-        goal: cython.Py_ssize_t = max(self._size - size, 0)
-        while self._size > goal:
-            self._release(gone, out)
-        return gone, places[: PLACE * len(gone)]
-
-    def _reserve(self, records: int) -> None:
-        if PLACE * records > len(self._places):
-            larger = array("q", bytes(self._places))
-            self._places = larger + zeros(PLACE * records)
-
-    @cython.cfunc
-    @cython.inline
-    def _release(self, gone: list[bytes], out: cython.longlong[::1]) -> cython.int:
-        last: cython.Py_ssize_t = len(self._payloads) - 1
-        chosen: cython.Py_ssize_t = (self._random() >> 32) * (last + 1) >> 32
-        at: cython.Py_ssize_t = PLACE * len(gone)
+        while first + count < len(order) and size + count * 16 < room:
+            at = ENTRY * order[first + count]
+            size += entries[at + 2] - entries[at + 1]
+            count += 1
+        data, boundaries, columns = bytearray(size), zeros(count + 1), zeros(4 * count)
+        out: cython.p_uchar = data
+        edges: cython.longlong[::1] = boundaries
+        places: cython.longlong[::1] = columns
+        raw: cython.p_const_uchar
+        row: cython.Py_ssize_t
         part: cython.Py_ssize_t
-        for part in range(PLACE):
-            out[at + part] = self._places[PLACE * chosen + part]
-            self._places[PLACE * chosen + part] = self._places[PLACE * last + part]
-        payload: bytes = self._payloads[chosen]
-        self._payloads[chosen] = self._payloads[last]
-        self._payloads.pop()
-        self._size -= len(payload) + OVERHEAD
-        gone.append(payload)
-        return 0
-
-    @cython.cfunc
-    @cython.inline
-    @cython.exceptval(check=False)
-    def _random(self) -> cython.ulonglong:
-        self._state = self._state + GOLDEN & ALL_64
-        value: cython.ulonglong = (self._state ^ self._state >> 30) * FIRST_MIX & ALL_64
-        value = (value ^ value >> 27) * SECOND_MIX & ALL_64
-        return value ^ value >> 31
+        for row in range(count):
+            at = ENTRY * order[first + row]
+            buffer: bytes = self._buffers[entries[at]]
+            raw, size = buffer, entries[at + 2] - entries[at + 1]
+            edges[row + 1] = copy_bytes(out, edges[row], raw, entries[at + 1], size)
+            for part in range(4):
+                places[part * count + row] = entries[at + 3 + part]
+        parts = [columns[part * count : (part + 1) * count] for part in range(4)]
+        return bytes(data), boundaries, parts

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import inf
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from pbstream.core.block import Position
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from pbstream.storage.filesystem import UniversalPath
 
 OneSource: TypeAlias = "str | os.PathLike[str] | UniversalPath | Readable | Position | Input"
-Source: TypeAlias = "OneSource | Iterable[OneSource]"
+Source: TypeAlias = "OneSource | Iterable[OneSource] | Mapping[Any, float]"
 
 FEWEST_LISTED_TOGETHER = 3
 
@@ -73,6 +75,22 @@ def resolve_with(
     """`resolve`, by the `storage_options` and `allow_missing` among a function's options."""
     locator = locator_for(options.get("storage_options"), default)
     return resolve(source, locator, allow_missing=bool(options.get("allow_missing")))
+
+
+def resolve_weighted(
+    sources: Mapping[Any, Any], options: Mapping[str, Any], default: Locator = locate
+) -> tuple[list[Input], tuple[tuple[int, float], ...]]:
+    """The inputs of `{source: weight}`, and each source's count of them with its weight."""
+    inputs, weights = [], []
+    for source, weight in sources.items():
+        if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= weight < inf:
+            raise Error(f"the weight of a source is a number from 0 up, not {weight!r:.80}")
+        if weight and (found := resolve_with(source, options, default)):
+            inputs += found
+            weights.append((len(found), float(weight)))
+    if not any(sources.values()):
+        raise Error("no source has a weight above 0")
+    return inputs, tuple(weights)
 
 
 def survey(source: Source, locator: Locator = locate) -> Survey:
@@ -128,6 +146,10 @@ def lacking(missing: Sequence[str]) -> str:
 def each_source(source: Source) -> Iterator[OneSource]:
     if isinstance(source, Input | Position) or is_path(source) or hasattr(source, "read"):
         yield cast(OneSource, source)
+    elif isinstance(source, Mapping):
+        raise Error(
+            "weights are for the whole source of read, read_batches or BatchDataset: give a list"
+        )
     elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview):
         for one in source:
             yield from each_source(one)

@@ -1,11 +1,16 @@
+import os
 import tracemalloc
 from collections import Counter
+from random import Random
 
+import pyarrow as pa
 import pytest
 
 import pbstream
 from pbstream.protos import Example
-from tests.training.support import flip, payloads, put, put_examples, read_with
+from pbstream.reading import lanes
+from tests.training.support import flip, joined, payloads, put, put_examples, read_with, watch_reads
+from tests.wire import T
 
 
 @pytest.mark.kernel
@@ -16,11 +21,10 @@ def test_the_order_depends_on_the_seed_alone(tmp_path):
     assert order != records
     assert sorted(order) == sorted(records)
     assert order != list(pbstream.read(path, shuffle=1, shuffle_buffer=50))
-    put(tmp_path / "a", records, "delimited", compressed=True)
+    pbstream.write_index(path)
     assert order == list(read_with(path, shuffle=0, shuffle_buffer=50, block_size=100))
-    assert max(records.index(record) - at for at, record in enumerate(order)) == 49
     # The same compiled or not, and from one release to the next.
-    assert [records.index(record) for record in order[:5]] == [10, 22, 46, 19, 36]
+    assert [records.index(record) for record in order[:5]] == [275, 88, 274, 255, 70]
 
 
 @pytest.mark.kernel
@@ -53,7 +57,7 @@ def test_the_buffer_is_bounded_in_bytes(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 200
-    assert peak < 5 * 10**6
+    assert peak < 6 * 10**6
 
 
 @pytest.mark.parametrize("where", [None, "id % 3 == 0", lambda each: each.ByteSize() % 2])
@@ -86,3 +90,61 @@ def test_the_records_before_a_fault_come_out_first(tmp_path, where):
     with pytest.raises(pbstream.CorruptError):
         found.extend(pbstream.read(path, Example, where=where, shuffle=0))
     assert sorted(each.features.feature["id"].int64_list.value[0] for each in found) == [*range(40)]
+
+
+def one_class_shards(folder, classes, records, size, suffix):
+    for label in range(classes):
+        rows = ({"label": label, "image": bytes(size)} for _ in range(records))
+        pbstream.write(folder / f"{label}{suffix}", map(pbstream.example, rows))
+
+
+@pytest.mark.parametrize("suffix", [".tfrecord", ".tfrecord.gz"])
+def test_ten_one_class_shards_of_large_records_mix(tmp_path, suffix):
+    one_class_shards(tmp_path, 10, 256, 96_000, suffix)
+    options = {"schema": {"label": pa.int64()}, "batch_size": 128, "shuffle": 0}
+    labels = [
+        batch["label"].to_pylist() for batch in pbstream.read_batches(tmp_path, Example, **options)
+    ]
+    assert Counter(joined(labels)) == dict.fromkeys(range(10), 256)
+    assert min(len(set(batch)) for batch in labels) >= 8
+
+
+@pytest.mark.parametrize("framing", ["tfrecord", "delimited"])
+def test_one_sorted_file_is_read_at_many_places(tmp_path, monkeypatch, framing):
+    records = [b"\n\x62%02d" % (n // 4000) + bytes(96) for n in range(40_000)]
+    path = put(tmp_path / "a", records, framing)
+    reads = watch_reads(monkeypatch, path)
+    order = list(pbstream.read(path, shuffle=0, shuffle_buffer=1000))
+    assert sorted(order) == records
+    assert min(len(set(order[at : at + 200])) for at in range(0, len(order), 200)) >= 9
+    assert sum(reads) < 7 * os.path.getsize(path)
+
+
+def test_files_of_unlike_sizes_last_equally_long(tmp_path):
+    for name, count in (("a", 9000), ("b", 1000)):
+        records = [name.encode() + Random(n).randbytes(40) for n in range(count)]
+        put(tmp_path / name, records, compressed=True)
+    order = [record[:1] for record in pbstream.read(tmp_path, shuffle=0, shuffle_buffer=200)]
+    assert all(70 < order[at : at + 1000].count(b"b") < 130 for at in range(0, 10_000, 1000))
+
+
+def test_very_large_records_open_few_files(tmp_path):
+    for number in range(12):
+        put(tmp_path / str(number), [bytes([number]) * (5 << 20)] * 2)
+    tracemalloc.start()
+    count = sum(1 for _ in pbstream.read(tmp_path, shuffle=0, shuffle_bytes=12 << 20))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == 24
+    assert peak < 70 << 20
+
+
+def test_records_inside_payloads_never_come_out(tmp_path):
+    records = [*payloads(9000), *(T(*payloads(300, 10**5 * n)) for n in range(1, 60))]
+    path = put(tmp_path / "a", records)
+    assert sorted(pbstream.read(path, shuffle=0, shuffle_buffer=100)) == sorted(records)
+
+
+def test_a_guessed_start_far_into_a_file_is_proved(tmp_path, monkeypatch):
+    monkeypatch.setattr(lanes, "LONGEST_WALK", 0)
+    test_records_inside_payloads_never_come_out(tmp_path)

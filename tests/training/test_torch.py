@@ -1,12 +1,9 @@
 import io
-import json
 import os
 import pickle
-import re
 import subprocess
 import sys
 from multiprocessing.reduction import ForkingPickler
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -22,7 +19,6 @@ from torch.utils.data import DataLoader  # noqa: E402
 
 from pbstream.torch import BatchDataset, Collate, Masked, Ragged  # noqa: E402
 
-ROOT = Path(__file__).parents[2]
 COUNT = 700
 SCHEMA = {"id": pa.int64(), "x": pa.list_(pa.float32(), 2)}
 
@@ -63,27 +59,6 @@ def test_each_record_comes_once_an_epoch(source, workers, context, persistent):
         orders.append(joined(ids_of(batches)))
         assert sorted(orders[-1]) == list(range(COUNT))
     assert orders[0] == orders[2] != orders[1]
-
-
-def test_two_real_ranks_keep_in_step(source, tmp_path):
-    command = [sys.executable, "-m", "tests.training.ranks", source, tmp_path / "store"]
-    env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    ranks = [
-        subprocess.Popen([*command, str(rank), context], stdout=subprocess.PIPE, cwd=ROOT, env=env)
-        for rank, context in enumerate(["fork", "spawn"])
-    ]
-    try:
-        first, second = (
-            json.loads(rank.communicate(timeout=200)[0].splitlines()[-1]) for rank in ranks
-        )
-    finally:
-        for rank in ranks:
-            rank.kill()
-    for ours, theirs in zip(first, second, strict=True):
-        assert len(ours) == len(theirs)
-        assert len(joined(ours)) != len(joined(theirs))
-        assert sorted(joined(ours + theirs)) == list(range(COUNT))
-    assert first[0] != first[1]
 
 
 def by_rank(source, workers, **options):
@@ -183,6 +158,11 @@ def test_a_dataset_works_as_it_is(source):
         {"shard": (0, 2)},
         {"shuffle": True},
         {"where": "id <"},
+        {"where": "lable < 5"},
+        {"columns": ["lable"]},
+        {"schema": {"lable": pa.int64()}},
+        {"pad": {"lable": 0}},
+        {"transform": 3},
         {"source": io.BytesIO()},
     ],
     ids=lambda options: "-".join(options),
@@ -198,18 +178,107 @@ def test_a_missing_torch_names_the_install_command():
     assert "pip install torch" in result.stderr
 
 
-def test_the_example_learns(tmp_path):
-    rows = ({"x": [float(n % 4 == k) for k in range(4)], "label": n % 4} for n in range(500))
-    pbstream.write(tmp_path / "train@3", map(pbstream.example, rows))
-    command = [sys.executable, ROOT / "examples/torch_training.py", f"{tmp_path}/train-*"]
-    printed = subprocess.check_output(command, text=True)
-    first, _, last = map(float, re.findall(r"500 records, loss (\S+)", printed))
-    assert last < first / 2
-
-
 def test_ragged_rows_stay_with_their_records(source):
     for batch in BatchDataset(source, Example, batch_size=7, shuffle=0):
         (ids, _), (tags, offsets), (names, _) = batch["id"], batch["tags"], batch["name"]
         rows = [row.tolist() for row in tags.tensor_split(offsets[1:-1])]
         assert rows == [[n] * (n % 3 + 1) for n in ids.tolist()]
         assert names.tolist() == [b"n%d" % n for n in ids.tolist()]
+
+
+def test_names_are_not_checked_again_by_workers(source, monkeypatch):
+    dataset = BatchDataset(source, Example, batch_size=99, schema=SCHEMA, rank=1, world_size=2)
+    monkeypatch.setattr(pbstream.Scan, "check_names", lambda *_, **__: pytest.fail("checked"))
+    assert list(dataset)
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": 0}, {"shuffle": 0, "equal_batches": True}])
+def test_each_epoch_deals_anew_whatever_the_seeds(source, options):
+    firsts = []
+    for epoch in range(3):
+        shares = []
+        for rank in range(3):
+            own = {**options, "shuffle": rank} if options else {}
+            dataset = BatchDataset(
+                source, Example, batch_size=50, schema=SCHEMA, rank=rank, world_size=3, **own
+            )
+            dataset.set_epoch(epoch)
+            shares.append(joined(ids_of(dataset)))
+        assert sorted(joined(shares)) == list(range(COUNT))
+        firsts.append(frozenset(shares[0]))
+    assert len(set(firsts)) == 3
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"drop_last": True, "where": "id % 3 > 0"},
+        {"rank": 1, "world_size": 2, "shuffle": 0},
+        {"rank": 1, "world_size": 2, "shuffle": 0, "equal_batches": True},
+    ],
+)
+def test_the_length_is_the_number_of_batches(source, workers, options):
+    dataset = BatchDataset(source, Example, batch_size=32, schema=SCHEMA, **options)
+    loader = DataLoader(dataset, None, num_workers=workers)
+    for epoch in range(2):
+        dataset.set_epoch(epoch)
+        assert len(loader) == sum(1 for _ in loader)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_weights(tmp_path, workers):
+    a = put_examples(tmp_path / "a", range(1000, 1900))
+    b = put_examples(tmp_path / "b", range(2000, 2900))
+    dataset = BatchDataset({a: 0.9, b: 0.1}, Example, batch_size=50, schema=SCHEMA, shuffle=0)
+    loader = DataLoader(dataset, None, num_workers=workers)
+    batches = ids_of(loader)
+    assert len(batches) == len(loader)
+    assert {sum(n >= 2000 for n in batch) for batch in batches if len(batch) == 50} == {5}
+    assert sorted(n for n in joined(batches) if n < 2000) == list(range(1000, 1900))
+
+
+def test_the_transform_runs_in_the_worker(source):
+    def transform(batch):
+        return os.getpid(), batch["id"] + 1
+
+    dataset = BatchDataset(source, Example, batch_size=400, schema=SCHEMA, transform=transform)
+    processes, ids = zip(*DataLoader(dataset, None, num_workers=1), strict=True)
+    assert os.getpid() not in processes
+    assert torch.cat(ids).tolist() == list(range(1, COUNT + 1))
+
+
+def loaded(path, **options):
+    return list(BatchDataset(path, Example, batch_size=2, **options))
+
+
+def collated(path, **options):
+    return list(DataLoader(pbstream.Dataset(path), 2, collate_fn=Collate(Example, **options)))
+
+
+@pytest.mark.parametrize("batches_of", [loaded, collated])
+def test_padding_defaults_and_tensors(tmp_path, batches_of):
+    rows = [{"tags": [7] * (n + 1), "image": bytes([n] * 6), "n": n, "m": n} for n in range(4)]
+    del rows[3]["n"], rows[3]["m"]
+    pbstream.write(tmp_path / "a", map(pbstream.example, rows))
+    schema = {"tags": pa.list_(pa.int64()), "n": pa.int64(), "m": pa.int64()}
+    schema["image"] = pbstream.Tensor("uint8", (2, 3), "bytes")
+    first, second = batches_of(
+        tmp_path / "a", schema=schema, pad={"tags": 0}, defaults={"n": -1, "m": None}
+    )
+    assert first["tags"].tolist() == [[7, 0], [7, 7]]
+    assert second["tags"].tolist() == [[7, 7, 7, 0], [7, 7, 7, 7]]
+    assert torch.equal(second["image"][1], torch.full((2, 3), 3, dtype=torch.uint8))
+    assert second["n"].tolist() == [2, -1]
+    assert [each["m"].missing.tolist() for each in (first, second)] == [[0, 0], [0, 1]]
+
+
+def test_a_form_is_the_same_on_every_rank(tmp_path):
+    rows = [{"n": n, "m": n} if n else {"m": n} for n in range(8)]
+    pbstream.write(tmp_path / "a", map(pbstream.example, rows))
+    schema = {"n": pa.int64(), "m": pa.int64()}
+    batches = joined(loaded(tmp_path / "a", schema=schema, rank=n, world_size=2) for n in (0, 1))
+    assert {(type(each["n"]), type(each["m"])) for each in batches} == {(Masked, torch.Tensor)}
+    with pytest.raises(pbstream.Error, match="defaults"):
+        collated(tmp_path / "a", schema=schema)

@@ -1,0 +1,230 @@
+"""Lanes: the places at which a share is read at once, so that a shuffle draws on all of it.
+
+The share's files are put in a random order, laid end to end in a ring, and cut into equal lanes.
+A cut moves to a file's end if that is near, or if the file cannot be entered midway.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import cache
+from itertools import accumulate, pairwise
+from math import ceil
+from random import Random
+from typing import Any, TypeAlias
+
+from pbstream.core.block import Block, Item
+from pbstream.core.errors import RecordError
+from pbstream.formats.base import Split
+from pbstream.formats.framed.splitting import true_start
+from pbstream.formats.options import ReadOptions
+from pbstream.reading.shares import Stretch, going_on, part_of, stretches_of
+from pbstream.reading.shuffle_kernel import rows_filling
+from pbstream.reading.splits import read_splits, whole_split
+from pbstream.steps.base import Findings
+from pbstream.steps.chain import Chain
+from pbstream.storage.download import fetching_ahead
+from pbstream.storage.inputs import Input
+
+Piece: TypeAlias = tuple[Block, int, int, int]
+"""A block, a range of its rows, and the number of their file."""
+
+SMALLEST_RECORD = 16
+LONGEST_WALK = 16 << 20
+# Small remote files are requested before their turn: so many by all lanes, of at most this size.
+FILES_AHEAD, LARGEST_AHEAD = 32, 1 << 20
+
+
+class Share:
+    """The files that one worker reads of one source, and how to open a stretch of one.
+
+    Args:
+        first_file: The number of the first input among all that the scan has.
+        splits: The only parts to read, one of each input, if an engine has chosen them.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Input],
+        options: ReadOptions,
+        recover: bool,
+        first_file: int = 0,
+        splits: Sequence[Split] | None = None,
+    ) -> None:
+        self.inputs, self.options, self.recover = inputs, options, recover
+        self.first_file = first_file
+        self._splits = splits
+        self._whole = cache(lambda file: whole_split(inputs[file], options))
+        self._boundaries: dict[int, Split] = {}
+        self.decoding = Chain([], options)
+
+    def size_of(self, stretch: Stretch) -> int:
+        stored = (self._splits or self.inputs)[stretch.file].size
+        return max(1, ceil((stored or 0) * (stretch.high - stretch.low)))
+
+    def lanes(self, count: int, random: Random | None) -> list[list[Stretch]]:
+        """At most `count` lanes that together are the share. Without `random`, one, in order."""
+        if self._splits is None:
+            stretches = stretches_of(self.inputs, self.options, self._whole)
+        else:
+            stretches = list(map(Stretch, range(len(self._splits))))
+        if random:
+            random.shuffle(stretches)
+        # Pipes are read one after another, as their writers may be waiting in turn.
+        if not (random and stretches) or count == 1 or any(i.size is None for i in self.inputs):
+            return [stretches]
+        ends = list(accumulate(map(self.size_of, stretches), initial=0))
+        total, options = ends[-1], self.options
+        fits = total <= min(options.shuffle_bytes, options.shuffle_buffer * SMALLEST_RECORD)
+
+        def settled(cut: int) -> int:
+            number = bisect_right(ends, cut) - 1
+            nearest = min(ends[number : number + 2], key=lambda end: abs(end - cut))
+            if fits or self._splits or 4 * count * abs(nearest - cut) <= total:
+                return nearest % total
+            return cut if self._whole(stretches[number].file).stop else nearest % total
+
+        def between(start: int, stop: int) -> Generator[Stretch]:
+            for number in range(bisect_right(ends, start) - 1, bisect_right(ends, stop - 1)):
+                stretch, (first, last) = stretches[number], ends[number : number + 2]
+                if first < start or stop < last:
+                    scale = Fraction(stretch.high - stretch.low, last - first)
+                    low, high = max(start, first) - first, min(stop, last) - first
+                    stretch = stretch._replace(
+                        low=stretch.low + low * scale, high=stretch.low + high * scale
+                    )
+                yield stretch
+
+        turn = random.randrange(total)
+        cuts = sorted({settled((turn + lane * total) // count) for lane in range(count)})
+        lanes = [list(between(*pair)) for pair in pairwise([*cuts, total])]
+        lanes[-1] += between(0, cuts[0])
+        return lanes
+
+    def request(self, stretches: Sequence[Stretch]) -> None:
+        """Start to fetch the small remote files among these."""
+        inputs = (self.inputs[stretch.file] for stretch in stretches)
+        small = [each for each in inputs if not each.is_local and (each.size or 0) <= LARGEST_AHEAD]
+        if small:
+            list(fetching_ahead([None, *small], lambda input: input))
+
+    def split_of(self, stretch: Stretch, bounds: Sequence[Any] | None) -> Split:
+        """The split for a stretch. `bounds`, from `bounds_of`, spare the search for its records."""
+        if self._splits:
+            return self._splits[stretch.file]
+        if stretch.is_whole:
+            return Split.of(self.inputs[stretch.file])
+        whole = self._whole(stretch.file)
+        if bounds and whole.stop:
+            start, stop, stop_guessed = bounds
+            return whole._replace(start=start, stop=stop, stop_guessed=stop_guessed)
+        # Where records are found by walking their lengths, each walk goes on from the last.
+        known = self._boundaries.get(stretch.file, whole)
+        is_before = known.start <= stretch.low * (whole.stop or 0)
+        split = part_of(known if is_before else whole, stretch, self.options)
+        if split.guessed:
+            split = self._with_true_start(split, known if is_before else whole)
+        if split.index is not None and split.layout and split.layout.compression == "none":
+            self._boundaries[stretch.file] = whole._replace(start=split.start, index=split.index)
+        return split
+
+    def _with_true_start(self, split: Split, known: Split) -> Split:
+        """Reading from a guessed start holds records until it is proved: too many for all lanes."""
+        if split.start - known.start <= LONGEST_WALK:
+            return true_start(split, known, self.options)
+        first_record = split._replace(stop=split.start + 1, stop_guessed=False)
+        items = list(read_splits([first_record], replace(self.options, meter=None), False))
+        is_true = bool(items) and isinstance(items[0], Block)
+        return split._replace(guessed=not is_true)
+
+
+def bounds_of(split: Split) -> list[Any]:
+    return [split.start, split.stop, split.stop_guessed]
+
+
+class Lane:
+    """Reads its stretches one after another, as many records at a time as it is asked for.
+
+    Attributes:
+        taken: The bytes that it has given.
+        is_over: Whether it was asked for a record, and had none.
+    """
+
+    def __init__(self, share: Share, stretches: list[Stretch], lanes: int) -> None:
+        self._share, self._stretches = share, stretches
+        self._files_ahead = FILES_AHEAD // lanes
+        self.size = sum(map(share.size_of, stretches)) or 1
+        self.taken, self.is_over = 0, False
+        # After the last record given: its stretch's number and bounds, and the next key and index.
+        self._place: list[Any] = [0, None, 0, None]
+        self._reading: tuple[int, list[Any]] = 0, []
+        self._items: Generator[Item] | None = None
+        self._block: Block | None = None
+        self._row = 0
+
+    @property
+    def cursor(self) -> list[Any]:
+        return [self.taken, self.is_over, *self._place]
+
+    def go_to(self, cursor: Sequence[Any]) -> None:
+        self.taken, self.is_over, *self._place = cursor
+
+    def request(self) -> None:
+        """Start to fetch its next files, if they are remote."""
+        self._share.request(self._stretches[self._place[0] :][: self._files_ahead])
+
+    def take(
+        self, most: int, room: int, pieces: list[Piece]
+    ) -> Generator[RecordError, None, tuple[int, int]]:
+        """Add up to `most` records to `pieces`, until they fill `room` bytes.
+
+        It yields the faults on its way, and returns the records' count and size.
+        """
+        count = size = 0
+        while count < most and size < room:
+            if (block := self._block) is None:
+                self._items = self._items or self._read()
+                if (item := next(self._items, None)) is None:
+                    self.is_over = True
+                    break
+                if isinstance(item, RecordError):
+                    yield item
+                elif len(item):
+                    self._block, self._row = item, 0
+                continue
+            stop, filled = rows_filling(block, self._row, most - count, room - size)
+            file = self._share.first_file + self._stretches[self._reading[0]].file
+            pieces.append((block, self._row, stop, file))
+            count, size, self.taken = count + stop - self._row, size + filled, self.taken + filled
+            _, index, key = block.position_after(stop - 1)
+            self._place = [*self._reading, key, index]
+            self._block, self._row = None if stop == len(block) else block, stop
+        return count, size
+
+    def close(self) -> None:
+        if self._items:
+            self._items.close()
+
+    def _read(self) -> Generator[Item]:
+        share, (first, bounds, key, index) = self._share, self._place
+        for number in range(first, len(self._stretches)):
+            share.request(self._stretches[(due := number + self._files_ahead) : due + 1])
+            split = share.split_of(self._stretches[number], bounds)
+            self._reading = number, bounds_of(split)
+            if bounds:
+                split, bounds = going_on(split, key, index), None
+            for item in read_splits([split], share.options, share.recover):
+                if isinstance(item, Block) and item.framing not in (None, "tfrecord"):
+                    yield from map(_compact, share.decoding.run(item, Findings()))
+                else:
+                    yield _compact(item)
+
+
+def _compact(item: Item) -> Item:
+    """A held block keeps its whole buffer, so one that uses little of it gets its own."""
+    if isinstance(item, Block) and len(item.data) > 2 * (item.payload_size + 16 * len(item)):
+        return Block.of(item.payloads(), item.origin)
+    return item

@@ -1,0 +1,122 @@
+"""Which records a rank's worker has in an epoch, and how many batches they make."""
+
+from __future__ import annotations
+
+from random import Random
+from typing import NamedTuple
+
+import torch
+
+from pbstream.core.errors import Error
+from pbstream.core.faults import Faults
+from pbstream.reading.counting import count_records
+from pbstream.reading.scan import Scan
+
+MOST_SHARES = 1 << 14
+COUNTING_OPTIONS = ("framing", "compression", "max_record_size", "weights", "shard", "subshard")
+
+
+class Seat(NamedTuple):
+    rank: int
+    ranks: int
+    worker: int
+    workers: int
+
+
+class Quota(NamedTuple):
+    """What a worker is to give in an epoch. Without `records`, all batches are full."""
+
+    batches: int
+    records: int | None = None
+
+
+class Dealer:
+    """Gives each seat its share. Ranks agree by the epoch's number alone, whatever their seeds."""
+
+    def __init__(self, scan: Scan, batch_size: int, drop_last: bool, is_equal: bool) -> None:
+        self._scan, self._batch_size = scan, batch_size
+        self._drop_last, self._is_equal = drop_last, is_equal
+        # A key and a count for each share. Shared memory outlives the workers that fill it.
+        self._counts = torch.zeros(MOST_SHARES, 2, dtype=torch.int64).share_memory_()
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__ = state
+        self._counts.share_memory_()  # a plain copy has its own, which its workers must see
+
+    def scan_for(self, seat: Seat, epoch: int) -> Scan:
+        return self._share(self._share_number(seat, epoch), seat, epoch)
+
+    def equal_quota(self, seat: Seat, epoch: int) -> Quota | None:
+        """What keeps this worker in step with its like on the other ranks, if it must be."""
+        if not self._is_equal or seat.ranks == 1:
+            return None
+        counts = [self._count(number, seat, epoch) for number in range(seat.ranks)]
+        if self._drop_last:
+            return Quota(min(counts) // self._batch_size)
+        batches = -(-max(counts) // self._batch_size)
+        if min(counts) < batches:
+            raise Error(
+                f"equal_batches: a worker has {min(counts)} records, too few for the {batches} "
+                "batches that another rank's has. Use fewer workers, a larger batch_size, or "
+                "drop_last"
+            )
+        return Quota(batches, counts[self._share_number(seat, epoch)])
+
+    def batch_count(self, seat: Seat, epoch: int) -> int:
+        if quota := self.equal_quota(seat, epoch):
+            return quota.batches
+        records = self._count(self._share_number(seat, epoch), seat, epoch)
+        return records // self._batch_size if self._drop_last else -(-records // self._batch_size)
+
+    def _share_number(self, seat: Seat, epoch: int) -> int:
+        """Shares go round the ranks. With equal numbers of workers, each goes at its own pace."""
+        pace = 1 + seat.worker % max(seat.ranks - 1, 1) if self._is_equal else 1
+        return (seat.rank + pace * epoch) % seat.ranks
+
+    def _is_recut(self, seat: Seat) -> bool:
+        """Whether shares are made anew. `equal_batches` would have to count them in each epoch."""
+        return seat.ranks > 1 and not self._is_equal and self._scan.reading.shuffle is not None
+
+    def _share(self, number: int, seat: Seat, epoch: int) -> Scan:
+        scan, seed = self._scan, self._scan.reading.shuffle
+        share = scan.changed(
+            shard=(number, seat.ranks) if seat.ranks * seat.workers > 1 else None,
+            subshard=(seat.worker, seat.workers),
+            shuffle=None if seed is None else int(seed) << 64 | epoch,
+        )
+        if not (epoch and self._is_recut(seat)):
+            return share
+        inputs, first, random = [], 0, Random(epoch)
+        for files, _ in scan.reading.weights or [(len(scan.inputs), 1.0)]:
+            inputs += random.sample(scan.inputs[first : first + files], files)
+            first += files
+        return share.over(inputs)
+
+    def _count(self, number: int, seat: Seat, epoch: int) -> int:
+        scan, policy = self._scan, self._scan.policy
+        skips = Faults(policy.on_error, policy.max_errors).skips
+        decodes = skips or scan.steps.where is not None  # only then can it be told
+        # A blend stops short of some sources' ends, so its order decides which records pass.
+        needs_order = decodes and len(scan.reading.weights) > 1
+        varies = needs_order or self._is_recut(seat)
+        key = hash((number, *seat[1:], epoch + 1 if varies else 0)) | 1
+        slot = seat.worker * seat.ranks + number
+        if slot < MOST_SHARES and self._counts[slot, 0] == key:
+            return int(self._counts[slot, 1])
+        share = self._share(number, seat, epoch)
+        if decodes:
+            share = quiet(share if needs_order else share.changed(shuffle=None))
+            count = sum(map(len, share.batches()))
+        else:
+            options = {name: share.options.get(name) for name in (*COUNTING_OPTIONS, "start")}
+            given = {name: value for name, value in options.items() if value is not None}
+            count = count_records(Scan.of(None, scan.message_type, given).over(share.inputs))[0]
+            count = count if policy.limit is None else min(count, policy.limit)
+        if slot < MOST_SHARES:
+            self._counts[slot] = torch.tensor([key, count])
+        return count
+
+
+def quiet(scan: Scan) -> Scan:
+    """For a pass ahead of the real one, which is left to report faults."""
+    return scan.changed(on_error=lambda error: None, max_errors=None, threads=1, progress=False)
