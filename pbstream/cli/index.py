@@ -17,6 +17,7 @@ from pbstream.cli.options import (
 )
 from pbstream.cli.terminal import counted, note, out_json
 from pbstream.framing.names import FRAMINGS
+from pbstream.reading.sources import missing_from_expansion, survey
 from pbstream.storage.filesystem import locator_for
 from pbstream.storage.output import Output, output_for
 
@@ -61,8 +62,11 @@ def index(
     named = None if output is None else output_for(output, overwrite=overwrite, locator=locator)
     if isinstance(named, Output):
         named.check_absent()
+    found = survey(sources, locator)
+    if not allow_missing:
+        found._replace(missing=found.missing + missing_from_expansion(found.inputs)).check()
     summary = pbstream.write_index(
-        sources,
+        found.inputs,
         index=output,
         framing=framing,
         progress=True,

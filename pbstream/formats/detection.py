@@ -73,6 +73,8 @@ def detect_framing(
         if window.ended and not window.data:
             return Layout(None, compression)
         head = window.data[:SAMPLE_SIZE]
+        if kind := _archive_kind(head):  # the records of a file inside it would pass for damage
+            raise _an_archive(kind, path)
         if name := next((name for name in FORMATS if format_named(name).sniff(head, input)), None):
             return Layout(name, compression)
         possible = possible_fits(window, UNCHECKSUMMED, size, options.max_record_size)
@@ -137,6 +139,21 @@ def _trial(raw: Window, compression: str) -> tuple[int, RecordError | None]:
         if produced >= TRIAL_SIZE or (produced and not chunk):
             break
     return produced, None
+
+
+def _archive_kind(head: bytes) -> str | None:
+    if head[257:265] in (b"ustar\x0000", b"ustar  \0"):
+        return "tar"
+    return "zip" if head.startswith((b"PK\x03\x04", b"PK\x05\x06")) else None
+
+
+def _an_archive(kind: str, path: str) -> RecordError:
+    reason = (
+        f"this is a {kind} archive: unpack it, or name files in it, as in {kind}://**/*::{path}"
+    )
+    error = CorruptError(reason, path, 0, 0)
+    error.is_foreign = True
+    return error
 
 
 def _refusal(window: Window, path: str, fits: list[Fit], possible: list[Fit]) -> RecordError:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -13,6 +13,7 @@ from pbstream.formats.base import Split
 from pbstream.formats.options import ReadOptions
 from pbstream.framing.frames import UNLIMITED, Quota
 from pbstream.reading.splits import read_splits, splits_of
+from pbstream.storage.download import Opening, fetching_ahead, is_worth_fetching
 from pbstream.storage.inputs import Input
 
 SMALLEST_SPLIT = 128 << 10
@@ -32,6 +33,7 @@ class Task(NamedTuple):
     splits: Sequence[Split]
     size: int = 0
     fed: list[Item] | None = None
+    openings: Sequence[Opening] = ()
 
     @property
     def guessed(self) -> bool:
@@ -53,17 +55,33 @@ class Feeding(NamedTuple):
         records: If set, any file that is larger than a task is read here. It is given the records
             that have been shared out so far, and says how many the next task should have.
         is_prompt: Whether each block of a pipe goes out at once, as it may never give another.
+        fetches: Whether small remote files are downloaded here, many at a time, for the workers.
     """
 
     above: int = UNLIMITED
     records: Callable[[int], int] | None = None
     is_prompt: bool = False
+    fetches: bool = False
 
 
 def plan_tasks(
     inputs: Sequence[Input], options: ReadOptions, size: int, recover: bool, feeding: Feeding
 ) -> Generator[Task]:
     """Tasks of about `size` stored bytes, lazily."""
+    # A larger task has enough files for its worker to fetch ahead by itself.
+    if not (feeding.fetches and size <= LARGEST_SPLIT):
+        yield from _tasks(inputs, options, size, recover, feeding)
+        return
+    ahead = fetching_ahead(inputs, lambda input: input)
+    with closing(_tasks(ahead, options, size, recover, feeding)) as tasks:
+        for task in tasks:
+            starting = (split.input for split in task.splits if not split.start)
+            yield task._replace(openings=[Opening(i) for i in starting if is_worth_fetching(i)])
+
+
+def _tasks(
+    inputs: Iterable[Input], options: ReadOptions, size: int, recover: bool, feeding: Feeding
+) -> Generator[Task]:
     group: list[Split] = []
     filled = 0
     for whole in map(Split.of, inputs):

@@ -38,7 +38,7 @@ class Tuning:
         is_light = not (plan.writes or processes)
         above = total * 5 // (4 * planned) if is_light else total // max(8, planned)
         is_prompt = plan.scan.policy.limit is not None and steps.map_batches is None
-        self.feeding = Feeding(above, None, is_prompt)
+        self.feeding = Feeding(above, None, is_prompt, fetches=True)
 
         calls_each = callable(steps.where) or steps.map is not None
         is_small = 0 < total < LEAST_TASKS * SMALLEST_SPLIT

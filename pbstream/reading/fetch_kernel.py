@@ -1,6 +1,7 @@
 # mypy: disable-error-code="valid-type, untyped-decorator, no-any-return, misc"
 """Fetch records by number: find the file, read the frame in one call, and check it."""
 
+from time import perf_counter
 from typing import Any
 
 import cython
@@ -12,6 +13,8 @@ from pbstream.wire.bytes_inline import load32, load64
 
 # Up to here the tables beat a call into the crc32c package.
 SHORT_PAYLOAD = cython.declare(cython.Py_ssize_t, 256)
+# A look at a file's time costs as much as a read. To copy over a file takes longer than this.
+CHECK_SECONDS = cython.declare(cython.double, 20e-6)
 
 
 @cython.final
@@ -21,11 +24,13 @@ class OpenFile:
 
     edges: cython.const[cython.longlong][::1]
     framing: cython.int
+    checked: cython.double
     handle = cython.declare(object, visibility="public")
 
     def __init__(self, edges: Any, framing: int) -> None:
         self.edges = edges
         self.framing = framing
+        self.checked = 0
         self.handle = None
 
 
@@ -76,7 +81,11 @@ class Fetcher:
         size: cython.longlong = entry.edges[row + 1] - entry.edges[row]
         if entry.framing >= 0 and size <= self._longest:
             handle = entry.handle or self._open_file(file)
-            frame: bytes = handle.read(size, entry.edges[row])
+            frame: bytes = handle.read_unchecked(size, entry.edges[row])
+            now: cython.double = perf_counter()
+            if now - entry.checked > CHECK_SECONDS:
+                handle.check()
+                entry.checked = now
             if len(frame) == size and (payload := _payload(frame, entry.framing)) is not None:
                 return payload
         return self._read_slowly(file, row)

@@ -16,7 +16,7 @@ from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import FOREIGN_SUFFIXES, format_named, framing_by_name, suffixes_of
 from pbstream.storage.filesystem import split
 from pbstream.storage.inputs import Input
-from pbstream.storage.shards import Shard, ShardSet, absent_shards, numbers_of, sets_among
+from pbstream.storage.shards import Shard, ShardSet, absent_shards, sets_among
 
 METADATA_SUFFIXES = frozenset(
     "bib cfg cff conf config crc crc32c gin htm html ini ipynb json log markdown md md5 "  # noqa: SIM905
@@ -78,23 +78,24 @@ def missing_shards(patterns: dict[str, str]) -> list[str]:
         absent
         for shard_set, present in sets.items()
         for absent in absent_shards(shard_set, present)
-        if fnmatchcase(split(absent)[1], patterns[present[0]])
+        if fnmatchcase(split(absent)[1], patterns[next(iter(present))])
     ]
 
 
-def refuse_rival_sets(sets: dict[ShardSet, list[str]]) -> None:
+def refuse_rival_sets(sets: dict[ShardSet, dict[str, str]]) -> None:
     stems: dict[tuple[str, str | None], str] = {}
     for shard_set, present in sets.items():
         suffix = suffixes_of(f"name{shard_set.suffix}")[0]
         own_part = suffix if not framing_by_name(f"name{shard_set.suffix}") else None
         words = shard_set.suffix.partition(f".{suffix}")[0] if suffix else ""
-        rival = stems.setdefault((shard_set.stem + words, own_part), present[0])
-        numbers = numbers_of(present)
-        if len(set(numbers)) < len(numbers):
-            rival = next(path for at, path in enumerate(present) if numbers[at] in numbers[:at])
-        if rival != present[0]:
+        first, by_number = next(iter(present)), {number: path for path, number in present.items()}
+        rival = stems.setdefault((shard_set.stem + words, own_part), first)
+        if len(by_number) < len(present):
+            first = next(path for path, number in present.items() if by_number[number] != path)
+            rival = by_number[present[first]]
+        if rival != first:
             raise Error(
-                f"{rival} and {present[0]} are shards of two sets with one stem, so one set is "
+                f"{rival} and {first} are shards of two sets with one stem, so one set is "
                 "likely stale: delete it, or name the other by a narrower glob"
             )
 
@@ -146,18 +147,22 @@ class _Judge:
 
 def _beside_whole_sets(inputs: list[Input]) -> list[str]:
     """The files whose names are of another format than a complete set in their folder."""
+    others = [
+        input
+        for input in inputs
+        if "-of-" not in (name := _name(input)) and (suffix := _suffix(input))
+        if not ALWAYS_DATA.search(name)
+        and (suffix in OTHER_SUFFIXES or framing_by_name(f".{suffix}"))
+    ]
     suffixes: dict[str, set[str | None]] = defaultdict(set)
-    for shard_set, present in sets_among(input.name for input in inputs).items():
+    for shard_set, present in sets_among(input.name for input in inputs if others).items():
         if not absent_shards(shard_set, present):
-            suffixes[split(shard_set.stem)[0]].add(suffixes_of(present[0])[0])
+            suffixes[split(shard_set.stem)[0]].add(suffixes_of(next(iter(present)))[0])
     return [
         input.name
-        for input in (inputs if suffixes else ())
-        if (folder := split(input.name)[0]) in suffixes
-        and not Shard.at(input.name)
-        and not ALWAYS_DATA.search(_name(input))
-        and _suffix(input) not in suffixes[folder]
-        and (_suffix(input) in OTHER_SUFFIXES or framing_by_name(_name(input)))
+        for input in others
+        if (folder := split(input.name)[0]) in suffixes and _suffix(input) not in suffixes[folder]
+        if not Shard.at(input.name)
     ]
 
 

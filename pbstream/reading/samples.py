@@ -59,6 +59,8 @@ class Samples:
         return None
 
     def sample(self, at: int = 0) -> Sample:
+        if not self._inputs:
+            return Sample(Input("the source"), Layout(None, "none"), Block.of([]))
         if at not in self._samples:
             with self._reading(at) as reading:
                 block = self._opening_records(reading)
@@ -67,7 +69,7 @@ class Samples:
 
     def with_records(self) -> list[Sample]:
         """Samples that are not empty, of inputs spread over the whole list."""
-        last = len(self._inputs) - 1
+        last = max(len(self._inputs) - 1, 0)
         spread = sorted({last * step // (SAMPLED_FILES - 1) for step in range(SAMPLED_FILES)})
         # Whoever feeds a later pipe may be waiting for an earlier one to be read.
         samples = [self.sample(at) for at in spread if not at or self._inputs[at].rereadable]

@@ -130,7 +130,10 @@ def missing_from_expansion(inputs: Sequence[Input]) -> list[str]:
     named = {input.name: input for input in inputs if input.is_local and not input.is_match}
     whole_sets, missing = {}, []
     for shard_set, present in sets_among(named).items():
-        filesystem, absent = named[present[0]].filesystem, absent_shards(shard_set, present)
+        filesystem, absent = (
+            named[next(iter(present))].filesystem,
+            absent_shards(shard_set, present),
+        )
         if len(present) > 1 and filesystem and not any(map(filesystem.exists, absent)):
             whole_sets[shard_set] = present
             missing += absent

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable, Generator, Hashable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 from pbstream.core.threads import Threads
 from pbstream.storage.filesystem import Entry
@@ -187,6 +187,32 @@ class Download(io.RawIOBase):
         super().close()
 
 
+class Opening:
+    """A file's first range, fetched in one process for another. Unpickling hands it over."""
+
+    def __init__(self, input: Input) -> None:
+        self._store, self._entry = cast(Store, input.filesystem), input.entry
+        self._range = SHARED.opening(self._store, self._entry)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fetched = self._range.data
+        data = None if fetched.exception() else fetched.result()  # the worker will meet the error
+        return _received, (self._store, self._entry, data)
+
+
+def _received(store: Store, entry: Entry, data: bytes | None) -> None:
+    from concurrent.futures import Future
+
+    if data is not None:
+        fetched = _Range(0, len(data), Future())
+        fetched.data.set_result(data)
+        SHARED.opening(store, entry, fetched)
+
+
+def is_worth_fetching(input: Input | None) -> bool:
+    return bool(input and input.size and input.filesystem and input.filesystem.concurrency > 1)
+
+
 def expect(file: object, stop: int | None = None) -> None:
     """Say that an open file will be read straight on, up to the byte `stop` or else to its end."""
     if isinstance(file, Download):
@@ -215,12 +241,12 @@ def fetching_ahead(items: Iterable[T], input_of: Callable[[T], Input | None]) ->
 
     for number, item in enumerate(items):
         input = input_of(item)
-        store: Any = input and input.size and input.filesystem
-        if not (number and input and store and store.concurrency > 1):
+        if not (number and input and is_worth_fetching(input)):
             while waiting:
                 yield next_due()
             yield item
             continue
+        store = cast(Store, input.filesystem)
         waiting.append((item, store, input.entry, SHARED.opening(store, input.entry)))
         held += waiting[-1][3].stop
         while len(waiting) > store.concurrency or held > MOST_OPENINGS // 2:

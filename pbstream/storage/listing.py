@@ -60,6 +60,9 @@ class Tree:
         self._folders.setdefault(top, {})
         for entry in self._filesystem.scan(folder, prefix, flat=flat):
             rest = entry.path[len(start) :]
+            if rest and "/" not in rest and not entry.is_folder:
+                self._folders[top][rest, entry.path] = entry
+                continue
             names, here, path = _parts(rest), top, start
             is_folder = entry.is_folder or rest.endswith("/") or not rest
             if rest == "/" and not flat:

@@ -53,6 +53,7 @@ class Output:
     `template` it is all the partitions of that, and `labels` say which of them are written.
     """
 
+    _held_old: ExitStack | None = None
     is_alone = True
     """Whether no other attempt at the same commit can be under way."""
 
@@ -77,7 +78,7 @@ class Output:
                 self.name = Name(*split(os.path.realpath(link)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_release": None}
+        return {**self.__dict__, "_release": None, "_held_old": None}
 
     def staged(self, file_name: str) -> str:
         return join(self.name.work_folder, file_name)
@@ -91,7 +92,7 @@ class Output:
                 self.clear_work()
             self.check_absent()
             if self._overwrite and self.filesystem.is_local:
-                self._apart_from_appenders(self.replaced()).close()
+                self._held_old = self._apart_from_appenders(self.replaced())
         except BaseException:
             self.end(keep_work=keep_work)
             raise
@@ -162,6 +163,7 @@ class Output:
         files, old = self.filesystem, self.replaced(labels)
         if old and files.is_local:
             self._keep_mode(name.folder + old[0], staged)
+        self._let_go_of_old()
         with self._apart_from_appenders(old):
             if name.sharded:
                 new = {final: split(path)[1] for final, path in zip(names, staged, strict=True)}
@@ -189,6 +191,10 @@ class Output:
             if error.errno not in (errno.ENOENT, errno.EPERM, errno.EACCES, *UNSUPPORTED):
                 raise
 
+    def _let_go_of_old(self) -> None:
+        if self._held_old:
+            self._held_old.close()
+
     def _apart_from_appenders(self, old: list[str]) -> ExitStack:
         """Refuse to replace a file that an appender holds, whose further records would be lost.
 
@@ -213,6 +219,7 @@ class Output:
             if not self.has_journal():
                 self.filesystem.remove(self.name.work_folder)
         finally:
+            self._let_go_of_old()
             if self._release:
                 self._release()
                 self._release = None

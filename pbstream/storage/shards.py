@@ -41,21 +41,18 @@ class Shard(NamedTuple):
         return cls(ShardSet(folder + found[1], found[3], found[4], found[6]), found[2])
 
 
-def sets_among(paths: Iterable[str]) -> dict[ShardSet, list[str]]:
-    sets = defaultdict(list)
+def sets_among(paths: Iterable[str]) -> dict[ShardSet, dict[str, str]]:
+    """The shards of each set, with their numbers as they are written."""
+    sets: dict[ShardSet, dict[str, str]] = defaultdict(dict)
     for path in paths:
         if shard := Shard.at(path):
-            sets[shard.set].append(path)
+            sets[shard.set][path] = shard.number
     return sets
 
 
-def numbers_of(paths: Iterable[str]) -> list[str]:
-    return [shard.number for shard in map(Shard.at, paths) if shard]
-
-
-def absent_shards(shard_set: ShardSet, present: list[str]) -> list[str]:
+def absent_shards(shard_set: ShardSet, present: dict[str, str]) -> list[str]:
     """The shards that the present ones promise. A set that has a shard N counts from 1."""
-    written, total = numbers_of(present), int(shard_set.total)
+    written, total = present.values(), int(shard_set.total)
     numbers, width = set(map(int, written)), min(map(len, written))
     first = int(total in numbers and 0 not in numbers)
     stem, *rest = shard_set

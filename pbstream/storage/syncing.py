@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from pbstream.core.threads import Threads
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 SYNC_STEP = 4 << 20
+MOUNTS = "/proc/self/mountinfo"
 
 
 class SyncingFile(io.FileIO):
@@ -30,6 +32,8 @@ class SyncingFile(io.FileIO):
         if self._unsynced >= SYNC_STEP and (not self._syncing or self._syncing.done()):
             self._await_sync()
             self._unsynced = 0
+            if _is_on_fuse(os.fstat(self.fileno()).st_dev):
+                return written
             self._syncing = self._threads.submit(getattr(os, "fdatasync", os.fsync), self.fileno())
         return written
 
@@ -46,3 +50,14 @@ class SyncingFile(io.FileIO):
         syncing, self._syncing = self._syncing, None
         if syncing:
             syncing.result()
+
+
+@cache
+def _is_on_fuse(device: int) -> bool:
+    """A mounted bucket, such as gcsfuse's, uploads the whole file anew at each sync."""
+    if not os.path.exists(MOUNTS):
+        return False
+    number = f"{os.major(device)}:{os.minor(device)}"
+    with open(MOUNTS, errors="replace") as mounts:
+        kinds = [line.partition(" - ")[2] for line in mounts if line.split()[2] == number]
+    return any(kind.startswith(("fuse ", "fuse.")) for kind in kinds)

@@ -36,10 +36,8 @@ class WatchedFile(io.FileIO):
 
     def read_at(self, size: int, offset: int) -> bytes:
         """For any thread, where the system has `pread`."""
-        descriptor = self.fileno()
-        data = os.pread(descriptor, size, offset)
-        if os.fstat(descriptor).st_mtime_ns != self._time:
-            self.check()
+        data = os.pread(self.fileno(), size, offset)
+        self.check()
         return data
 
     def check(self) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO, cast
 
-from pbstream.core.errors import Error, RecordError, TruncatedError
+from pbstream.core.errors import Error, RecordError, TruncatedError, changed
 from pbstream.formats.base import Layout, Split
 from pbstream.formats.framed.splitting import can_guess, guess_start
 from pbstream.formats.needs import NOTHING
@@ -34,6 +34,8 @@ class Appender(FileEncoder):
         file = cast(BinaryIO, SyncingFile(filesystem.absolute(path), "a"))
         try:
             lock(file.fileno(), path)
+            if not os.path.samestat(os.fstat(file.fileno()), os.stat(filesystem.absolute(path))):
+                raise changed(path)  # between opening and locking
             self._whole_size = os.fstat(file.fileno()).st_size
             if self._whole_size:
                 options = _as_the_file(Input(path, self._whole_size, "", filesystem), options)

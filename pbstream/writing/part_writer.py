@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pbstream.core.block import Block, Origin
 from pbstream.core.errors import Error, TooLargeError, raise_error
+from pbstream.core.threads import Threads
 from pbstream.framing.frames import Quota, too_long
 from pbstream.messages.parsing import needed_type, type_of_records
 from pbstream.messages.records_kernel import Collector
@@ -23,11 +25,14 @@ from pbstream.writing.encoding import Encoding
 from pbstream.writing.parts import Part, Span
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from google.protobuf.message import Message
 
     from pbstream.writing.sink import Sink
 
 BLOCK_SIZE = 1 << 18
+MOST_UPLOADS = 16
 # One thread frames and writes what the others encode, and more than these would only wait for it.
 MAX_ENCODING_THREADS = 4
 # As the size limit, each makes `write` refuse everything, at no cost to an open writer.
@@ -56,6 +61,8 @@ class PartWriter(Collector):
         self.sink, self.attempt, self._is_whole = sink, unique_name(), is_whole
         self.parts: list[Part] = []
         self.written = 0
+        self._uploaders = Threads(MOST_UPLOADS)
+        self._uploads: deque[Future[Part]] = deque()
         self._file = self._new_file() if is_whole else None
         self._options = options = getattr(self._file, "options", sink.options)
         encoding = Encoding.of(options)
@@ -94,7 +101,7 @@ class PartWriter(Collector):
         """Add a block that has been through the `Encode` step."""
         for piece in self._quota.cut(block):
             if piece is None:
-                self.end_file()
+                self._roll()
             else:
                 self._file = self._file or self._new_file()
                 self._file.write_block(piece)
@@ -116,12 +123,28 @@ class PartWriter(Collector):
         if self._file and (part := self._file.finish()):
             self.parts.append(part)
         self._file = None
+        self._await_uploads()
+
+    def _roll(self) -> None:
+        """As `end_file`, but the next part does not wait for the upload of a small one."""
+        if not getattr(self._file, "is_small_upload", False):
+            self.end_file()
+            return
+        self._await_uploads(leaving=MOST_UPLOADS - 1)
+        self.parts.append(self._file.part)
+        self._uploads.append(self._uploaders.submit(self._file.finish))
+        self._file = None
+
+    def _await_uploads(self, leaving: int = 0) -> None:
+        while len(self._uploads) > leaving:
+            self._uploads.popleft().result()
 
     def finish(self) -> list[Part]:
         with self._guarded():
             self._drain()
             self._check_schema()
             self.end_file()
+            self._uploaders.close()
             self.sink.confirm(self.attempt)
             self._limit = CLOSED
         self.parts = self.sink.typed(self.parts, self._findings.types)
@@ -133,6 +156,7 @@ class PartWriter(Collector):
             return
         self._limit = min(self._limit, CLOSED)
         self._take()
+        self._uploaders.close()
         if file := self._file:
             self._file = None
             file.abandon()

@@ -16,6 +16,8 @@ from pbstream.storage.chunks import read_chunks
 from pbstream.storage.filesystem import Entry, FileSystem
 from pbstream.writing.encoding import Encoding, FileEncoder
 
+SMALL_UPLOAD = 4 << 20
+
 
 class Part(NamedTuple):
     """A whole file of records that is not published yet.
@@ -118,6 +120,11 @@ class PartFile(FileEncoder):
         self.part = Part(filesystem, path, encoding, [])
         self._durable = durable
         self._is_finished = False
+
+    @property
+    def is_small_upload(self) -> bool:
+        """Whether finishing it is mostly a wait for a store."""
+        return self.part.filesystem.concurrency > 1 and self._file.tell() <= SMALL_UPLOAD
 
     def flush(self) -> None:
         """Nothing shows before the commit."""

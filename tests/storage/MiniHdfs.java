@@ -8,6 +8,7 @@ public class MiniHdfs {
     Configuration settings = new Configuration();
     settings.setBoolean("dfs.permissions.enabled", false);
     settings.setInt("dfs.replication", 1);
+    settings.setInt("dfs.client.block.write.locateFollowingBlock.initial.delay.ms", 20);
     new MiniDFSCluster.Builder(settings, new File(arguments[0]))
         .nameNodeHttpPort(Integer.parseInt(arguments[1]))
         .build()

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import fsspec
 import pytest
 
-from pbstream.storage import failures
+from pbstream.storage import download, failures
 from tests.storage.places import Place
 from tests.storage.stores import STORES
 
@@ -45,6 +45,7 @@ def place(request, start_store, monkeypatch, quick_retries):
     for protocol, settings in store.settings.items():
         monkeypatch.setitem(fsspec.config.conf, protocol, settings)
         monkeypatch.setenv(f"FSSPEC_{protocol.upper()}", json.dumps(settings))  # for workers
+    download.SHARED.reset()  # what an earlier test fetched would not be counted
     if store.proxy:
         store.proxy.reset()
     return Place(store, route == "beam")

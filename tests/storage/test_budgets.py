@@ -29,12 +29,9 @@ def fill(place, pack=bytes, suffix=""):
 
 
 def command(*arguments):
-    from pbstream.cli import main
+    from pbstream.cli.app import run
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as exit:
-        patch.setattr("sys.argv", ["pbstream", *arguments])
-        main()
-    assert not exit.value.code
+    assert run(arguments) == 0
     return 2 * N
 
 
@@ -48,7 +45,7 @@ CALLS = {
     "shuffled": lambda source, out: len(list(pbstream.read(source, shuffle=0))),
     "read_table": lambda source, out: len(pbstream.read_table(source, Example)),
     "count": lambda source, out: pbstream.count(source),
-    "verify": lambda source, out: pbstream.verify(source).read,
+    "verify": lambda source, out: pbstream.verify(source).records,
     "convert": lambda source, out: pbstream.convert(source, out, Example, where="id >= 0").written,
     "workers": lambda source, out: pbstream.convert(source, out, map=bytes, jobs=2).written,
     "command": lambda source, out: command("convert", source, out, "--where", "id >= 0"),

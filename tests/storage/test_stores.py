@@ -3,6 +3,7 @@
 import gzip
 import os
 import random
+import shutil
 import subprocess
 import sys
 
@@ -222,3 +223,38 @@ def test_one_attempt_at_a_commit_may_overtake_another(place, monkeypatch):
     with pytest.raises(pbstream.Error, match="has ended"):
         first.commit([part])
     assert place.contents() == {"set-00000-of-00001": T(b"new")}
+
+
+@pytest.mark.slow
+def test_any_other_file_system_of_beams(tmp_path):
+    beam = pytest.importorskip("pbstream.beam")
+    from apache_beam.io.filesystem import FileMetadata
+    from apache_beam.io.localfilesystem import LocalFileSystem
+
+    def local(url):
+        return str(tmp_path / url.removeprefix("toy://").replace("/", "+"))
+
+    class Toy(LocalFileSystem):
+        """Flat, like an object store."""
+
+        scheme = classmethod(lambda cls: "toy")
+        has_dirs = staticmethod(lambda: False)
+        exists = staticmethod(lambda url: os.path.exists(local(url)))
+        open = staticmethod(lambda url, *_: open(local(url), "rb"))  # noqa: SIM115
+        create = staticmethod(lambda url, *_: open(local(url), "wb"))  # noqa: SIM115
+        copy = staticmethod(lambda old, new: shutil.copy(*map(local, old + new)) and None)
+        delete = staticmethod(lambda urls: os.remove(*map(local, urls)))
+        report_lineage = staticmethod(lambda *_: None)
+
+        def metadata(self, url):
+            return FileMetadata(url, os.path.getsize(local(url)), os.path.getmtime(local(url)))
+
+        def _list(self, prefix):
+            urls = (f"toy://{name.replace('+', '/')}" for name in os.listdir(tmp_path))
+            return [self.metadata(url) for url in urls if url.startswith(prefix)]
+
+    (tmp_path / "b+in+a").write_bytes(T(*SMALL))
+    (tmp_path / "b+out-00002-of-00003").write_bytes(T(b"stale"))
+    beam.run_convert("toy://b/in", "toy://b/out@2", None, ["--runner=FnApiRunner"], overwrite=True)
+    assert list(pbstream.read(tmp_path / "b+out@2")) == SMALL
+    assert len(os.listdir(tmp_path)) == 3

@@ -36,7 +36,7 @@ class Hdfs(DriverFileSystem):
         return cast(bytes, answer.content)
 
     def _is_version(self, now: Entry, entry: Entry) -> bool:
-        return now.version == entry.version
+        return entry.version in ("", now.version)
 
     def create(self, path: str) -> BinaryIO:
         file = self.request(path, lambda _: self.client.open(self._key(path), "wb", BLOCK_SIZE))
@@ -46,11 +46,19 @@ class Hdfs(DriverFileSystem):
         self.rename(entry.path, new_path)
 
     def rename(self, path: str, new_path: str) -> None:
+        tries = 0
+
         def move(path: str) -> None:
+            nonlocal tries
+            tries += 1
             target = {"destination": self._key(new_path), "renameoptions": "OVERWRITE"}
             self._call("RENAME", "put", path, **target)
 
-        self.request(path, move)
+        try:
+            self.request(path, move)
+        except FileNotFoundError:
+            if tries == 1 or not self.stat(new_path):  # or else only an answer was lost
+                raise
 
     def _delete(self, *paths: str) -> None:
         self._call("DELETE", "delete", paths[0], recursive="true")
