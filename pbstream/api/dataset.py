@@ -125,7 +125,7 @@ class Dataset(Generic[T]):
         self._store = next(
             (
                 input.filesystem
-                for input, layout, _ in open_files.files
+                for input, layout, *_ in open_files.files
                 if input.filesystem and input.filesystem.concurrency > 1
                 if format_of(layout).fetch_ahead == 1
             ),
@@ -210,7 +210,7 @@ class Dataset(Generic[T]):
     def __repr__(self) -> str:
         """The same in every run on the same files, as Grain's checkpoints require."""
         files, kind = self._open_files.files, self._steps.message_type
-        layout = ascii([(input.name, input.size, len(edges)) for input, _, edges in files])
+        layout = ascii([(input.name, input.size, len(edges)) for input, _, edges, _ in files])
         return (
             f"Dataset({files[0].input.name if files else None!r}, "
             f"{kind.DESCRIPTOR.full_name if kind else 'bytes'}, "

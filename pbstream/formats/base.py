@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol, TypeAlias
 
 from pbstream.core.block import Block, Item
 from pbstream.core.errors import Error, Report
@@ -77,6 +77,15 @@ class Split(NamedTuple):
         return cls(input, size=input.size or 0)
 
 
+class Directory(Protocol):
+    """Random access to one file whose records are stored in groups. It pickles."""
+
+    edges: array[int]
+
+    def fetch(self, read: Callable[[int, int], bytes], row: int) -> bytes | tuple[int, Block]:
+        """The record, or the first row and the records of its group. `read` is as `os.pread`."""
+
+
 class Format:
     """A way to store records. `read` is all that one must have; each other method adds an ability.
 
@@ -140,6 +149,10 @@ class Format:
 
     def edges(self, whole: Split, options: ReadOptions, index: str | None) -> array[int] | None:
         """Each record's key and then the extent, if they can be had without reading the records."""
+        return None
+
+    def directory(self, whole: Split, options: ReadOptions) -> Directory | None:
+        """In place of `edges`, if the format can fetch a record faster than `read` would."""
         return None
 
     def check_writing(self, options: WriteOptions) -> None:

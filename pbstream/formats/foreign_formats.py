@@ -12,7 +12,6 @@ SIGNATURES = {
     b"\x04\x22\x4d\x18": "LZ4 data: decompress it first",
     b"ARROW1": "an Arrow file",
     b"Obj\x01": "an Avro file",
-    b"\x83\xaf\x70\xd1": "a Riegeli or ArrayRecord file",
     b"\x89HDF": "an HDF5 file",
     b"\x89MCAP": "an MCAP file",
     b"\x89PNG": "a PNG image",

@@ -29,6 +29,8 @@ FORMATS = {
     "fixed64le": Entry(_FRAMED),
     "single": Entry(_FRAMED),
     "parquet": Entry("pbstream.formats.parquet.format:Parquet", ("parquet",)),
+    "array_record": Entry("pbstream.formats.riegeli.format:ArrayRecord", ("array_record",)),
+    "riegeli": Entry("pbstream.formats.riegeli.format:Riegeli", ("riegeli",)),
     "txtpb": Entry("pbstream.formats.text.format:TextFormat", ("txtpb",)),
     "jsonl": Entry("pbstream.formats.text.format:JsonLines", ("jsonl", "ndjson")),
 }
@@ -36,8 +38,8 @@ DEFAULT_FORMAT = "tfrecord"
 
 # Records under one of these names would be a file that its usual readers cannot open.
 FOREIGN_SUFFIXES = frozenset(
-    "7z array_record arrow avro br bz2 csv deflate feather h5 hdf5 html json lz4 lzo mcap npy npz "  # noqa: SIM905
-    "orc pbtxt pickle pkl pq riegeli snappy sqlite tar textproto tgz tsv xlsx xml xz yaml yml "
+    "7z arrow avro br bz2 csv deflate feather h5 hdf5 html json lz4 lzo mcap npy npz "  # noqa: SIM905
+    "orc pbtxt pickle pkl pq snappy sqlite tar textproto tgz tsv xlsx xml xz yaml yml "
     "zip".split()
 )
 

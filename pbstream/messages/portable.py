@@ -104,8 +104,7 @@ def _describe(cls: type[Message]) -> TypeRef:
     pool = descriptor.file.pool
     if pool is vars(protos)["_pool"]:
         return TypeRef(descriptor.full_name, BUNDLED)
-    extensions = [f for held in reachable(descriptor) for f in all_fields(held) if f.is_extension]
-    roots = list(dict.fromkeys([descriptor.file, *(field.file for field in extensions)]))
+    roots = own_files(descriptor)
     schema = _pack([file.serialized_pb for file in with_imports(roots)])
     if pool is descriptor_pool.Default():
         homes = _generated_modules()
@@ -118,6 +117,12 @@ def _describe(cls: type[Message]) -> TypeRef:
         ref = TypeRef(descriptor.full_name, name, schema)
     _classes[ref] = cls
     return ref
+
+
+def own_files(descriptor: Any) -> list[Any]:
+    """The descriptors of the files that define a type and its extensions, without their imports."""
+    extensions = [f for held in reachable(descriptor) for f in all_fields(held) if f.is_extension]
+    return list(dict.fromkeys([descriptor.file, *(field.file for field in extensions)]))
 
 
 def with_imports(files: Iterable[Any]) -> list[Any]:

@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeVar
 
 from pbstream.core.block import Block
 from pbstream.core.errors import CorruptError, Error, RecordError, changed, raise_error
-from pbstream.formats.base import Layout, Split
+from pbstream.formats.base import Directory, Layout, Split
 from pbstream.formats.framed.index import fresh_edges
 from pbstream.formats.framed.lengths import settled_layout
 from pbstream.formats.opening import Reading
@@ -37,6 +37,7 @@ class IndexedFile(NamedTuple):
     input: Input
     layout: Layout
     edges: array[int]
+    directory: Directory | None = None
 
     @classmethod
     def of(cls, input: Input, index: str | None, options: ReadOptions) -> IndexedFile:
@@ -46,6 +47,8 @@ class IndexedFile(NamedTuple):
                 return cls(input, Layout("tfrecord", "none"), fresh)
         whole = enterable(input, options, "random access")
         assert whole.layout is not None
+        if directory := format_of(whole.layout).directory(whole, options):
+            return cls(input, whole.layout, directory.edges, directory)
         edges = format_of(whole.layout).edges(whole, options, index)
         if edges is None:
             edges = array("q")
@@ -99,14 +102,10 @@ class OpenFiles:
         self._most_open = min(most_open, _descriptors_to_spare())
         # Another machine may have copies of the files, with times of their own.
         self._may_be_copies = set(range(len(files)) if machine not in ("", platform.node()) else ())
-        self._open_files = [OpenFile(edges, _code(layout)) for _, layout, edges in files]
+        self._open_files = [OpenFile(file.edges, _code(file.layout)) for file in files]
         self._open: deque[OpenFile] = deque()
         self._versions = [file.input.version for file in files]
-        self._fetched: tuple[int, int, list[bytes]] = (
-            -1,
-            0,
-            [],
-        )  # a file, a row, and records from it
+        self._fetched = -1, 0, Block.of([])  # a file, a row, and records from it
         _ALL.add(self)
 
     def __reduce__(self) -> tuple[Callable[..., OpenFiles], tuple[object, ...]]:
@@ -142,7 +141,7 @@ class OpenFiles:
 
     def _check_unchanged(self, number: int) -> None:
         """A remote file needs no check, as each request names its version."""
-        input, _, edges = self.files[number]
+        input, _, edges, _ = self.files[number]
         if not (input.filesystem and input.is_local):
             return
         entry = input.filesystem.entry(input.name)
@@ -159,9 +158,11 @@ class OpenFiles:
 
     def _read_slowly(self, number: int, row: int) -> bytes:
         """The general reader opens unusual frames, and says what is wrong with a bad one."""
-        file, (fetched, first, payloads) = self.files[number], self._fetched
-        if fetched == number and 0 <= row - first < len(payloads):
-            return payloads[row - first]
+        file, (fetched, first, held) = self.files[number], self._fetched
+        if fetched == number and 0 <= row - first < len(held):
+            return held.payload(row - first)
+        if file.directory:
+            return self._fetch(file.directory, number, row)
         self._check_unchanged(number)
         input = file.input._replace(version=self._versions[number])
         stop = min(row + format_of(file.layout).fetch_ahead, len(file.edges) - 1)
@@ -172,8 +173,21 @@ class OpenFiles:
             reason = "the record is not of the size that its index gives: run `pbstream index`"
             raise file.error(CorruptError, row, reason)
         if len(block) > 1:
-            self._fetched = number, row, block.payloads()
+            self._fetched = number, row, block
         return block.payload(0)
+
+    def _fetch(self, directory: Directory, number: int, row: int) -> bytes:
+        handle = self._open_files[number].handle or self._open_file(number)
+        try:
+            found = directory.fetch(handle.read, row)
+        except RecordError:
+            self._check_unchanged(number)
+            raise
+        if isinstance(found, bytes):
+            return found
+        first, group = found
+        self._fetched = number, first, group
+        return group.payload(row - first)
 
 
 def _descriptors_to_spare() -> int:

@@ -1,0 +1,1 @@
+"""Riegeli, and ArrayRecord, which is Riegeli with a footer."""

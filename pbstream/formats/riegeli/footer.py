@@ -1,0 +1,105 @@
+"""What ArrayRecord adds to Riegeli: a footer that lists the chunks, and a postscript that finds it.
+
+Both are chunks of records, and each is followed by padding up to the next block.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pbstream.core.block import Block
+from pbstream.formats.riegeli.decoding import Run
+from pbstream.formats.riegeli.layout_inline import BEGIN, BLOCK, COUNT, END, KIND, PADDING, WIDTH
+from pbstream.formats.riegeli.notes_kernel import field, fields_of, read_entries, write_entries
+from pbstream.formats.riegeli.walking import ChunkFile
+
+MAGIC = field(2, 0x71930E704FDAE05E)
+COPIES = 3  # of the postscript
+VERSION = field(1, 1)
+
+
+class Footer(NamedTuple):
+    """Each chunk's offset and count of records."""
+
+    offsets: array[int]
+    counts: array[int]
+
+    @classmethod
+    def of(cls, block: Block | None) -> Footer | None:
+        """None unless the records are a footer that agrees with itself."""
+        try:
+            if not block or not (found := fields_of(block.payload(0), 1, bytes)):
+                return None
+            version, chunks, records = (sum(fields_of(found[0], at, int)) for at in (1, 2, 3))
+            if (version, chunks) != (1, len(block) - 1):
+                return None
+            if not chunks and b"group_size:" not in found[0]:  # too like any small message
+                return None
+            footer = cls(*read_entries(block.data, block.starts[1:], block.ends[1:]))
+        except ValueError:
+            return None
+        return footer if sum(footer.counts) == records else None
+
+
+def footer_records(offsets: array[int], sizes: array[int], options: str) -> Block:
+    """The footer of a file with one record, of these sizes, in each chunk."""
+    counts = field(2, len(sizes)) + field(3, len(sizes))
+    entries, edges = write_entries(offsets, sizes)
+    summary = Block.of([field(1, VERSION + counts + field(4, options.encode()))])
+    return Block.joined([summary, Block(entries, edges[:-1], edges[1:])])
+
+
+def postscript_records(footer_offset: int) -> Block:
+    return Block.of([field(1, footer_offset) + MAGIC] * COPIES)
+
+
+def stated_offset(file: ChunkFile) -> int | None:
+    """That of the footer, according to the postscript in the last block."""
+    if file.size % BLOCK or file.size < 2 * BLOCK:
+        return None
+    return _offset_in(file.chunk(file.size - BLOCK, BLOCK))
+
+
+def footer_offset(file: ChunkFile) -> int | None:
+    """The stated offset, if the chunk there leads up to the postscript. After `cat` it does not."""
+    offset = stated_offset(file)
+    if offset is None or not (footer := file.header(offset)):
+        return None
+    end, postscript = footer[END], file.size - BLOCK
+    if end < postscript and (padding := file.header(end)) and padding[KIND] == PADDING:
+        end = padding[END]
+    return offset if end == postscript else None
+
+
+def without_footers(run: Run) -> Iterator[Run | None]:
+    """The run in pieces, with None for each footer or postscript, where no offset tells of them."""
+    table, block = run
+    first = first_row = row = 0
+    for at in range(0, len(table), WIDTH):
+        count, start = table[at + COUNT], block.starts[row]
+        if count == COPIES and table[at + BEGIN] % BLOCK == 0:
+            is_ours = _offset_in(block.take(slice(row, row + count))) is not None
+        else:
+            is_ours = False
+        if not is_ours and block.data.find(VERSION, start + 2, start + 5) >= 0:
+            is_ours = Footer.of(block.take(slice(row, row + count))) is not None
+        row += count
+        if is_ours:
+            if first < at:
+                yield Run(table[first:at], block.take(slice(first_row, row - count)))
+            yield None
+            first, first_row = at + WIDTH, row
+    if first < len(table):
+        yield Run(table[first:], block.take(slice(first_row, None))) if first else run
+
+
+def _offset_in(postscript: Block | None) -> int | None:
+    copies = postscript.payloads() if postscript and len(postscript) == COPIES else []
+    if len(set(copies)) != 1 or not copies[0].endswith(MAGIC):
+        return None
+    try:
+        return int(sum(fields_of(copies[0], 1, int)))
+    except ValueError:
+        return None
