@@ -68,7 +68,7 @@ def reading_of(field: Any, depth: int) -> Any:
 
 
 def _float_or_integer(bits: int, integer_format: str, float_format: str) -> float | int:
-    """Integers read as floats are nearly all absurdly small or large."""
+    """The bits as a float, unless it is very small or large, as an integer's bits make it."""
     [value] = struct.unpack(float_format, struct.pack(integer_format, bits))
     if not (math.isfinite(value) and 1e-15 < abs(value) < 1e15):
         return bits

@@ -38,7 +38,7 @@ class Distribution:
 
     @classmethod
     def of(cls, values: Any) -> Distribution:
-        """Of int64, uint64 or float values."""
+        """The distribution of int64, uint64 or float values."""
         result = cls()
         is_float = values.dtype.kind == "f"
         if is_float and not (finite := np.isfinite(values)).all():

@@ -125,7 +125,7 @@ class Statistics:
             self._settle()
 
     def _summaries(self, name: str) -> list[FeatureStatistics]:
-        """Of the cells that wait under this name."""
+        """Summarise and remove the cells that are waiting under this name."""
         runs = groupby((cells.array for cells in self._waiting.pop(name, ())), lambda a: a.type)
         joined = (Cells(name, pa.concat_arrays(list(arrays))) for _, arrays in runs)
         return [cells.summarised(values=self._values) for cells in joined]

@@ -25,7 +25,7 @@ def say_size(size: float) -> str:
 
 
 def say_share(part: int, whole: int) -> str:
-    """Never 0% for some, nor 100% for nearly all."""
+    """A percentage, which is 0% only for none and 100% only for all."""
     if part in (0, whole):
         return "100%" if part else "0%"
     share = 100 * part / whole

@@ -56,7 +56,7 @@ def _scalar_type(field: AnyField) -> Type:
 
 
 def _cheapest_field(message: AnyDescriptor) -> tuple[str, ...]:
-    """A message that is only counted, or tested with `is None`, needs just one of its fields."""
+    """The one field to decode of a message that is only counted, or tested with `is None`."""
     fields = [] if message is None else [f for f in message.fields if f.message_type is None]
     fields.sort(key=lambda field: (_scalar_type(field) is TEXT, is_repeated(field)))
     return tuple(field.name for field in fields[:1])

@@ -119,7 +119,7 @@ def _operand(part: Part) -> tuple[memoryview, bool]:
 
 
 def _one_part_a_type(value: Value) -> Value:
-    """Without this, each operator would multiply the parts of its operands."""
+    """Merge the parts that have one dtype, or each operator would multiply their number."""
     parts: dict[Any, Part] = {}
     for part in value:
         if (other := parts.get(part.values.dtype)) is not None:

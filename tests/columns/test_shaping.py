@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from pbstream import Tensor, example, sequence_example
+from pbstream import Tensor, encode, example, sequence_example
 from pbstream.columns.decode.decoder import Decoder
 from pbstream.columns.decode.numpy_view import NumpyView, Ragged, to_numpy
 from pbstream.columns.edit.defaults import Defaults
@@ -122,6 +122,8 @@ def test_what_tensorflow_serializes():
         assert values.tolist() == [np.asarray(value, object).tolist()]
     for value in (b"ab", b"ab\0", [b"a\0", b"b"]):
         assert example({"x": tf.constant(value)}) == example({"x": value})
+        encoded = encode({"x": [tf.constant(value)]}, Example)[0].as_py()
+        assert Example.FromString(encoded) == example({"x": value})
 
 
 def test_pad_to_the_longest_or_to_the_size_in_schema():

@@ -158,7 +158,7 @@ class Tape:
         self.allocate = allocate
 
     def parse(self, wanted: Any, expected_keys: int, max_keys: int) -> list[int] | None:
-        """The rows that are unusual, without which alone the tape is valid.
+        """Fill the tape, and return the unusual rows. The tape is valid only if there are none.
 
         `wanted` has for each space a list of names, or None for all. The result is None if the
         block has more than `max_keys` keys.
@@ -603,7 +603,7 @@ class Tape:
                 facts[row + V_DIGITS] = DOUBLE_DIGITS if is_exact(value, DOUBLE_DIGITS) else 64
 
     def route(self, routes: dict[tuple[int, bytes], tuple[int, Any]]) -> bool:
-        """Take each key's place and routes (see `features.Column`). False if a cell has none."""
+        """Take each key's place and routes (see `routing.Column`). False if a cell has none."""
         number: cython.Py_ssize_t
         key: cython.Py_ssize_t
         slot: cython.Py_ssize_t

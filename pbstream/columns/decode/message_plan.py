@@ -158,7 +158,7 @@ class MessagePlan:
     def _members(
         self, descriptor: AnyDescriptor, place: Place | None, map_node: int = 0
     ) -> dict[str, int]:
-        """Add nodes for a message's fields, and return what its own node must know of them.
+        """Add nodes for a message's fields, and return the values for the message's own node.
 
         With no place, all its fields are checked and none is written.
         """

@@ -22,12 +22,12 @@ def too_large() -> Error:
 
 
 class PendingBlock:
-    """Its `block` has the records that are still in, and the methods' row numbers count those."""
+    """`block` has the records that have not been rejected. Row numbers refer to it."""
 
     def __init__(self, block: Block) -> None:
         self.block = self._original = block
         self._rows: np.ndarray | None = None  # the original row of each; None while all are in
-        self.faults: dict[int, str] = {}  # why each record is out, by its original row
+        self.faults: dict[int, str] = {}  # why each record was rejected, by its original row
         if len(block.data) > MAX_DATA_SIZE:
             if block.payload_size > MAX_DATA_SIZE:
                 raise too_large()
@@ -50,7 +50,7 @@ class PendingBlock:
         allow_partial: bool,
         refuses_unknown: bool = False,
     ) -> None:
-        """Let the runtime parse these records and write them anew. Those it refuses are out."""
+        """Let the runtime parse these records and write them anew. Reject those it refuses."""
         unknown = UnknownFields(message_type) if refuses_unknown else None
         name = message_type.DESCRIPTOR.full_name
         starts, ends = self.block.starts[:], self.block.ends[:]
@@ -84,7 +84,7 @@ class PendingBlock:
         self.reject(reasons)
 
     def finish(self, report: Report) -> Block:
-        """Report the records that are out, and return the others as they came."""
+        """Report the rejected records, and return the others as they came."""
         if self._rows is None:
             return self._original
         for row, reason in sorted(self.faults.items()):

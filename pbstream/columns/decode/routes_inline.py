@@ -1,4 +1,4 @@
-"""The codes that `features` and `example_kernel` share."""
+"""The codes that `routing` and `example_kernel` share."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""The last step to a user's `schema=`: casts that change no value, and the rows that resist."""
+"""Casts decoded batches to a user's `schema=`, and finds the rows whose values would change."""
 
 from __future__ import annotations
 

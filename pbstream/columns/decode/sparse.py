@@ -28,13 +28,18 @@ def join_sparse(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.Tabl
         return pa.Table.from_batches([widened(batch, schema) for batch in batches], schema)
     fields = {field.name: field for field in schema}
     rows = sum(map(len, batches))
-    nulls: dict[str, pa.Array] = {}
-    blank = {}
-    for name, field in fields.items():
-        kind = field.type
-        if (key := str(kind)) not in nulls or nulls[key].type != kind:
-            nulls[key] = pa.nulls(rows, kind)
-        blank[name] = nulls[key]
+    longest: dict[str, pa.Array] = {}
+    runs: dict[tuple[str, int], pa.Array] = {}
+    kinds = {name: str(field.type) for name, field in fields.items()}
+
+    def nulls(name: str, count: int) -> pa.Array:
+        """Columns of one type share their buffers, and runs of one length their array."""
+        if (key := (kinds[name], count)) not in runs:
+            if key[0] not in longest:
+                longest[key[0]] = pa.nulls(rows, fields[name].type)
+            runs[key] = longest[key[0]].slice(0, count)
+        return runs[key]
+
     chunks: dict[str, list[pa.Array]] = {name: [] for name in fields}
     filled = dict.fromkeys(fields, 0)
     start = 0
@@ -43,12 +48,11 @@ def join_sparse(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.Tabl
         own = widened(batch, pa.schema([fields[name] for name in names]))
         for name, column in zip(names, own.columns, strict=True):
             if gap := start - filled[name]:
-                chunks[name].append(blank[name].slice(0, gap))
+                chunks[name].append(nulls(name, gap))
             chunks[name].append(column)
             filled[name] = start + len(batch)
         start += len(batch)
     columns = [
-        pa.chunked_array([*chunks.pop(name), blank[name].slice(0, rows - filled[name])])
-        for name in fields
+        pa.chunked_array([*chunks.pop(name), nulls(name, rows - filled[name])]) for name in fields
     ]
     return pa.Table.from_arrays(columns, schema=schema)

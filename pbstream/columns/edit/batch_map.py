@@ -136,7 +136,7 @@ class BatchMap:
         self._search.notice(block)
 
     def _decoder_for(self, block: Block) -> Decoder:
-        """One that gives the features that `schema` leaves out as well."""
+        """A decoder that also gives this block's features that `schema` does not name."""
         if self._schema is None or not self._names_follow_records:
             return self._decoder
         sequences = is_sequence_example(self._descriptor)
@@ -197,7 +197,7 @@ def _filled_in(fields: Iterable[pa.Field], known: Iterable[pa.Field]) -> list[pa
 
 
 def _in_function(wording: str) -> str:
-    """`schema=` describes what the function is given, so advice to use it needs a footnote."""
+    """`schema=` describes what the function is given, so it cannot cast what is returned."""
     advises_schema = any(named.name == "schema" for named in Error(wording).options)
     return wording + " (here: cast it in the function)" * advises_schema
 

@@ -195,7 +195,7 @@ class ExampleNodes:
 
 
 def _as_decoded(array: pa.Array) -> Node | None:
-    """A short cut for a list with nothing to cast or check, as there can be hundreds of them."""
+    """The node for a list that needs no cast or check, made quickly; None for any other array."""
     if type(array) is not pa.ListArray:
         return None
     values = array.values
@@ -235,7 +235,7 @@ def _value_type(kind: pa.DataType) -> pa.DataType:
 
 
 def _by_kind(array: pa.Array, name: str, were_integers: np.ndarray) -> tuple[pa.Array, pa.Array]:
-    """Part a feature into floats, and rows that were integers or that only int64 holds."""
+    """A column as two: its float rows, and those that were integers or that only int64 holds."""
     if isinstance(array.type, LIST_TYPES):
         counts, values = lengths(array), without_nulls(array.flatten(), name)
     else:

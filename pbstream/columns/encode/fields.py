@@ -241,7 +241,7 @@ _MISSING = f"a required field is not set; set it, or pass {option('allow_partial
 
 
 def _set_or_null(field: AnyField, array: pa.Array) -> pa.Array:
-    """For a message with no fields, false says the same as null."""
+    """Turns false into null in the boolean column of a message with no fields."""
     if field.message_type is not None and array.type == pa.bool_():
         return pc.if_else(array, array, None)
     return array
@@ -249,7 +249,7 @@ def _set_or_null(field: AnyField, array: pa.Array) -> pa.Array:
 
 @functools.lru_cache(maxsize=1024)
 def _needs_utf8(field: AnyField) -> bool:
-    """A proto2 string may hold any bytes. Descriptors do not say so, but the parser does."""
+    """Whether a string field refuses other bytes. Descriptors do not say, so this parses some."""
     record, _ = write_records(Strings(pa.array([b"\xff"]), False, field.number << 3 | DELIMITED), 0)
     try:
         GetMessageClass(field.containing_type).FromString(record)

@@ -248,11 +248,11 @@ def _from_tensor(values: np.ndarray, field: AnyField) -> pa.Array:
 
 
 def _from_objects(values: list[Any], field: AnyField) -> pa.Array:
-    """Arrow's own inference knows no maps, no uint64 and no rows of several dimensions."""
+    """From Python values: Arrow infers no maps, no uint64 and no rows of several dimensions."""
     kinds = set(map(type, values))
     if tensors := set(filter(_is_tensor_type, kinds)):
-        values = [np.asarray(value) if type(value) in tensors else value for value in values]
-        kinds = kinds - tensors | {np.ndarray}
+        values = [_from_foreign(value) if type(value) in tensors else value for value in values]
+        kinds = set(map(type, values))
     if np.ndarray in kinds and any(type(row) is np.ndarray and not row.ndim for row in values):
         values = [row[()] if type(row) is np.ndarray else row for row in values]
         kinds = set(map(type, values))
@@ -273,6 +273,12 @@ def _from_objects(values: list[Any], field: AnyField) -> pa.Array:
         if len({(row.dtype, row.shape[1:]) for row in filled}) == 1:
             return listed(counts, _array(np.concatenate(filled), field), nulls)
     return listed(counts, _from_objects(list(chain.from_iterable(rows)), field), nulls)
+
+
+def _from_foreign(tensor: Any) -> Any:
+    """TensorFlow gives a scalar string as bytes, of which NumPy would drop final zeros."""
+    held = tensor.__array__() if hasattr(tensor, "__array__") else tensor
+    return held if isinstance(held, bytes) else np.asarray(held)
 
 
 def _is_tensor_type(kind: type) -> bool:

@@ -25,7 +25,8 @@ ROW_GROUP_ROWS = 2**20
 # Each column of each group has an entry in the footer, so a table with very many has larger groups.
 COLUMN_BYTES = 2**12
 MAX_ROW_GROUP_BYTES = 2**26
-ARRAY_OVERHEAD = 2**9
+# What a sparse batch's column takes beside its buffers, with the run of nulls before it.
+SPARSE_OVERHEAD = 2**11
 
 
 def write_parquet(
@@ -70,7 +71,10 @@ def write_parquet(
         ) as batches,
         closing(Threads(MAX_THREADS)) as pool,
     ):
-        for group in _row_groups(batches, len(schema), type_name):
+        for group in _row_groups(batches, len(schema), decoder.is_sparse, type_name):
+            if decoder.is_sparse:  # a writer takes memory for each column, so none may overlap
+                joiner.add(encoded(group))
+                continue
             while len(pending) >= min(threads(), MAX_THREADS):
                 joiner.add(pending.popleft().result())
             pending.append(pool.submit(encoded, group))
@@ -81,7 +85,7 @@ def write_parquet(
 
 
 def _row_groups(
-    batches: Iterable[pa.RecordBatch], columns: int, type_name: str
+    batches: Iterable[pa.RecordBatch], columns: int, is_sparse: bool, type_name: str
 ) -> Iterator[list[pa.RecordBatch]]:
     """With no batches, there is one empty group."""
     limit = max(ROW_GROUP_BYTES, min(COLUMN_BYTES * columns, MAX_ROW_GROUP_BYTES))
@@ -98,5 +102,5 @@ def _row_groups(
             group, rows, size = [], 0, 0
         group.append(batch)
         rows += len(batch)
-        size += batch.get_total_buffer_size() + ARRAY_OVERHEAD * batch.num_columns
+        size += batch.get_total_buffer_size() + SPARSE_OVERHEAD * batch.num_columns * is_sparse
     yield group
