@@ -1,5 +1,8 @@
 """Each case has its extra in its name, by which `tools.check_packages` picks it."""
 
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
+
 import fsspec
 import pytest
 
@@ -7,10 +10,28 @@ import pbstream
 from pbstream.protos import Example
 
 
-@pytest.mark.parametrize(("protocol", "package"), [("s3", "s3fs"), ("gcs", "gcsfs")])
+@pytest.mark.parametrize(
+    ("protocol", "package"),
+    [("s3", "s3fs"), ("gcs", "gcsfs"), ("az", "adlfs")],
+    ids=["s3", "gcs", "azure"],
+)
 def test_a_driver_loads_in_this_fsspec(protocol, package):
     driver = pytest.importorskip(package)
     assert fsspec.get_filesystem_class(protocol) in vars(driver).values()
+
+
+def test_a_file_over_http(monkeypatch):
+    pytest.importorskip("aiohttp")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    pbstream.write("served", [b"record"])
+    with HTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            assert list(pbstream.read(f"http://127.0.0.1:{server.server_port}/served")) == [
+                b"record"
+            ]
+        finally:
+            server.shutdown()
 
 
 @pytest.fixture
