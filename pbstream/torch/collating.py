@@ -9,7 +9,6 @@ import pyarrow as pa
 from google.protobuf.message import Message
 
 from pbstream.columns.decode.decoder import Decoder, column_names
-from pbstream.columns.decode.numpy_view import NumpyView
 from pbstream.columns.edit.defaults import Defaults
 from pbstream.columns.schema import SchemaLike
 from pbstream.core.block import Block, Origin
@@ -52,7 +51,7 @@ class Collate:
         message_type, schema, defaults, options = arguments
         self._defaults = Defaults(message_type, defaults, schema)
         self._decoder = Decoder(message_type, schema=schema, **options)
-        self._view = NumpyView.for_defaults(defaults)
+        self._view = self._decoder.numpy_view(defaults)
         # Each worker has another first batch, so the schema alone must settle each column's form.
         self._view(pa.RecordBatch.from_pylist([], self._decoder.schema))
 

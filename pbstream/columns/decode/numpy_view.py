@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,10 +34,6 @@ class NumpyView:
     def __init__(self, masked: Collection[str] = ()) -> None:
         self._named = frozenset(masked)
         self._is_masked: dict[Path, bool] = {}
-
-    @classmethod
-    def for_defaults(cls, defaults: Mapping[str, Any] | None) -> NumpyView:
-        return cls([name for name, value in (defaults or {}).items() if value is None])
 
     def __call__(self, batch: pa.RecordBatch) -> dict[str, Any]:
         return self._members(batch.schema, batch.columns, (), False)
