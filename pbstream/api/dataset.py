@@ -51,7 +51,7 @@ class DatasetKeywords(SourceKeywords, DefaultsKeywords, total=False):
 
 
 class Dataset(Generic[T]):
-    """The records of uncompressed files as a sequence, with checksums verified on every read.
+    """The records of some files as a sequence, with checksums verified on every read.
 
     It is a map-style dataset for PyTorch and a data source for Grain. It can be shared by threads,
     pickled, and used after a fork. It holds eight bytes for each record.
@@ -164,7 +164,7 @@ class Dataset(Generic[T]):
         """Where a record lies."""
         number, row = self._fetcher.locate(key)
         file = self._open_files.files[number]
-        return Position(file.input.name, row, file.edges[row])
+        return Position(file.input.name, row, self._open_files.key_of(number, row))
 
     def _parsed(self, payload: bytes, key: SupportsIndex) -> Any:
         parser = self._parser

@@ -26,9 +26,7 @@ def index(
     *,
     sources: Annotated[
         list[str],
-        typer.Argument(
-            metavar="SOURCE...", help="Uncompressed files, globs or folders.", show_default=False
-        ),
+        typer.Argument(metavar="SOURCE...", help="Files, globs or folders.", show_default=False),
     ],
     output: Annotated[
         str | None,
@@ -50,7 +48,8 @@ def index(
 ) -> int:
     """Index files, for random access, exact splits and a quick count.
 
-    The format is that of DALI and the tfrecord package.
+    The format is that of DALI and the tfrecord package. A compressed file gets a table of
+    restart points, unless it carries one.
 
     Examples:
       pbstream index 'train-*'

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from pbstream.cli.failures import UsageError
-from pbstream.compression.decompression import COMPRESSIONS
+from pbstream.compression.registry import CODECS
 from pbstream.core.errors import RecordError
 from pbstream.core.faults import OnError
 from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
@@ -220,7 +220,7 @@ class InputOptions:
         choice("--framing", among=FORMATS, help=_FRAMING_HELP, panel=INPUT),
     ] = None
     input_compression: Annotated[
-        str | None, choice("--compression", among=COMPRESSIONS, help=_FRAMING_HELP, panel=INPUT)
+        str | None, choice("--compression", among=CODECS, help=_FRAMING_HELP, panel=INPUT)
     ] = None
     max_record_size: _MaxRecordSize = DEFAULT_MAX_RECORD_SIZE
     allow_missing: AllowMissing = False
@@ -247,7 +247,7 @@ class JobOptions(InputOptions):
     ] = None
     input_compression: Annotated[
         str | None,
-        choice("--input-compression", among=COMPRESSIONS, help=_FRAMING_HELP, panel=INPUT),
+        choice("--input-compression", among=CODECS, help=_FRAMING_HELP, panel=INPUT),
     ] = None
     framing: Annotated[
         str | None,
@@ -255,9 +255,7 @@ class JobOptions(InputOptions):
     ] = None
     compression: Annotated[
         str | None,
-        choice(
-            "--compression", among=COMPRESSIONS, help="In place of the name's: {}.", panel=OUTPUT
-        ),
+        choice("--compression", among=CODECS, help="In place of the name's: {}.", panel=OUTPUT),
     ] = None
     target_storage_options: Annotated[
         Any,

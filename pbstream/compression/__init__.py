@@ -1,1 +1,1 @@
-"""Codecs: streams to decompress, and segments to compress."""
+"""Codecs, and the tables of restart points that let a compressed file be entered midway."""

@@ -3,76 +3,66 @@
 from __future__ import annotations
 
 import re
-import sys
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
-from typing import Any, Protocol, TypeAlias
+from typing import BinaryIO, Protocol
 
-from pbstream.core.errors import CorruptError, Error, RecordError, TruncatedError
+from pbstream.compression.base import Codec, Reread, Restart, Segment
+from pbstream.core.errors import CorruptError, RecordError, TruncatedError
+from pbstream.framing.window import Chunks
 
-COMPRESSIONS = ("none", "gzip", "zlib", "zstd")
-COMPRESSION_SUFFIXES = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zst": "zstd", "zstd": "zstd"}
-GZIP_MAGIC = b"\x1f\x8b\x08"
-ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-# What a flush of deflate ends with. In our own files nothing after one refers back across it.
-FLUSH_MARK = b"\x00\x00\xff\xff"
-# Where decompression can begin again after a fault. zlib's magic is too weak to look for.
-RESTARTS = {"gzip": (GZIP_MAGIC, FLUSH_MARK), "zlib": (FLUSH_MARK,), "zstd": (ZSTD_MAGIC,)}
-TRAILER_SIZES = {"gzip": 8, "zlib": 4}
 # How much of a member from a pipe is kept, in order to save its last records if it breaks.
 LONGEST_HISTORY = 8 << 20
-
-Reread: TypeAlias = Callable[[int, int], Iterable[bytes]]
+INDEXING_CHUNK = 1 << 18
 
 
 class Decompressor(Protocol):
-    eof: bool
-    needs_input: bool
-    unused_data: bytes
-
+    @property
+    def eof(self) -> bool: ...
+    @property
+    def needs_input(self) -> bool: ...
+    @property
+    def unused_data(self) -> bytes: ...
     def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
 
 
-def zstd_library() -> Any:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-    return zstd
+class MemberCodec(Codec):
+    """A codec whose library decompresses one member at a time, as its bytes arrive.
 
+    Attributes:
+        magic: What each member starts with, if that is worth looking for after a fault.
+        flush_mark: What ends each segment, if segments lie inside a member.
+        trailer_size: The bytes of a member that follow what `inner_decompressor` takes.
+    """
 
-def compression_named(name: str | None) -> str | None:
-    """The canonical spelling. As in TensorFlow, the empty name means none."""
-    if name is None:
-        return None
-    canonical = str(name).lower() or "none"
-    if canonical not in COMPRESSIONS:
-        raise Error(f"unknown compression {name!r}: choose from {', '.join(COMPRESSIONS)}")
-    return canonical
+    magic = flush_mark = b""
+    trailer_size = 0
 
+    def decompressor(self) -> tuple[Decompressor, type[Exception]]:
+        """A decompressor for one member, and the exception that it raises."""
+        raise NotImplementedError
 
-def compression_by_magic(head: bytes) -> str | None:
-    """The compression that a stream could have, going by its first bytes."""
-    if len(head) < 2:
-        return None
-    if GZIP_MAGIC.startswith(head[:3]):
-        return "gzip"
-    skippable_frame = head[0] >> 4 == 5 and head[1:4] == b"\x2a\x4d\x18"
-    if ZSTD_MAGIC.startswith(head[:4]) or skippable_frame:
-        return "zstd"
-    deflate, dictionary = head[0] & 0x8F == 8, head[1] & 0x20
-    return "zlib" if deflate and not dictionary and int.from_bytes(head[:2]) % 31 == 0 else None
+    def inner_decompressor(self, history: bytes = b"") -> tuple[Decompressor, type[Exception]]:
+        """The same for the rest of a member. `history` is the output that it may refer back to."""
+        raise NotImplementedError
 
+    def decompress(
+        self, chunks: Iterable[bytes], chunk_size: int, reread: Reread | None = None
+    ) -> Chunks:
+        return iter(Decompression(chunks, self, chunk_size, reread))
 
-def new_decompressor(compression: str) -> tuple[Decompressor, Any]:
-    """A decompressor for one member, or bare "deflate" data, and the exception that it raises."""
-    if compression == "zstd":
-        zstd = zstd_library()
-        return zstd.ZstdDecompressor(), zstd.ZstdError
-    from isal import igzip_lib
+    def trailer(self, segments: Sequence[Segment]) -> bytes:
+        return b"" if segments else bytes(self.compress([b""], None)[0])
 
-    flag = getattr(igzip_lib, f"DECOMP_{compression.upper()}")
-    return igzip_lib.IgzipDecompressor(flag=flag), igzip_lib.IsalError
+    def restarts(self, file: BinaryIO, spacing: int) -> Iterator[Restart]:
+        file.seek(0)
+        chunks = iter(partial(file.read, INDEXING_CHUNK), b"")
+        decompression, due = Decompression(chunks, self, INDEXING_CHUNK, None), spacing
+        for _ in decompression:
+            if decompression.member.plain >= due:
+                yield decompression.member
+                due = decompression.member.plain + spacing
 
 
 class Decompression:
@@ -82,16 +72,26 @@ class Decompression:
 
     Args:
         reread: Gives the compressed bytes between two offsets again, if the source can.
+        history: If the chunks start inside a member, the output before them.
+
+    Attributes:
+        member: Where the member that gave the last chunk starts.
     """
 
     def __init__(
-        self, chunks: Iterable[bytes], compression: str, chunk_size: int, reread: Reread | None
+        self,
+        chunks: Iterable[bytes],
+        codec: MemberCodec,
+        chunk_size: int,
+        reread: Reread | None,
+        history: bytes | None = None,
     ) -> None:
+        self.member = Restart(0, 0)
         self._chunks = iter(chunks)
-        self._compression = compression
+        self._codec = codec
         self._chunk_size = chunk_size
         self._reread = reread
-        self._expected = compression  # or "deflate", for the rest of a broken member
+        self._inner_history = history  # None where a whole member comes next
         self._unused = b""
         self._taken = 0  # compressed bytes, those in `_unused` apart
         self._given = 0  # decompressed bytes
@@ -109,9 +109,14 @@ class Decompression:
                     reported_at = self._given
                     yield fault
                 yield from self._find_restart()
-            elif self._expected != self._compression:
-                self._expected = self._compression
-                yield from self._pass(TRAILER_SIZES[self._compression])
+            elif self._inner_history is not None:
+                self._inner_history = None
+                yield from self._pass(self._codec.trailer_size)
+
+    def _decompressor(self) -> tuple[Decompressor, type[Exception]]:
+        if self._inner_history is None:
+            return self._codec.decompressor()
+        return self._codec.inner_decompressor(self._inner_history)
 
     def _take(self) -> bytes | None:
         chunk, self._unused = self._unused or next(self._chunks, None), b""
@@ -124,8 +129,9 @@ class Decompression:
 
     def _member(self, chunk: bytes | None) -> Generator[bytes, None, RecordError | None]:
         assert chunk is not None
-        decompressor, failure = new_decompressor(self._expected)
+        decompressor, failure = self._decompressor()
         start, output_start = self._taken - len(chunk), self._given
+        self.member = Restart(start, output_start)
         history: list[bytes] = []
         while chunk is not None:
             if not chunk:
@@ -137,7 +143,7 @@ class Decompression:
                         yield output
                 except failure as error:
                     yield from self._salvage(start, output_start, history, chunk)
-                    reason = f"the {self._compression} stream is corrupt ({error})"
+                    reason = f"the {self._codec.name} stream is corrupt ({error})"
                     return CorruptError(reason, offset=output_start)
                 if decompressor.eof:
                     self._put_back(decompressor.unused_data)
@@ -146,7 +152,7 @@ class Decompression:
                 if self._reread or self._taken - start > LONGEST_HISTORY:
                     history.clear()
             chunk = self._take()
-        return TruncatedError(f"the {self._compression} stream is cut short", offset=output_start)
+        return TruncatedError(f"the {self._codec.name} stream is cut short", offset=output_start)
 
     def _outputs(self, decompressor: Decompressor, chunk: bytes) -> Iterator[bytes]:
         while True:
@@ -167,7 +173,7 @@ class Decompression:
             history = self._reread(start, chunk_start)
         elif sum(map(len, history)) != chunk_start - start:
             return  # the chunk goes too, as a restart inside it could repeat records
-        decompressor, failure = new_decompressor(self._expected)
+        decompressor, failure = self._decompressor()
         position, used = output_start, start - chunk_start
         saved = bytearray()
         try:
@@ -187,13 +193,14 @@ class Decompression:
             yield bytes(saved)
 
     def _find_restart(self) -> Iterator[bytes]:
-        pattern, tail = b"|".join(map(re.escape, RESTARTS[self._compression])), b""
+        marks = list(filter(None, (self._codec.magic, self._codec.flush_mark)))
+        pattern, tail, overlap = b"|".join(map(re.escape, marks)), b"", max(map(len, marks)) - 1
         while (chunk := self._take()) is not None:
             if not chunk:
                 yield chunk
-            elif found := re.search(pattern, tail := tail[-3:] + chunk):
-                is_flush = found[0] == FLUSH_MARK
-                self._expected = "deflate" if is_flush else self._compression
+            elif found := re.search(pattern, tail := tail[-overlap:] + chunk):
+                is_flush = found[0] == self._codec.flush_mark
+                self._inner_history = b"" if is_flush else None
                 self._put_back(tail[found.end() if is_flush else found.start() :])
                 return
 

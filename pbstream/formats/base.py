@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from google.protobuf.message import Message
 
+    from pbstream.compression.table import Table
     from pbstream.formats.opening import Reading
     from pbstream.formats.options import ReadOptions, WriteOptions
 
@@ -31,12 +32,14 @@ class Layout(NamedTuple):
         framing: The name of its format; None for an empty stream.
         packed: Whether each payload is a zstd frame; None until a record has shown it.
         is_flawed: Whether the framing was detected although some payloads are not protobuf.
+        table: The restart points of a compressed file, or those that a split of it needs.
     """
 
     framing: str | None
     compression: str
     packed: bool | None = False
     is_flawed: bool = False
+    table: Table | None = None
 
 
 class Deal(NamedTuple):
@@ -148,7 +151,10 @@ class Format:
         return whole._replace(start=start, stop=stop, index=None if start else 0)
 
     def edges(self, whole: Split, options: ReadOptions, index: str | None) -> array[int] | None:
-        """Each record's key and then the extent, if they can be had without reading the records."""
+        """Each record's key and then the extent, if they can be had without reading the records.
+
+        Records that can only be read together all have the key of the first of them.
+        """
         return None
 
     def directory(self, whole: Split, options: ReadOptions) -> Directory | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pbstream.compression.decompression import Decompression, compression_by_magic
+from pbstream.compression.base import Codec, Match
+from pbstream.compression.registry import CODECS, codec_named
 from pbstream.core.errors import CorruptError, RecordError, TruncatedError, option
 from pbstream.formats.base import Layout
 from pbstream.formats.fitting import SAMPLE_SIZE, Fit, is_one_message, possible_fits
@@ -18,7 +19,6 @@ from pbstream.storage.inputs import Input
 
 TRIAL_SIZE = 4096
 LENGTH_SIZE = 8
-USUAL_ZLIB_START = 0x78
 PATIENCE = 4  # further looks at a followed file whose framing is in doubt
 
 
@@ -33,30 +33,45 @@ def refuse_empty(input: Input, options: ReadOptions) -> None:
     raise TruncatedError(reason, input.name, 0, 0)
 
 
-def detect_compression(raw: Window, options: ReadOptions) -> str:
-    raw.fill(2)
-    if not compression_by_magic(raw.data):
+def detect_compression(raw: Window, name: str, options: ReadOptions) -> str:
+    """The name counts only for a stream that is empty or broken, and could be of that codec."""
+    if not raw.fill(2) or _starts_as_tfrecord(raw.data):
         return "none"
-    raw.fill(HEADER_SIZE)
-    compression = compression_by_magic(raw.data)
-    if not compression or _starts_as_tfrecord(raw.data):
+    codecs, named = list(map(codec_named, CODECS)), suffixes_of(name)[1]
+    raw.fill(HEADER_SIZE, wait=any(codec.match(raw.data) > Match.FAINT for codec in codecs))
+    if _starts_as_tfrecord(raw.data):
         return "none"
-    produced, fault = _trial(raw, compression)
-    if fault is None:
-        return compression
-    # Broken as compressed data, so perhaps plain records that happen to start like it.
+    if named and raw.ended and raw.data == codec_named(named).trailer([]):
+        return named
+    for codec in sorted(codecs, key=lambda codec: codec.name != named):
+        if match := codec.match(raw.data):
+            match = max(match, Match.FAIR) if codec.name == named else match
+            if _is_compressed(raw, codec, match, options):
+                return codec.name
+    return "none"
+
+
+def _is_compressed(raw: Window, codec: Codec, match: Match, options: ReadOptions) -> bool:
+    output, fault = _trial(raw, codec, waits=match > Match.FAINT)
+    if fault is None and (match > Match.FAINT or _starts_as_tfrecord(output)):
+        return True
+    # Broken or unlikely as compressed data, so perhaps plain records that happen to start like it.
     raw.fill(SAMPLE_SIZE, wait=False)
-    is_usual = compression != "zlib" or raw.data[0] == USUAL_ZLIB_START
-    merely_cut = is_usual and isinstance(fault, TruncatedError)
-    if options.framing == "single" and not merely_cut and is_one_message(raw):
-        return "none"
+    is_cut = isinstance(fault, TruncatedError)
+    is_merely_cut = is_cut and match > Match.FAINT
+    if fault and options.framing == "single" and not is_merely_cut and is_one_message(raw):
+        return False
     framings = [name for name in UNCHECKSUMMED if options.framing in (None, name)]
-    if any(fit.filled for fit in possible_fits(raw, framings, None, options.max_record_size)):
-        return "none"
-    weak = compression == "zlib" and not produced and isinstance(fault, CorruptError)
-    if weak and is_usual and not options.framing:  # what else could it be but damaged TFRecord?
-        weak = scan_kernel.find_header(raw.data, 0) >= 0
-    return "none" if weak else compression
+    for fit in possible_fits(raw, framings, None, options.max_record_size):
+        is_sound = not fit.malformed and (fault or fit.end == len(raw))
+        if fit.filled and (is_sound or (not output and match < Match.SURE)):
+            return False
+    if output or not fault or match == Match.SURE or is_merely_cut:
+        return True
+    if match == Match.FAINT:
+        return is_cut and len(raw) > SAMPLE_SIZE  # its first block is longer than the trial
+    # What else could it be but damaged TFRecord?
+    return not options.framing and scan_kernel.find_header(raw.data, 0) < 0
 
 
 def detect_framing(
@@ -119,26 +134,26 @@ def _is_chance(fit: Fit, window: Window) -> bool:
     return window.ended and fit.end < len(window) and is_text(window.data)
 
 
-def _trial(raw: Window, compression: str) -> tuple[int, RecordError | None]:
-    """Decompress a little: how much came out, and the fault that ended it, if any."""
+def _trial(raw: Window, codec: Codec, *, waits: bool) -> tuple[bytes, RecordError | None]:
+    """Decompress a little: what came out, and the fault that ended it, if any."""
 
     def peek() -> Iterator[bytes]:
         seen = 0
-        while raw.fill(seen + 1, wait=False) or not raw.ended:
+        while raw.fill(seen + 1, wait=False) or (waits and not raw.ended):
             piece = raw.data[seen : seen + TRIAL_SIZE + seen]
             seen += len(piece)
             yield piece
             if seen > SAMPLE_SIZE:  # no plain stream gets this far without an error
                 return
 
-    produced = 0
-    for chunk in Decompression(peek(), compression, TRIAL_SIZE, None):
+    output = b""
+    for chunk in codec.decompress(peek(), TRIAL_SIZE):
         if isinstance(chunk, RecordError):
-            return produced, chunk
-        produced += len(chunk)
-        if produced >= TRIAL_SIZE or (produced and not chunk):
+            return output, chunk
+        output += chunk[:TRIAL_SIZE]
+        if len(output) >= TRIAL_SIZE or (output and not chunk):
             break
-    return produced, None
+    return output, None
 
 
 def _archive_kind(head: bytes) -> str | None:

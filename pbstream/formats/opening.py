@@ -7,14 +7,17 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import BinaryIO, Self
 
-from pbstream.compression.decompression import Decompression
+from pbstream.compression.registry import codec_named
+from pbstream.compression.table import Table
 from pbstream.core.block import Item, keep_freed_memory
 from pbstream.core.errors import CorruptError, Error, RecordError, TruncatedError, changed
-from pbstream.core.threads import ahead
+from pbstream.core.threads import ahead, core_count
 from pbstream.formats.base import Layout, Split
 from pbstream.formats.detection import detect_compression, detect_framing, refuse_empty
 from pbstream.formats.options import ReadOptions
-from pbstream.formats.registry import format_of
+from pbstream.formats.registry import format_of, suffixes_of
+from pbstream.formats.restarts import find_table, inflation_of, reader_of
+from pbstream.framing.names import FRAMINGS
 from pbstream.framing.window import Chunks, Window
 from pbstream.storage.chunks import follow_chunks, read_chunks
 from pbstream.storage.download import expect
@@ -22,6 +25,9 @@ from pbstream.storage.inputs import Input
 from pbstream.storage.names import Name
 
 LARGE_CHUNK = 1 << 20
+MOST_INFLATERS = 8
+# Whoever reads a part of a file has other workers beside it.
+INFLATERS_OF_A_PART = 2
 STRAY_FILE_ADVICE = ". If it does not belong, leave it out with a narrower glob"
 
 
@@ -33,11 +39,15 @@ class Reading:
     Attributes:
         layout: What the input turned out to be; None if it is foreign, and `refusal` says why.
         recover: Whether to go on after a fault.
+        enters: Whether the layout is wanted for entering the file midway.
         size: The stored bytes that are to be read, if known.
         offset, index: The key and number of the next record, for formats that keep them.
     """
 
-    def __init__(self, split: Split, options: ReadOptions, *, recover: bool = False) -> None:
+    def __init__(
+        self, split: Split, options: ReadOptions, *, recover: bool = False, enters: bool = False
+    ) -> None:
+        self.enters = enters or split.start > 0
         self.split = split
         self.options = options
         self.recover = recover
@@ -76,8 +86,14 @@ class Reading:
             yield fault
 
     def window(self) -> Window:
-        """The bytes after decompression, from the split's start."""
+        """The bytes after decompression, from the split's start.
+
+        With a table, a start whose index is unknown need not be a record's. The window then begins
+        at a record before it, and `index` becomes that record's.
+        """
         assert self.layout is not None
+        if self.layout.table is not None:
+            return self._tabled_window(self.layout.compression, self.layout.table)
         start, input = self.split.start, self.split.input
         is_plain = self.layout.compression == "none"
         expect(self._file, self.split.stop if is_plain else None)
@@ -134,15 +150,63 @@ class Reading:
 
     def _whole_window(self) -> Window:
         window, self._from_beginning = self._from_beginning, None
-        return self._detect(self._file) if window is None else window
+        window = self._detect(self._file) if window is None else window
+        assert window is not None
+        return window
 
-    def _detect(self, file: BinaryIO) -> Window:
+    def _take_table(self, compression: str) -> bool:
+        """Settle the layout by the file's table, if it has one that suits the framing."""
+        options, input = self.options, self.split.input._replace(size=self.size)
+        table = find_table(input, self._file, compression, enters=self.enters)
+        if table is None:
+            return False
+        if options.framing or (table.seeds is None and table.framing in FRAMINGS):
+            layout = Layout(options.framing or table.framing, compression, None)
+        else:
+            offset, read_at = self._file.tell(), reader_of(self._file, input.name)
+            inflation = inflation_of(input, compression, table, read_at, LARGE_CHUNK)
+            with closing(inflation.chunks(0, 0, 1)) as chunks:
+                layout = detect_framing(Window(chunks), compression, input, None, options)
+            self._file.seek(offset)
+        if format_of(layout).part_framing == table.framing:
+            self.layout = layout._replace(table=table)
+        return self.layout is not None
+
+    def _tabled_window(self, compression: str, table: Table) -> Window:
+        split, options = self.split, self.options
+        if split.start > table.keys[-1]:
+            raise self._past_the_end()
+        first, due = table.segment_of(split.start), table.segment_after(split.stop)
+        due, threads = max(first, due), 1
+        if due > first + 2:
+            threads = min(core_count(), INFLATERS_OF_A_PART if split.stop else MOST_INFLATERS)
+        expect(self._file, table.stored[due])
+        read_at = reader_of(self._file, split.input.name, options.meter)
+        chunk_size = max(options.block_size, LARGE_CHUNK) if threads > 1 else options.block_size
+        inflation = inflation_of(split.input, compression, table, read_at, chunk_size)
+        chunks = self._resources.enter_context(closing(inflation.chunks(first, due, threads)))
+        window = Window(chunks, table.keys[first])
+        if options.meter and split.stop is None and not split.start:  # the header and the table
+            options.meter((self.size or 0) - table.stored[-1] + table.stored[0])
+        if self.index is not None:
+            window.skip(split.start - window.offset)
+        if window.offset != split.start or self.index is None:
+            self.index = table.rows[first]
+        return window
+
+    def _detect(self, file: BinaryIO) -> Window | None:
+        """Settle the layout. Returns the window that showed it, unless the file has a table."""
         options, known = self.options, self.layout
+        tried = options.compression or suffixes_of(self.split.input.name)[1] or "none"
+        if not known and self._take_table(tried):
+            return None
         window = Window(self._raw(file, 0))
         if not known and not options.follow and not window.fill(1):
             refuse_empty(self.split.input, options)
         compression = known.compression if known else options.compression
-        compression = compression or detect_compression(window, options)
+        compression = compression or detect_compression(window, self.split.input.name, options)
+        if not known and compression != tried and self._take_table(compression):
+            return None
         if compression != "none":
             window = Window(self._decompressed(file, window, compression))
         if known:
@@ -184,6 +248,7 @@ class Reading:
         return data
 
     def _decompressed(self, file: BinaryIO, raw: Window, compression: str) -> Chunks:
+        codec = codec_named(compression)
         input, block_size = self.split.input, self.options.block_size
 
         def reread(start: int, stop: int) -> Iterator[bytes]:
@@ -196,11 +261,9 @@ class Reading:
 
         stored = (chunk for chunk in raw.rest() if isinstance(chunk, bytes))
         if self.size is None:  # a thread that waits on a pipe could not be stopped
-            return iter(
-                Decompression(stored, compression, block_size, reread if input.rereadable else None)
-            )
-        chunks = Decompression(stored, compression, max(block_size, LARGE_CHUNK), reread)
-        return self._resources.enter_context(closing(ahead(iter(chunks))))
+            return codec.decompress(stored, block_size, reread if input.rereadable else None)
+        chunks = codec.decompress(stored, max(block_size, LARGE_CHUNK), reread)
+        return self._resources.enter_context(closing(ahead(chunks)))
 
     def _past_the_end(self) -> RecordError:
         split = self.split
@@ -208,7 +271,7 @@ class Reading:
         return TruncatedError(reason, split.input.name, split.start, split.index)
 
 
-def probe(input: Input, options: ReadOptions) -> Layout | None:
+def probe(input: Input, options: ReadOptions, *, enters: bool = False) -> Layout | None:
     """The layout of an input that can be read again; None if it is foreign."""
-    with Reading(Split(input), replace(options, meter=None)) as reading:
+    with Reading(Split(input), replace(options, meter=None), enters=enters) as reading:
         return reading.layout

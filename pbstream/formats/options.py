@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from pbstream.compression.decompression import compression_named
+from pbstream.compression.registry import compression_named
 from pbstream.core.checks import (
     byte_count,
     check_count,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pbstream.compression.decompression import ZSTD_MAGIC, new_decompressor
+from pbstream.compression.zstd import ZSTD_MAGIC, Zstd
 from pbstream.core.block import Block
 from pbstream.core.errors import CorruptError, RecordError, TooLargeError, option
 from pbstream.formats.base import Layout
@@ -50,7 +50,7 @@ def unpack(block: Block, max_size: int, block_size: int) -> Iterator[Block | Rec
 def _unpacked(block: Block, row: int, max_size: int) -> bytes | RecordError:
     if not (payload := block.payload(row)):
         return payload
-    decompressor, failure = new_decompressor("zstd")
+    decompressor, failure = Zstd("zstd").decompressor()
     try:
         unpacked = decompressor.decompress(payload, min(max_size, UNLIMITED) + 1)
     except failure as error:

@@ -6,7 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
-from pbstream.compression.decompression import COMPRESSION_SUFFIXES
+from pbstream.compression.registry import compression_by_suffix
 from pbstream.core.errors import Error
 from pbstream.formats.base import Format, Layout
 from pbstream.storage.names import SHARD_MARK, Name, own_link
@@ -38,8 +38,8 @@ DEFAULT_FORMAT = "tfrecord"
 
 # Records under one of these names would be a file that its usual readers cannot open.
 FOREIGN_SUFFIXES = frozenset(
-    "7z arrow avro br bz2 csv deflate feather h5 hdf5 html json lz4 lzo mcap npy npz "  # noqa: SIM905
-    "orc pbtxt pickle pkl pq snappy sqlite tar textproto tgz tsv xlsx xml xz yaml yml "
+    "7z arrow avro br csv feather h5 hdf5 html json lzo mcap npy npz "  # noqa: SIM905
+    "orc pbtxt pickle pkl pq sqlite tar textproto tgz tsv xlsx xml yaml yml "
     "zip".split()
 )
 
@@ -67,7 +67,7 @@ def suffixes_of(path: str) -> tuple[str | None, str | None]:
     """The suffix that stands for a format, if any, and the compression that a name asks for."""
     name = Name.parse(own_link(path))
     suffixes = SHARD_MARK.sub("", name.prefix + name.suffix).lower().split(".")[1:]
-    compression = COMPRESSION_SUFFIXES.get(suffixes[-1]) if suffixes else None
+    compression = compression_by_suffix(suffixes[-1]) if suffixes else None
     if compression:
         suffixes.pop()
     return suffixes[-1] if suffixes else None, compression

@@ -27,7 +27,7 @@ class Deframer:
         index: The number of the first record, if known.
         stop: Records that start at this offset or later are left alone.
         size: The offset at which the stream ends, if known, so that a false length takes no memory.
-        recover: Whether to go on after a fault. Only TFRecord can.
+        recover: Whether to go on after a fault. Only TFRecord can find its own way on.
         doubts_zeros: Whether `ZERO_TAIL` or more zero bytes at the end are a fault.
     """
 
@@ -51,6 +51,7 @@ class Deframer:
         self._max_size = min(max_record_size, UNLIMITED)
         self._stop = UNLIMITED if stop is None else stop
         self._size = UNLIMITED if size is None else size
+        self._resumes = recover
         self._recover = recover and framing == "tfrecord"
         self._zeros_trusted_to = 0 if doubts_zeros and framing in UNCHECKSUMMED else UNLIMITED
         self._reach = UNLIMITED
@@ -150,6 +151,12 @@ class Deframer:
                 yield self._error(TruncatedError, f"the input ends {where}")
             return
         reason = fault.reason
+        if fault.end is not None:
+            error = self._error(type(fault), reason)
+            error.end, self.index, self._done = fault.end, fault.index, not self._resumes
+            window.go_on()
+            yield error
+            return
         if self._framing != "tfrecord" and isinstance(fault, CorruptError):
             reason += f"; records from offset {fault.offset} on came from it and are suspect"
         error = self._error(type(fault), reason)

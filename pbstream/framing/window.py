@@ -7,7 +7,10 @@ from typing import TypeAlias
 from pbstream.core.errors import RecordError
 
 Chunks: TypeAlias = Iterator[bytes | RecordError]
-"""A stream's bytes. An empty chunk means "no more for now"; an error marks a break."""
+"""A stream's bytes. An empty chunk means "no more for now"; an error marks a break.
+
+If that error has an `end`, the bytes after it start at that offset, with a record.
+"""
 
 ZEROS_AT_ONCE = 1 << 16
 
@@ -88,6 +91,8 @@ class Window:
     def go_on(self) -> None:
         """Drop what is in view, and take the chunks that follow a break."""
         self.at = len(self.data)
+        if self.fault and self.fault.end is not None:
+            self.data, self.at, self.base = b"", 0, self.fault.end
         self.ended, self.fault = False, None
 
     def rest(self) -> Chunks:

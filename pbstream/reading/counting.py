@@ -14,12 +14,15 @@ from pbstream.formats.base import Split
 from pbstream.formats.framed.index import fresh_edges, fresh_stamp, may_have_indexes
 from pbstream.formats.needs import NOTHING
 from pbstream.formats.options import ReadOptions
+from pbstream.formats.registry import suffixes_of
+from pbstream.formats.restarts import counted_by_table
 from pbstream.reading.passes import Pass
 from pbstream.reading.scan import Scan
 from pbstream.storage import filesystem
 
 # From this mean size on, files are counted on all cores.
 WORTH_THREADS = 1 << 20
+WORTH_A_TABLE = 64 << 10
 
 
 def count_records(scan: Scan) -> tuple[int, Pass]:
@@ -44,6 +47,9 @@ def count_records(scan: Scan) -> tuple[int, Pass]:
             if records is not None:
                 meter.advance(split.size if split.stop is None else split.stop - split.start)
                 return records
+        if (records := _by_table(split, scan.reading)) is not None:
+            meter.advance(split.size)
+            return records
         with closing(iter(quiet.blocks([split]))) as blocks:
             return sum(map(len, takewhile(lambda _: not is_over, blocks)))
 
@@ -67,6 +73,17 @@ def count_records(scan: Scan) -> tuple[int, Pass]:
             return sum(count.result() for count in counts), whole
         finally:
             is_over = True
+
+
+def _by_table(split: Split, options: ReadOptions) -> int | None:
+    """For a whole compressed file that is large enough to repay the look for a table."""
+    input = split.input
+    if split != Split.of(input) or input.start or (input.size or 0) < WORTH_A_TABLE:
+        return None
+    compression = options.compression or suffixes_of(input.name)[1]
+    if not compression or options.max_record_size < DEFAULT_MAX_RECORD_SIZE:
+        return None
+    return counted_by_table(input, compression, options.framing)
 
 
 def _by_index(split: Split, options: ReadOptions) -> int | None:

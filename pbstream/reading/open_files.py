@@ -8,14 +8,16 @@ import platform
 import sys
 import weakref
 from array import array
+from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from contextlib import closing
 from itertools import accumulate
 from shlex import quote
 from typing import NamedTuple, TypeVar
 
 from pbstream.core.block import Block
-from pbstream.core.errors import CorruptError, Error, RecordError, changed, raise_error
+from pbstream.core.errors import CorruptError, Error, RecordError, changed, option, raise_error
 from pbstream.formats.base import Directory, Layout, Split
 from pbstream.formats.framed.index import fresh_edges
 from pbstream.formats.framed.lengths import settled_layout
@@ -45,8 +47,12 @@ class IndexedFile(NamedTuple):
             fresh = fresh_edges(input, "tfrecord")  # it spares a download of the file's opening
             if fresh and fresh[-1] == input.size:
                 return cls(input, Layout("tfrecord", "none"), fresh)
-        whole = enterable(input, options, "random access")
+        whole = whole_file(input, options, "random access")
         assert whole.layout is not None
+        if whole.stop is None and whole.layout.compression != "none":
+            raise _no_restarts(input, whole.layout)
+        if index and whole.layout.table is not None:
+            raise Error(f"{input.name} is compressed, and takes no {option('index')}")
         if directory := format_of(whole.layout).directory(whole, options):
             return cls(input, whole.layout, directory.edges, directory)
         edges = format_of(whole.layout).edges(whole, options, index)
@@ -58,31 +64,32 @@ class IndexedFile(NamedTuple):
         return cls(input, whole.layout, edges)
 
     def error(self, kind: type[E], row: int, reason: str) -> E:
-        if self.edges[-1] == len(self.edges) - 1 != self.input.size:  # a table's keys are rows
+        are_rows = self.edges[-1] == len(self.edges) - 1 != self.input.size
+        if are_rows or self.layout.table is not None:
             return kind(reason, self.input.name, index=row)
         return kind(reason, self.input.name, self.edges[row], row, self.edges[row + 1])
 
 
-def enterable(input: Input, options: ReadOptions, purpose: str) -> Split:
-    """All of a file whose records can be read at their keys. Any other file is refused."""
+def whole_file(input: Input, options: ReadOptions, purpose: str) -> Split:
+    """All of a file, with its layout settled. A stream or a foreign file is refused."""
     if input.size is None or input.start:
         raise Error(f"{input.name}: {purpose} needs whole files, not a stream or a position")
-    with Reading(Split(input), options) as reading:
+    with Reading(Split(input), options, enters=True) as reading:
         if reading.refusal:
             raise reading.refusal
-    whole = Split(input, reading.layout)
-    layout = settled_layout(whole, options)
-    whole = Split(input, layout, stop=format_of(layout).extent(whole, options))
-    if whole.stop is None and layout.compression != "none":
-        suffix = (*FORMATS[layout.framing or "tfrecord"].suffixes, "pb")[0]
-        raise Error(
-            f"{input.name} is compressed ({layout.compression}), and {purpose} needs plain "
-            f"files. Make one with: pbstream convert {quote(input.name)} plain.{suffix}"
-        )
-    return whole
+    layout = settled_layout(Split(input, reading.layout), options)
+    return Split(input, layout, stop=format_of(layout).extent(Split(input, layout), options))
 
 
-def _records(split: Split, options: ReadOptions) -> Iterator[Block]:
+def _no_restarts(input: Input, layout: Layout) -> Error:
+    suffix, name = (*FORMATS[layout.framing or "tfrecord"].suffixes, "pb")[0], quote(input.name)
+    return Error(
+        f"{input.name} is compressed ({layout.compression}), and random access needs a table of "
+        f"restart points. Run `pbstream index {name}`, or: pbstream convert {name} new.{suffix}.gz"
+    )
+
+
+def _records(split: Split, options: ReadOptions) -> Generator[Block]:
     decoding = Chain([], options)
     for item in read_splits([split], options, False):
         if isinstance(item, RecordError):
@@ -156,6 +163,33 @@ class OpenFiles:
             self._versions[number] = entry.version
         self._may_be_copies.discard(number)
 
+    def key_of(self, number: int, row: int) -> int:
+        if self.files[number].layout.table is None:
+            return self.files[number].edges[row]
+        block, at = self._in_segment(number, row)
+        return block.keys[at]
+
+    def _in_segment(self, number: int, row: int) -> tuple[Block, int]:
+        """A block of a compressed file that has the record, and its row there."""
+        fetched, first, block = self._fetched
+        if fetched == number and 0 <= row - first < len(block):
+            return block, row - first
+        self._check_unchanged(number)
+        input, layout, edges, _ = self.files[number]
+        table = layout.table
+        assert table is not None
+        segment = table.segment_of(edges[row])
+        start, stop = table.keys[segment : segment + 2]
+        input, first = input._replace(version=self._versions[number]), bisect_left(edges, start)
+        split = Split(input, layout, start, stop, table.rows[segment])
+        with closing(_records(split, self._options)) as blocks:
+            for block in blocks:
+                if row < first + len(block):
+                    self._fetched = number, first, block
+                    return block, row - first
+                first += len(block)
+        raise changed(input.name)
+
     def _read_slowly(self, number: int, row: int) -> bytes:
         """The general reader opens unusual frames, and says what is wrong with a bad one."""
         file, (fetched, first, held) = self.files[number], self._fetched
@@ -163,6 +197,9 @@ class OpenFiles:
             return held.payload(row - first)
         if file.directory:
             return self._fetch(file.directory, number, row)
+        if file.layout.table is not None:
+            held, at = self._in_segment(number, row)
+            return held.payload(at)
         self._check_unchanged(number)
         input = file.input._replace(version=self._versions[number])
         stop = min(row + format_of(file.layout).fetch_ahead, len(file.edges) - 1)
@@ -202,7 +239,7 @@ def _descriptors_to_spare() -> int:
 def _code(layout: Layout) -> int:
     """That of the framing, if the kernel can open its frames."""
     is_plain = layout.framing in FRAMINGS and layout.framing != "single" and not layout.packed
-    return CODES[layout.framing or ""] if is_plain else -1
+    return CODES[layout.framing or ""] if is_plain and layout.table is None else -1
 
 
 _ALL: weakref.WeakSet[OpenFiles] = weakref.WeakSet()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from functools import partial
 
 from pbstream.core.block import Block, Item
 from pbstream.formats.base import Deal, Layout, Split
@@ -12,6 +14,7 @@ from pbstream.formats.framed.small import read_small
 from pbstream.formats.opening import Reading, probe
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import format_of
+from pbstream.reading.overlapping import overlapped
 from pbstream.storage.download import fetching_ahead
 from pbstream.storage.inputs import Input
 
@@ -25,7 +28,7 @@ def whole_split(input: Input, options: ReadOptions) -> Split:
         return Split.of(input)
     # To count, an index is enough. To read, only the records show whether they are packed.
     stamp = fresh_stamp(input, options.framing) if options.needs.is_nothing else None
-    layout = Layout(stamp.framing, "none") if stamp else probe(input, options)
+    layout = Layout(stamp.framing, "none") if stamp else probe(input, options, enters=True)
     whole = Split.of(input)._replace(layout=layout)
     if input.start or not (whole.layout and whole.layout.framing):
         return whole
@@ -58,21 +61,29 @@ def read_splits(
     on_end: Callable[[Reading], object] | None = None,
 ) -> Generator[Item]:
     """The blocks and faults of each split. `on_end` is given each `Reading` once it is through."""
-    for split in fetching_ahead(splits, _opened_input):
-        if not split.deal and (block := read_small(split, options)):
-            yield block
-        elif split.guessed or split.stop_guessed:
-            from pbstream.formats.framed.guessing import read_guessed
+    read = partial(_read_split, options=options, recover=recover, on_end=on_end)
+    with closing(fetching_ahead(splits, _opened_input)) as fetched:
+        if on_end:  # a job has a worker on each core already
+            for split in fetched:
+                yield from read(split)
+        else:
+            yield from overlapped(fetched, read)
 
-            yield from read_guessed(split, options, recover)
-        elif split.stop is None or split.start < split.stop or on_end:
-            with Reading(split, options, recover=recover) as reading:
-                if split.deal:
-                    yield from _dealt(reading, split.deal)
-                else:
-                    yield from reading
-                if on_end:
-                    on_end(reading)
+
+def _read_split(
+    split: Split, options: ReadOptions, recover: bool, on_end: Callable[[Reading], object] | None
+) -> Generator[Item]:
+    if not split.deal and (block := read_small(split, options)):
+        yield block
+    elif split.guessed or split.stop_guessed:
+        from pbstream.formats.framed.guessing import read_guessed
+
+        yield from read_guessed(split, options, recover)
+    elif split.stop is None or split.start < split.stop or on_end:
+        with Reading(split, options, recover=recover) as reading:
+            yield from _dealt(reading, split.deal) if split.deal else reading
+            if on_end:
+                on_end(reading)
 
 
 def _opened_input(split: Split) -> Input | None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO, cast
 
+from pbstream.compression.registry import codec_named
 from pbstream.core.errors import Error, RecordError, TruncatedError, changed
 from pbstream.formats.base import Layout, Split
 from pbstream.formats.framed.splitting import can_guess, guess_start
@@ -70,9 +71,9 @@ class Appender(FileEncoder):
 def _check_appendable(path: str, options: WriteOptions) -> None:
     if options.format.part_framing in (None, "single"):
         raise Error(f'{path}: framing "{options.framing}" cannot be appended to')
-    if options.compression == "zlib":
+    if not codec_named(options.compression or "none").joins:
         raise Error(
-            f"{path}: {options.compression} cannot be appended to, since TensorFlow would "
+            f"{path}: {options.compression} cannot be appended to, since other readers could "
             "silently stop at the old end. Convert the file to gzip, and append to that"
         )
 

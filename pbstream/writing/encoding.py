@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import BinaryIO, NamedTuple
 
-from pbstream.compression.segments import Codec, Segment
+from pbstream.compression.base import Data, Segment
+from pbstream.compression.segments import Compressor
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, TooLargeError
 from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
@@ -16,14 +18,15 @@ from pbstream.framing.frames import Quota, frame, too_long
 from pbstream.framing.names import LARGEST_RECORD
 from pbstream.storage.output import Stream, write_all
 
-SEGMENT_SIZE = 1 << 20
+# A thread is given segments until the next might take them past this size.
+TASK_SIZE = 1 << 20
 # Uncompressed blocks are joined only up to this size, since joining copies them.
 LEAST_WRITE = 1 << 16
 
 
 class Encoding(NamedTuple):
     framing: str = "tfrecord"
-    codec: Codec = Codec()
+    compressor: Compressor = Compressor()
     max_record_size: int = DEFAULT_MAX_RECORD_SIZE
 
     @classmethod
@@ -31,8 +34,8 @@ class Encoding(NamedTuple):
         """That of the parts of an output."""
         longest = min(options.max_record_size, LARGEST_RECORD)
         if framing := options.format.part_framing:
-            return cls(framing, Codec(options.compression or "none", options.level), longest)
-        return cls("delimited", Codec(), longest)
+            return cls(framing, Compressor(options.compression or "none", options.level), longest)
+        return cls("delimited", Compressor(), longest)
 
 
 class FileEncoder:
@@ -46,13 +49,15 @@ class FileEncoder:
         self.records = 0
         self.segments: list[Segment] = []
         self._file = file
-        self._compressed = encoding.codec.name != "none"
-        self._pool: OrderedPool[tuple[bytes | bytearray, Segment]] = OrderedPool(
+        self._codec = encoding.compressor.codec
+        self._compressed = encoding.compressor.name != "none"
+        self._pool: OrderedPool[list[tuple[Data, Segment]]] = OrderedPool(
             threads if self._compressed else 1
         )
-        self._quota = Quota(encoding.framing, max_bytes=SEGMENT_SIZE)
+        self._quota = Quota(encoding.framing, max_bytes=self._codec.segment_size)
         self._framed: list[bytearray] = []
         self._framed_records = self._framed_size = 0
+        self._task: list[tuple[Data, int]] = []
         self._members = 0
 
     def write_block(self, block: Block) -> None:
@@ -65,29 +70,41 @@ class FileEncoder:
                 self._framed_size += len(self._framed[-1])
             is_due = not self._compressed and self._framed_size >= LEAST_WRITE
             if self._framed and (piece is None or is_due):
-                self._store(self._pool.submit(self.encoding.codec.compress, *self._take_framed()))
+                self._end_segment()
+                if sum(len(data) for data, _ in self._task) + self._codec.segment_size > TASK_SIZE:
+                    task, self._task = self._task, []
+                    self._store(self._pool.submit(self.encoding.compressor.compress, task))
 
     def write_segment(self, stored: bytes, segment: Segment) -> None:
         """Add a segment that another encoder of the same encoding has made."""
         self.settle()
         self._check_single(segment.records)
         self.records += segment.records
-        self._store([(stored, segment)])
+        self._store([[(stored, segment)]])
 
     def settle(self) -> None:
         """Write out every record so far. The member goes on."""
+        if self._framed:
+            self._end_segment()
+        task, self._task = self._task, []
         # On this thread, which would only wait; and no other can be started in an exit handler.
-        last = [self.encoding.codec.compress(*self._take_framed())] if self._framed else []
+        last = [self.encoding.compressor.compress(task)] if task else []
         self._quota.reset()
         self._store([*self._pool.drain(), *last])
 
-    def end_member(self) -> list[Segment]:
-        """Make the file whole, and return the member's segments. More records begin another."""
+    def end_member(self, *, is_last: bool = False) -> list[Segment]:
+        """Make the file whole, and return the member's segments. More records begin another.
+
+        A member that is all of the file gets its table of restart points.
+        """
         self.settle()
         segments, self.segments = self.segments, []
         if segments or not self._members:
-            header = b"" if segments else self.encoding.codec.header
-            write_all(self._file, header + self.encoding.codec.trailer(segments))
+            if is_last and not self._members:
+                ending = self.encoding.compressor.ending(segments, self.encoding.framing)
+            else:
+                ending = self._codec.trailer(segments)
+            write_all(self._file, ending if segments else self._codec.header + ending)
             self._members += 1
         return segments
 
@@ -108,15 +125,15 @@ class FileEncoder:
         if self.encoding.framing == "single" and self.records + more > 1:
             raise Error('framing "single" holds one record, and there are more')
 
-    def _take_framed(self) -> tuple[bytes | bytearray, int]:
+    def _end_segment(self) -> None:
         framed, self._framed = self._framed, []
         records, self._framed_records, self._framed_size = self._framed_records, 0, 0
-        return framed[0] if len(framed) == 1 else b"".join(framed), records
+        self._task.append((framed[0] if len(framed) == 1 else b"".join(framed), records))
 
-    def _store(self, results: Iterable[tuple[bytes | bytearray, Segment]]) -> None:
-        for stored, segment in results:
+    def _store(self, results: Iterable[list[tuple[Data, Segment]]]) -> None:
+        for stored, segment in chain.from_iterable(results):
             if not self.segments:
-                write_all(self._file, self.encoding.codec.header)
+                write_all(self._file, self._codec.header)
             write_all(self._file, stored)
             self.segments.append(segment)
 
@@ -129,14 +146,14 @@ class StreamFile(FileEncoder):
         self._stream = stream
 
     def flush(self) -> None:
-        if self.encoding.codec.name == "zlib":  # TensorFlow would drop a second stream silently
-            self.settle()
-        else:
+        if self._codec.joins:
             self.end_member()
+        else:
+            self.settle()
         self._stream.flush()
 
     def finish(self) -> None:
-        self.end_member()
+        self.end_member(is_last=True)
         self._stream.flush()
         self.close()
 

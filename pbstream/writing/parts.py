@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
-from pbstream.compression.segments import Segment
+from pbstream.compression.base import Segment
 from pbstream.core.block import Block
 from pbstream.core.errors import RecordError
 from pbstream.framing.deframer import Deframer
@@ -43,8 +43,15 @@ class Part(NamedTuple):
 
     @property
     def stored_size(self) -> int:
-        codec, stored = self.encoding.codec, sum(each.stored_size for each in self.segments)
-        return len(codec.header) + stored + len(codec.trailer(self.segments))
+        compressor, stored = (
+            self.encoding.compressor,
+            sum(each.stored_size for each in self.segments),
+        )
+        return (
+            len(compressor.codec.header)
+            + stored
+            + len(compressor.ending(self.segments, self.encoding.framing))
+        )
 
     def is_whole(self) -> bool:
         """Whether the file is still there, with the size that it was written with."""
@@ -75,14 +82,14 @@ class Span(NamedTuple):
             if rows.start == 0 and rows.stop >= segment.records:
                 encoder.write_segment(stored, segment)
             else:
-                encoder.write_block(self._decoded(stored, rows))
+                encoder.write_block(self._decoded(stored, segment, rows))
 
     def blocks(self) -> Iterator[Block]:
-        return (self._decoded(stored, rows) for stored, _, rows in self._segments())
+        return (self._decoded(*each) for each in self._segments())
 
     def _segments(self) -> Iterator[tuple[bytes, Segment, slice]]:
         part = self.part
-        offset, row = len(part.encoding.codec.header), 0
+        offset, row = len(part.encoding.compressor.codec.header), 0
         files, entry = part.filesystem, Entry(part.path, part.stored_size)
         with files.open(part.path) if files.is_local else files.open_entry(entry) as file:
             for segment in part.segments:
@@ -94,9 +101,9 @@ class Span(NamedTuple):
                 offset += segment.stored_size
                 row += segment.records
 
-    def _decoded(self, stored: bytes, rows: slice) -> Block:
+    def _decoded(self, stored: bytes, segment: Segment, rows: slice) -> Block:
         encoding, blocks = self.part.encoding, []
-        window = Window(iter([encoding.codec.decompress(stored)]))
+        window = Window(iter([encoding.compressor.decompress(stored, segment)]))
         for item in Deframer(window, encoding.framing, self.part.path, max_record_size=UNLIMITED):
             if isinstance(item, RecordError):
                 raise item
@@ -131,7 +138,7 @@ class PartFile(FileEncoder):
 
     def finish(self) -> Part:
         try:
-            self.part.segments.extend(self.end_member())
+            self.part.segments.extend(self.end_member(is_last=True))
             self.part.filesystem.finish(self._file, durable=self._durable)
         except BaseException:
             self.abandon()

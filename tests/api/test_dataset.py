@@ -92,7 +92,7 @@ def test_the_corpus_reads_as_it_streams(manifest):
 
 
 def test_payloads_that_are_zstd_frames(tmp_path):
-    from pbstream.compression.decompression import ZSTD_MAGIC
+    from pbstream.compression.zstd import ZSTD_MAGIC
 
     records = [b"", *payloads(9)]
     stored = [  # a frame of one raw block

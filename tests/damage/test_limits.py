@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import pbstream
-from pbstream.compression.segments import Codec
+from pbstream.compression.segments import Compressor
 from tests.formats.support import CODECS, python, read_all, wrapped, zstd
 from tests.wire import T, framed, tfrecord_header, varint
 
@@ -34,8 +34,8 @@ def capped(code, *arguments):
 
 def repeated(codec, head, body, times):
     """One compressed member, made without compressing `body` more than once."""
-    codec = Codec(codec)
-    (first, one), (rest, other) = codec.compress(head, 0), codec.compress(body, 0)
+    (first, one), (rest, other) = Compressor(codec).compress([(head, 0), (body, 0)])
+    codec = Compressor(codec).codec
     return codec.header + first + rest * times + codec.trailer([one, *[other] * times])
 
 

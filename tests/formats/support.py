@@ -1,7 +1,9 @@
 """Files, streams and processes for the tests of reading and writing."""
 
+import bz2
 import gzip
 import io
+import lzma
 import os
 import subprocess
 import sys
@@ -11,7 +13,7 @@ import zlib
 from google.protobuf.wrappers_pb2 import BytesValue
 
 import pbstream
-from pbstream.compression.decompression import zstd_library
+from pbstream.compression.zstd import zstd_library
 from tests.wire import FRAMERS
 
 zstd = zstd_library()
@@ -28,9 +30,30 @@ DECOMPRESS = {
     "zlib": zlib.decompress,
     "zstd": zstd.decompress,
 }
+MORE_CODECS = {
+    "bzip2": bz2.compress,
+    "xz": lambda data: lzma.compress(data, preset=0),
+    "snappy": lambda data: hadoop(data, "snappy"),
+    "lz4": lambda data: hadoop(data, "lz4_raw"),
+}
 FRAMINGS = list(FRAMERS)
 COMPRESSIONS = list(COMPRESS)
 CODECS = COMPRESSIONS[1:]
+
+
+def raw_blocks(data, codec, size):
+    """Blocks by another library than ours, each behind its size: TensorFlow's layout."""
+    import pyarrow as pa
+
+    blocks = (
+        pa.compress(data[at : at + size], codec, asbytes=True) for at in range(0, len(data), size)
+    )
+    return b"".join(len(block).to_bytes(4) + block for block in blocks)
+
+
+def hadoop(data, codec, size=1 << 18):
+    """One group of several blocks, and the empty one that Hadoop can end with."""
+    return len(data).to_bytes(4) + raw_blocks(data, codec, size) + bytes(4)
 
 
 def wrapped(data):

@@ -187,8 +187,8 @@ def test_names_in_any_case_and_unknown_names():
     assert read_all(T(b"a"), compression="") == [b"a"]
     assert until_error(data, compression="")[1]
     for option in ("framing", "compression"):
-        with pytest.raises(pbstream.Error, match=f"unknown {option} 'lz4': choose from"):
-            read_all(data, **{option: "lz4"})
+        with pytest.raises(pbstream.Error, match=f"unknown {option} 'rar': choose from"):
+            read_all(data, **{option: "rar"})
 
 
 def test_an_error_pickles_is_short_and_holds_no_payload():

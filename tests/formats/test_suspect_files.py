@@ -8,7 +8,7 @@ from google.protobuf.wrappers_pb2 import BytesValue, StringValue
 
 import pbstream
 from pbstream import CorruptError, DecodeError, TruncatedError
-from pbstream.compression.decompression import COMPRESSION_SUFFIXES
+from pbstream.compression.registry import CODECS
 from tests.formats.support import FRAMINGS, Trickle, numbered, read_all, skipping, until_error
 from tests.wire import framed
 
@@ -63,7 +63,9 @@ def test_a_followed_file_with_a_bad_record(data):
     assert (found, type(error)) == ([StringValue(value="a")], DecodeError)
 
 
-@pytest.mark.parametrize("suffix", [*(f"tfrecord.{s}" for s in COMPRESSION_SUFFIXES), "parquet"])
+@pytest.mark.parametrize(
+    "suffix", [*(f"tfrecord.{s}" for _, each in CODECS.values() for s in each), "parquet"]
+)
 def test_a_shard_of_no_bytes(suffix):
     path = put(b"", f"a.{suffix}")
     for front in (read_all, pbstream.count, pbstream.Dataset):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from pbstream.compression.segments import Codec
+from pbstream.compression.segments import Compressor
 from pbstream.core.block import Block, Item
 from pbstream.core.errors import DecodeError, RecordError, option
 from pbstream.formats import packed
@@ -16,6 +17,7 @@ from pbstream.framing.deframer import Deframer
 if TYPE_CHECKING:
     from array import array
 
+    from pbstream.compression.table import Table
     from pbstream.formats.opening import Reading
     from pbstream.formats.options import ReadOptions, WriteOptions
 
@@ -33,6 +35,7 @@ class Framed(Format):
     def read(self, reading: Reading) -> Iterator[Item]:
         assert reading.layout is not None
         window, options = reading.window(), reading.options
+        is_early = window.offset < reading.split.start
         deframer = Deframer(
             window,
             self.part_framing,
@@ -42,10 +45,11 @@ class Framed(Format):
             stop=reading.split.stop,
             size=reading.size if reading.layout.compression == "none" else None,
             recover=reading.recover,
-            doubts_zeros=options.framing is None,
+            doubts_zeros=options.framing is None and reading.layout.table is None,
         )
         is_packed = packed.may_be_packed(reading.layout)
-        for item in deframer:
+        items = _from(reading.split, deframer, reading.recover) if is_early else deframer
+        for item in items:
             reading.offset, reading.index = window.offset, deframer.index
             if isinstance(item, RecordError) and item.end is None:
                 reading.offset = max(reading.offset, reading.size or 0)  # the rest is accounted for
@@ -59,27 +63,49 @@ class Framed(Format):
                 yield item
 
     def extent(self, whole: Split, options: ReadOptions) -> int | None:
+        if (table := _table_of(whole)) is not None:
+            return table.keys[-1]
         is_plain = whole.layout and whole.layout.compression == "none"
         return whole.input.size if is_plain and self.name != "single" else None
 
     def cut(self, whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
-        from pbstream.formats.framed.splitting import cut
+        from pbstream.formats.framed import splitting, tabled
 
-        return cut(whole, options, size)
+        if (table := _table_of(whole)) is not None:
+            return tabled.cut(whole, table, size)
+        return splitting.cut(whole, options, size)
 
     def align(self, whole: Split, start: int, stop: int, options: ReadOptions) -> Split:
-        from pbstream.formats.framed.splitting import align
+        from pbstream.formats.framed import splitting, tabled
 
-        return align(whole, start, stop, options)
+        if (table := _table_of(whole)) is not None:
+            return tabled.align(whole, table, start, stop)
+        return splitting.align(whole, start, stop, options)
 
     def edges(self, whole: Split, options: ReadOptions, index: str | None) -> array[int] | None:
-        from pbstream.formats.framed.indexing import find_edges
+        from pbstream.formats.framed import indexing, tabled
 
         assert whole.layout is not None
-        return find_edges(whole.input, whole.layout, index, options)
+        if whole.layout.table is not None:
+            return tabled.edges(whole.layout.table)
+        return indexing.find_edges(whole.input, whole.layout, index, options)
 
     def check_writing(self, options: WriteOptions) -> None:
-        Codec(options.compression or "none", options.level).check()
+        Compressor(options.compression or "none", options.level).check()
+
+
+def _table_of(split: Split) -> Table | None:
+    return split.layout.table if split.layout else None
+
+
+def _from(split: Split, items: Iterable[Item], recover: bool) -> Iterator[Item]:
+    """Leaves out what belongs to the split before: its records, and the faults that it skips."""
+    for item in items:
+        if isinstance(item, Block):
+            if (row := bisect_left(item.keys, split.start)) < len(item):
+                yield item.take(slice(row, None)) if row else item
+        elif item.key >= split.start or not recover or split.index is not None:
+            yield item
 
 
 def _well_formed(block: Block, framing: str) -> Iterator[Item]:

@@ -53,14 +53,18 @@ def _proved(split: Split, options: ReadOptions, recover: bool) -> Generator[Item
         longer = split._replace(stop=max(split.stop, reach))
         with Reading(longer, options, recover=recover) as reading:
             items = iter(reading)
-            if (held := _intact_up_to(reach, items, split.stop)) is not None:
+            # A shuffle reads many splits at once, and would hold a proof of each.
+            holds = options.shuffle is None
+            held = _intact_up_to(reach, items, split.stop if holds else 0)
+            if held is not None and holds:
                 reached = held[-1].position_after(-1).offset if held else split.start
                 yield from (held.popleft() for _ in range(len(held)))
                 if split.stop <= reach:
                     return reached
                 yield from items
                 return reading.offset
-        walked = true_start(split, Split(split.input, split.layout), options)
+        if held is None:
+            walked = true_start(split, Split(split.input, split.layout), options)
     with Reading(
         walked if split.guessed and walked else split, options, recover=recover
     ) as reading:

@@ -7,7 +7,6 @@ its *edges*: where each record starts, and then where the last one ends.
 
 from __future__ import annotations
 
-import os
 from array import array
 from contextlib import suppress
 from io import BytesIO
@@ -16,12 +15,11 @@ from typing import BinaryIO, NamedTuple
 from crc32c import crc32c
 
 from pbstream.formats.framed import index_kernel
+from pbstream.formats.sidecars import FOLDER, beside, identity
 from pbstream.storage.chunks import read_chunks
-from pbstream.storage.filesystem import LOCAL, URL, FileSystem, split
+from pbstream.storage.filesystem import FileSystem, split
 from pbstream.storage.inputs import Input
 
-# A hidden folder, since TensorFlow's wildcards match hidden files too.
-FOLDER = ".indexes"
 OTHER_TOOLS = ("{name}.idx", "{name}.tfindex", "{stem}.idx", "{stem}.tfindex")
 TEXT_CHUNK = 1 << 20
 LONGEST_STAMP = 1 << 12
@@ -38,15 +36,6 @@ class Stamp(NamedTuple):
         return b"%d %s\n" % (crc32c(line), line)
 
 
-def beside(path: str, pattern: str) -> str:
-    """A path in the folder of `path`. `pattern` may use its `{name}` and `{stem}`."""
-    links = path.split("::") if URL.match(path) else [path]
-    own = next((at for at, link in enumerate(links) if "://" in link), len(links) - 1)
-    folder, name = split(links[own])
-    links[own] = folder + pattern.format(name=name, stem=os.path.splitext(name)[0])
-    return "::".join(links)
-
-
 def own_path(name: str) -> str:
     return beside(name, FOLDER + "/{name}.idx")
 
@@ -58,19 +47,6 @@ def stamp_path(name: str) -> str:
 def usual_paths(name: str) -> list[str]:
     """Where an index of this file may lie: our own first, then those of other tools."""
     return [own_path(name), *dict.fromkeys(beside(name, pattern) for pattern in OTHER_TOOLS)]
-
-
-def identity(input: Input) -> str | None:
-    """Changes whenever the content may have. None if it has already, or if nothing would show."""
-    if not input.is_local:  # what is read is the version that was listed
-        content = input.version.partition(" ")[0]
-        return f"{input.size}:{content}:" if content and input.size is not None else None
-    entry = LOCAL.entry(input.absolute_name)
-    if not entry or not entry.version or entry.size is None or entry.size != input.size:
-        return None
-    # Programs can set a modification time back, but not this one.
-    changed = os.stat(input.absolute_name).st_ctime_ns
-    return f"{entry.size}:{entry.version}:{changed}"
 
 
 def may_have_indexes(input: Input) -> bool:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import logging
 import os
-import time
 from array import array
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from contextlib import suppress
 
 from crc32c import crc32c
 
 from pbstream.core.errors import Error, NoMatchError, changed
+from pbstream.formats import sidecars
 from pbstream.formats.base import Layout
 from pbstream.formats.framed import index as indexes
 from pbstream.formats.framed.index_kernel import print_lines
@@ -27,55 +25,28 @@ from pbstream.storage.inputs import Input
 # Up to this size, walking a file costs too little to be worth any doubt.
 ALWAYS_WALKED = 32 << 20
 SPOT_CHECKS = 32
-# File times move in ticks of the kernel's clock, or on some file systems in steps of two seconds.
-FINE_TICK, COARSE_TICK = 0.02, 2.0
 
 
 def write_edges(input: Input, layout: Layout, name: str | None, options: ReadOptions) -> int:
     """Write the index of one file, and return how many records it has."""
     assert input.filesystem and layout.framing
-    identity = _settled_identity(input)
+    identity = sidecars.settled_identity(input)
     filesystem, path = (
         locate_index(name, input) if name else (input.filesystem, indexes.own_path(input.name))
     )
     records = checksum = offset = 0
-    with _replacing(filesystem, path, durable=True) as file:
+    with sidecars.replacing(filesystem, path, durable=True) as file:
         for ends in record_ends(input, layout, options):
             text = print_lines(offset, ends)
             file.write(text)
             records, checksum, offset = records + len(ends), crc32c(text, checksum), ends[-1]
         now = input.filesystem.entry(input.name)
-        if not now or now.size != input.size or indexes.identity(input) != identity:
+        if not now or now.size != input.size or sidecars.identity(input) != identity:
             raise changed(input.name)
     if identity and not name:  # a stamp that a power cut loses or tears only costs a check
-        with _replacing(filesystem, indexes.stamp_path(input.name), durable=False) as file:
+        with sidecars.replacing(filesystem, indexes.stamp_path(input.name), durable=False) as file:
             file.write(indexes.Stamp(records, checksum, layout.framing, identity).to_bytes())
     return records
-
-
-def _settled_identity(input: Input) -> str | None:
-    """The file's identity, once a further change could no longer fall in the same clock tick."""
-    identity = indexes.identity(input)
-    if input.is_local:
-        last_change = os.stat(input.absolute_name).st_ctime_ns
-        tick = FINE_TICK if last_change % 10**9 else COARSE_TICK
-        time.sleep(min(max(tick - (time.time_ns() - last_change) / 1e9, 0), tick))
-    return identity
-
-
-@contextmanager
-def _replacing(filesystem: FileSystem, path: str, *, durable: bool) -> Iterator[BinaryIO]:
-    """A file that appears whole. It takes no lock, since every rank of a job may index at once."""
-    staged = indexes.beside(path, f".{os.urandom(8).hex()}.new")
-    file = filesystem.create(staged)
-    try:
-        yield file
-        filesystem.finish(file, durable=durable)
-        filesystem.rename(staged, path)
-    except BaseException:
-        filesystem.abandon(file)
-        filesystem.remove(staged)
-        raise
 
 
 def find_edges(input: Input, layout: Layout, name: str | None, options: ReadOptions) -> array[int]:
@@ -130,7 +101,7 @@ def _passes_for_fresh(input: Input, layout: Layout, edges: array[int], path: str
     if input.is_local:
         if not os.path.exists(path) or _last_change(input.absolute_name) >= _last_change(path):
             return False
-    elif (stamp := indexes.read_stamp(input)) and stamp.identity != indexes.identity(input):
+    elif (stamp := indexes.read_stamp(input)) and stamp.identity != sidecars.identity(input):
         return False
     handle, last = Handle(input), len(edges) - 2
     for row in {last * number // SPOT_CHECKS for number in range(SPOT_CHECKS + 1)}:

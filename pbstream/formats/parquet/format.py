@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from pbstream.compression.segments import Codec
+from pbstream.compression.segments import Compressor
 from pbstream.core.block import Block, Item
 from pbstream.core.block_kernel import counting
 from pbstream.core.errors import Error, RecordError, option
@@ -74,7 +74,7 @@ class Parquet(Format):
             raise Error(
                 f"Parquet has no {options.compression} compression: choose from {', '.join(CODECS)}"
             )
-        Codec(options.compression or "zstd", options.level).check()
+        Compressor(options.compression or "zstd", options.level).check()
 
     def encoder(self, message_type: type[Message] | None, options: WriteOptions) -> Recode:
         from pbstream.formats.parquet.target import Screen

@@ -1,0 +1,149 @@
+"""Decompress a file by its table: from any segment, on several cores, and checking each."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from itertools import chain
+from typing import TypeAlias
+
+from crc32c import crc32c
+
+from pbstream.compression.base import Codec
+from pbstream.compression.segments import exactly
+from pbstream.compression.table import ReadAt, Table
+from pbstream.core.errors import CorruptError, RecordError
+from pbstream.core.threads import ordered_map
+from pbstream.framing.window import Chunks
+
+# A larger segment is streamed, and never held whole.
+LARGEST_HELD = 4 << 20
+STORED_CHUNK = 1 << 20
+
+Run: TypeAlias = tuple[int, int, bytes | None, bytes]
+"""Segments from one up to another, their stored bytes unless they are streamed, and their seed."""
+
+
+class Inflation:
+    """The bytes of a file after decompression. A damaged segment gives none.
+
+    A fault stands in for it, with the `end` and `index` of the record at which the bytes go on.
+    Only the thread that iterates reads the file.
+
+    Args:
+        seed_of: Gives a segment's seed, if the table has seeds.
+        chunk_size: Adjoining segments are decompressed by one call, up to this size.
+    """
+
+    def __init__(
+        self,
+        codec: Codec,
+        table: Table,
+        read_at: ReadAt,
+        seed_of: Callable[[int], bytes],
+        chunk_size: int,
+    ) -> None:
+        self._codec, self._table, self._read_at = codec, table, read_at
+        self._seed_of, self._chunk_size = seed_of, min(chunk_size, LARGEST_HELD)
+
+    def chunks(self, first: int, due: int, threads: int) -> Generator[bytes | RecordError]:
+        """From the first record of segment `first` on. Nothing from `due` on is read ahead."""
+        table = self._table
+        offset, floor = table.plain[first], table.keys[first]
+        later = (run for at in range(due, len(table)) for run in self._runs(at, at + 1))
+        with closing(ordered_map(self._inflated, self._runs(first, due), threads)) as planned:
+            for result in chain.from_iterable(chain(planned, map(self._inflated, later))):
+                if isinstance(result, bytes):
+                    offset += len(result)
+                    if offset > floor:
+                        yield result[max(len(result) - (offset - floor), 0) :]
+                    continue
+                offset, end = table.plain[result + 1], table.keys[result + 1]
+                if end > floor:
+                    reason = f"a {self._codec.name} segment does not match its checksum"
+                    yield CorruptError(reason, index=table.rows[result + 1], end=end)
+                floor = end
+
+    def _runs(self, first: int, stop: int) -> Iterator[Run]:
+        plain, stored = self._table.plain, self._table.stored
+        while first < stop:
+            last = bisect_right(plain, plain[first] + self._chunk_size, first + 2, stop + 1) - 1
+            is_held = max(plain[last] - plain[first], stored[last] - stored[first]) <= LARGEST_HELD
+            last = last if is_held else first + 1
+            data = self._read_at(stored[first], stored[last]) if is_held else None
+            yield first, last, data, self._seed_of(first)
+            first = last
+
+    def _inflated(self, run: Run) -> Iterator[bytes | int]:
+        """Chunks, and the number of each segment that is lost. What is held is done at once."""
+        first, last, data, seed = run
+        if data is None:
+            return self._streamed(first, seed)
+        table, view, base = self._table, memoryview(data), self._table.stored[first]
+        if all(
+            crc32c(view[table.stored[at] - base : table.stored[at + 1] - base])
+            == table.checksums[at]
+            for at in range(first, last)
+        ):
+            try:
+                return iter(list(self._output(first, last, iter([data]), seed)))
+            except RecordError:
+                pass
+        if last == first + 1:
+            return iter([first])
+        singly = (each for at in range(first, last) for each in self._runs(at, at + 1))
+        return chain.from_iterable(map(self._inflated, singly))
+
+    def _streamed(self, segment: int, seed: bytes) -> Iterator[bytes | int]:
+        """The last chunk waits for the checksum, so a record that fills the segment does too."""
+        checksum, last = 0, b""
+
+        def summed() -> Iterator[bytes]:
+            nonlocal checksum
+            for chunk in stored_chunks(self._table, segment, self._read_at):
+                checksum = crc32c(chunk, checksum)
+                yield chunk
+
+        stored = summed()
+        try:
+            for chunk in self._output(segment, segment + 1, stored, seed):
+                if last:
+                    yield last
+                last = chunk
+        except RecordError:
+            yield segment
+            return
+        for _ in stored:
+            pass
+        yield last if checksum == self._table.checksums[segment] else segment
+
+    def _output(
+        self, first: int, last: int, stored: Iterator[bytes], seed: bytes
+    ) -> Iterator[bytes]:
+        size = self._table.plain[last] - self._table.plain[first]
+        step = size if size <= LARGEST_HELD else self._chunk_size
+        if self._table.stored[first]:
+            chunks: Chunks = self._codec.resume(stored, step, seed)
+        else:
+            chunks = self._codec.decompress(stored, step)
+        return exactly(size, chunks)
+
+
+def stored_chunks(table: Table, segment: int, read_at: ReadAt) -> Iterator[bytes]:
+    start, stop = table.stored[segment : segment + 2]
+    return (read_at(at, min(at + STORED_CHUNK, stop)) for at in range(start, stop, STORED_CHUNK))
+
+
+def stored_checksum(table: Table, segment: int, read_at: ReadAt) -> int:
+    checksum = 0
+    for chunk in stored_chunks(table, segment, read_at):
+        checksum = crc32c(chunk, checksum)
+    return checksum
+
+
+def is_intact(table: Table, read_at: ReadAt) -> bool:
+    """Whether every segment is as it was when the table was made. Nothing is decompressed."""
+    return all(
+        stored_checksum(table, at, read_at) == each for at, each in enumerate(table.checksums)
+    )

@@ -1,0 +1,124 @@
+"""Compressed files with a table of restart points: cut them, and index those that have none."""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from shlex import quote
+
+from pbstream.compression.base import Restart
+from pbstream.compression.inflating import stored_checksum
+from pbstream.compression.registry import codec_named
+from pbstream.compression.table import Table
+from pbstream.core.block import Block
+from pbstream.core.errors import Error, RecordError, changed
+from pbstream.formats import restarts, sidecars
+from pbstream.formats.base import Layout, Split
+from pbstream.formats.opening import Reading
+from pbstream.formats.options import ReadOptions
+from pbstream.storage.inputs import Input
+
+LEAST_SPACING = 1 << 20
+# The library holds 32 KiB for each point until it has found them all.
+MOST_POINTS = 4096
+# A file with no restart point is still indexed up to this size, as a short shard of a set may be.
+LARGEST_UNDIVIDED = 8 << 20
+
+
+def cut(whole: Split, table: Table, size: int) -> Iterator[Split]:
+    """Splits of whole segments, with about `size` stored bytes each."""
+    assert whole.stop is not None
+    start, segment = whole.start, table.segment_of(whole.start)
+    while start < whole.stop:
+        segment = min(bisect_left(table.stored, table.stored[segment] + size), len(table))
+        stop = min(table.keys[segment], whole.stop)
+        if stop > start:
+            yield align(whole, table, start, stop)
+        start = max(start, stop)
+
+
+def align(whole: Split, table: Table, start: int, stop: int) -> Split:
+    """A start that is no segment's first record has no index. The reader goes on to the next."""
+    assert whole.layout is not None
+    segment = table.segment_of(start)
+    return whole._replace(
+        layout=whole.layout._replace(table=table.between(start, stop)),
+        start=start,
+        stop=stop,
+        index=table.rows[segment] if table.keys[segment] == start else None,
+    )
+
+
+def edges(table: Table) -> array[int]:
+    """For each record, the key of the first in its segment; and then the extent."""
+    keys = array("q")
+    for key, (first, stop) in zip(table.keys, pairwise(table.rows), strict=False):
+        keys += array("q", [key]) * (stop - first)
+    return keys + table.keys[-1:]
+
+
+def write_table(input: Input, layout: Layout, framing: str, options: ReadOptions) -> int:
+    """Index a compressed file, and return how many records it has."""
+    assert input.filesystem and input.size is not None
+    identity = sidecars.settled_identity(input)
+    whole = Split(input, layout._replace(packed=False, table=None))
+    records = extent = 0
+    for block in _blocks(whole, options):
+        records, extent = records + len(block), block.position_after(-1).offset
+    codec, spacing = codec_named(layout.compression), max(LEAST_SPACING, extent // MOST_POINTS)
+    stored, plain, seeds = array("q", [0]), array("q", [0]), array("q", [0, 0])
+    path = restarts.table_path(input.name)
+    with sidecars.replacing(input.filesystem, path, durable=True) as out, input.open() as file:
+        for point in _naming(input, codec.restarts(file, spacing)):
+            if point.plain < extent:
+                stored.append(point.stored)
+                plain.append(point.plain)
+                out.write(seed := restarts.packed_seed(point.plain, point.seed))
+                seeds.append(seeds[-1] + len(seed))
+        if len(plain) == 1 and extent > LARGEST_UNDIVIDED:
+            raise Error(
+                f"{input.name} is {layout.compression} with no place to restart at. Write it again "
+                f"with: pbstream convert {quote(input.name)} new.{layout.framing}.zst"
+            )
+        stored.append(input.size)
+        plain.append(extent)
+        keys, rows = _first_records(whole, replace(options, meter=None), plain, records)
+        table = Table(framing, stored, plain, keys, rows, array("q"), seeds)
+        read_at = restarts.reader_of(file, input.name)
+        table.checksums.extend(stored_checksum(table, at, read_at) for at in range(len(plain) - 1))
+        out.write(restarts.table_ending(table, layout.compression, identity))
+        if sidecars.identity(input) != identity:
+            raise changed(input.name)
+    return records
+
+
+def _naming(input: Input, points: Iterator[Restart]) -> Iterator[Restart]:
+    try:
+        yield from points
+    except Error as error:
+        raise Error(f"{input.name}: {error.wording}") from None
+
+
+def _first_records(
+    whole: Split, options: ReadOptions, plain: array[int], records: int
+) -> tuple[array[int], array[int]]:
+    """The key and the number of the first record at or after each offset."""
+    keys, rows, seen = array("q"), array("q"), 0
+    for block in _blocks(whole, options):
+        while (row := bisect_left(block.keys, plain[len(keys)])) < len(block):
+            keys.append(block.keys[row])
+            rows.append(seen + row)
+        seen += len(block)
+    left = len(plain) - len(keys)
+    return keys + plain[-1:] * left, rows + array("q", [records]) * left
+
+
+def _blocks(whole: Split, options: ReadOptions) -> Iterator[Block]:
+    with Reading(whole, options) as reading:
+        for item in reading:
+            if isinstance(item, RecordError):
+                raise item
+            yield item

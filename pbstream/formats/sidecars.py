@@ -1,0 +1,64 @@
+"""Files that are kept beside a data file: where they lie, and how to tell that it has changed."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from pbstream.storage.filesystem import LOCAL, URL, FileSystem, split
+from pbstream.storage.inputs import Input
+
+# A hidden folder, since TensorFlow's wildcards match hidden files too.
+FOLDER = ".indexes"
+# File times move in ticks of the kernel's clock, or on some file systems in steps of two seconds.
+FINE_TICK, COARSE_TICK = 0.02, 2.0
+
+
+def beside(path: str, pattern: str) -> str:
+    """A path in the folder of `path`. `pattern` may use its `{name}` and `{stem}`."""
+    links = path.split("::") if URL.match(path) else [path]
+    own = next((at for at, link in enumerate(links) if "://" in link), len(links) - 1)
+    folder, name = split(links[own])
+    links[own] = folder + pattern.format(name=name, stem=os.path.splitext(name)[0])
+    return "::".join(links)
+
+
+def identity(input: Input) -> str | None:
+    """Changes whenever the content may have. None if it has already, or if nothing would show."""
+    if not input.is_local:  # what is read is the version that was listed
+        content = input.version.partition(" ")[0]
+        return f"{input.size}:{content}:" if content and input.size is not None else None
+    entry = LOCAL.entry(input.absolute_name)
+    if not entry or not entry.version or entry.size is None or entry.size != input.size:
+        return None
+    # Programs can set a modification time back, but not this one.
+    changed = os.stat(input.absolute_name).st_ctime_ns
+    return f"{entry.size}:{entry.version}:{changed}"
+
+
+def settled_identity(input: Input) -> str | None:
+    """The file's identity, once a further change could no longer fall in the same clock tick."""
+    found = identity(input)
+    if input.is_local:
+        last_change = os.stat(input.absolute_name).st_ctime_ns
+        tick = FINE_TICK if last_change % 10**9 else COARSE_TICK
+        time.sleep(min(max(tick - (time.time_ns() - last_change) / 1e9, 0), tick))
+    return found
+
+
+@contextmanager
+def replacing(filesystem: FileSystem, path: str, *, durable: bool) -> Iterator[BinaryIO]:
+    """A file that appears whole. It takes no lock, since every rank of a job may index at once."""
+    staged = beside(path, f".{os.urandom(8).hex()}.new")
+    file = filesystem.create(staged)
+    try:
+        yield file
+        filesystem.finish(file, durable=durable)
+        filesystem.rename(staged, path)
+    except BaseException:
+        filesystem.abandon(file)
+        filesystem.remove(staged)
+        raise
