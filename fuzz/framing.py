@@ -15,11 +15,18 @@ import atheris
 with atheris.instrument_imports(include=["pbstream"]):
     import pbstream.api.reader
     import pbstream.api.single_kernel
-    from pbstream.compression.segments import Codec
-    from tests.formats.support import COMPRESS, COMPRESSIONS, FRAMINGS, Trickle, wrapped
+    from pbstream.compression.registry import CODECS
+    from pbstream.compression.segments import Compressor
+    from tests.formats.support import COMPRESS, FRAMINGS, MORE_CODECS, Trickle, raw_blocks, wrapped
     from tests.wire import T, framed
 
 LIMIT = 1 << 16
+COMPRESSORS = [
+    bytes,
+    *COMPRESS.values(),
+    *MORE_CODECS.values(),
+    lambda data: raw_blocks(data, "snappy", 99),
+]
 
 
 def outcome(source, **options):
@@ -53,8 +60,8 @@ def check_plain(data, framing, records, errors):
 def test_one_input(data):
     if len(data) < 3:
         return
-    framing = [None, None, "single", *FRAMINGS][data[0] % 7]
-    compression = [None, None, "none", *COMPRESSIONS][data[1] % 7]
+    framing = [None, None, "single", *FRAMINGS][data[0] % (3 + len(FRAMINGS))]
+    compression = [None, None, "none", *CODECS][data[1] % (3 + len(CODECS))]
     step, data = data[2] + 1, data[3:]
     options = {"framing": framing, "compression": compression, "max_record_size": LIMIT}
     records, errors = outcome(io.BytesIO(data), **options)
@@ -73,10 +80,10 @@ def valid_file(rng):
 
     data = framed([payload() for _ in range(rng.randrange(6))], rng.choice(["tfrecord", *FRAMINGS]))
     if rng.random() < 0.2:
-        codec = Codec(rng.choice(["gzip", "zlib"]))
-        stored, segment = codec.compress(data, 0)
-        return codec.header + stored * 2 + codec.trailer([segment] * 2)
-    cut, compress = rng.randint(0, len(data)), COMPRESS[rng.choice(["none", *COMPRESSIONS])]
+        compressor = Compressor(rng.choice(list(CODECS)))
+        [(stored, segment)] = compressor.compress([(data, 1)])
+        return compressor.codec.header + stored * 2 + compressor.ending([segment] * 2, "tfrecord")
+    cut, compress = rng.randint(0, len(data)), rng.choice(COMPRESSORS)
     return rng.choice([compress(data), compress(data[:cut]) + compress(data[cut:])])
 
 

@@ -48,7 +48,7 @@ def joined(lists):
 
 def watch_reads(monkeypatch, path):
     """A list that gets the size of each read of the file at `path`."""
-    sizes, real = [], LocalFileSystem.open
+    sizes, real = [], LocalFileSystem.open_entry
 
     class Watched:
         def __init__(self, file):
@@ -65,10 +65,10 @@ def watch_reads(monkeypatch, path):
         def __exit__(self, *exception):
             self.file.close()
 
-    def opened(self, name):
-        return Watched(real(self, name)) if name == path else real(self, name)
+    def opened(self, entry):
+        return Watched(real(self, entry)) if entry.path == path else real(self, entry)
 
-    monkeypatch.setattr(LocalFileSystem, "open", opened)
+    monkeypatch.setattr(LocalFileSystem, "open_entry", opened)
     return sizes
 
 
