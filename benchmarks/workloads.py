@@ -195,6 +195,10 @@ class Workload:
         return str(path)
 
     @cached_property
+    def our_gzip(self) -> str:
+        return self.converted(".tabled.gz")
+
+    @cached_property
     def zstd(self) -> str:
         return self.converted(".zst")
 

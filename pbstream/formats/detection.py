@@ -103,7 +103,10 @@ def detect_framing(
             doubtful = best[0].empty or _is_cut_header(window.data)
             if settled or not doubtful or not patience:
                 return Layout(best[0].framing, compression, best[0].packed, best[0].malformed > 0)
-            patience -= 1
+            is_big_endian = not window.data[0] and any(
+                fit.framing == "fixed32be" and not fit.end for fit in possible
+            )
+            patience -= not is_big_endian  # if so, its first record will tell
             continue
         if settled or (len(window) >= HEADER_SIZE and not possible):
             break

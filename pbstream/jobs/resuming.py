@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import pbstream
-from pbstream.compression.base import Segment
+from pbstream.compression.segments import Segment
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, option
 from pbstream.jobs import dependencies

@@ -109,7 +109,9 @@ def test_payloads_that_are_zstd_frames(tmp_path):
 
 
 def test_refusals(tmp_path):
-    with pytest.raises(pbstream.Error, match=r"pbstream convert \S+ plain.tfrecord"):
+    with pytest.raises(
+        pbstream.Error, match=r"pbstream index .* pbstream convert \S+ new.tfrecord"
+    ):
         Dataset(put(tmp_path / "a", payloads(2), compressed=True))
     with pytest.raises(pbstream.TooLargeError):
         Dataset(put(tmp_path / "a", [b"a", b"b" * 99]), max_record_size=50)

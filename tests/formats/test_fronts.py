@@ -15,10 +15,11 @@ COUNT = 300
 # A name for each format and each codec. A new one joins here.
 NAMES = [
     *("a.tfrecord", "a.tfrecord.gz", "a.tfrecord.zlib", "a.pb", "a.pb.zst"),
+    *("a.tfrecord.bz2", "a.pb.xz", "a.tfrecord.snappy", "a.tfrecord.lz4", "a.osi"),
     *("a.jsonl", "a.jsonl.gz", "a.txtpb", "a.parquet", "a.riegeli", "a.array_record"),
 ]
-# Those that can be entered only at their beginning.
-SEQUENTIAL = {"a.tfrecord.gz", "a.tfrecord.zlib", "a.pb.zst", "a.jsonl.gz"}
+# Those that can be entered only at their beginning, until they are indexed.
+SEQUENTIAL = (".zlib", ".bz2", ".xz", ".snappy", ".lz4")
 EXAMPLES = [pbstream.example({"id": n, "name": f"row {n}"}) for n in range(COUNT)]
 TABLE = pa.table({"id": range(COUNT), "name": [f"row {n}" for n in range(COUNT)]})
 
@@ -116,10 +117,10 @@ def test_shares_and_positions(path):
 
 
 def test_random_access(path):
-    if path in SEQUENTIAL:
+    if path.endswith(SEQUENTIAL):
         with pytest.raises(pbstream.Error, match="random access needs"):
             pbstream.Dataset(path, Example)
-        return
+        pbstream.write_index(path)
     dataset = pickle.loads(pickle.dumps(pbstream.Dataset(path, Example)))
     assert ids(dataset.__getitems__([299, 0, 150, 151, 7])) == [299, 0, 150, 151, 7]
     assert list(dataset) == EXAMPLES

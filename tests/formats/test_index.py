@@ -221,7 +221,7 @@ def test_refusals(tmp_path):
     one, two = (put(tmp_path / name, payloads(2)) for name in "ab")
     packed = put(tmp_path / "c d", payloads(2), compressed=True)
     for source, name, words in [
-        (packed, None, f"pbstream convert '{packed}' plain.tfrecord"),
+        (packed, tmp_path / "x", "other tools could not use its index"),
         (io.BytesIO(T(b"a")), None, "needs whole files"),
         ([one, two], tmp_path / "x", "each of the 2 files"),
         ([one, two], [tmp_path / "x"] * 2, "twice"),

@@ -111,23 +111,28 @@ def _unindexed(whole: Split, options: ReadOptions, size: int) -> Iterator[Bounda
 
 
 def hops(whole: Split, options: ReadOptions, least_mean: int, free: int = 0) -> Generator[int]:
-    """Where each record ends, by a read for each prefix, while those are sound.
+    """Where each record ends, by a read for each prefix, while a sound one or the end follows.
 
     It stops once the records, but for `free` of them, are smaller than `least_mean` on average.
     """
     assert whole.layout and whole.input.size is not None
     framing, offset, passed = whole.layout.framing or "", whole.start, 0
     with whole.input.open() as file:
-        while framing in FRAMINGS and offset - whole.start >= least_mean * (passed - free):
+        while framing in FRAMINGS and offset < whole.input.size:
             file.seek(offset)
             start, length = scan_kernel.read_prefix(file.read(HEADER_SIZE), 0, CODES[framing])
-            offset += start + length + TRAILER_SIZE * (framing == "tfrecord")
-            if start < 0 or length > options.max_record_size or offset > whole.input.size:
+            end = offset + start + length + TRAILER_SIZE * (framing == "tfrecord")
+            if start < 0 or length > options.max_record_size or end > whole.input.size:
                 return
             if not length and framing != "tfrecord":  # it may be the start of a tail of zeros
                 return
-            passed += 1
-            yield offset
+            if passed:
+                yield offset
+            offset, passed = end, passed + 1
+            if offset == whole.input.size:
+                yield offset
+            if offset - whole.start < least_mean * (passed - free):
+                return
 
 
 def _hopped(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from pbstream.compression.decompression import zstd_library
+from pbstream.compression.zstd import zstd_library
 from pbstream.formats.riegeli.layout_inline import BROTLI, PLAIN, SNAPPY, ZSTD
 from pbstream.formats.riegeli.notes_kernel import varint_at
 

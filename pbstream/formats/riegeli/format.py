@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import TYPE_CHECKING, BinaryIO
 
-from pbstream.compression.segments import Codec
+from pbstream.compression.segments import Compressor
 from pbstream.core.block import Block, Item
 from pbstream.core.errors import Error
 from pbstream.formats.base import Assemble, Directory, Format, Split
@@ -85,7 +85,7 @@ class Riegeli(Format):
                 f"{self.name} compresses its own chunks, and not with {options.compression}: "
                 f"choose from {', '.join(CODECS)}"
             )
-        Codec(options.compression or "zstd", options.level).check()
+        Compressor(options.compression or "zstd", options.level).check()
 
     def assembler(
         self, blocks: Iterable[Block], message_type: type[Message] | None, options: WriteOptions

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import repeat
 from typing import Any, BinaryIO, NamedTuple
 
-from pbstream.compression.decompression import zstd_library
+from pbstream.compression.zstd import zstd_library
 from pbstream.core.block import Block
 from pbstream.core.threads import ordered_map
 from pbstream.formats.riegeli import chunk_kernel, footer, simple_kernel
