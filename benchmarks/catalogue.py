@@ -8,7 +8,17 @@ from typing import Any
 from benchmarks.harness import Task, measure
 from benchmarks.workloads import Workload
 
-AREAS = ("records", "columns", "jobs", "typed", "training", "command", "stores", "beam")
+AREAS = (
+    "records",
+    "compressed",
+    "columns",
+    "jobs",
+    "typed",
+    "training",
+    "command",
+    "stores",
+    "beam",
+)
 
 
 def tasks(area: str) -> dict[str, Task]:

@@ -135,9 +135,9 @@ class Zlib(_Deflate):
 def _inflater(wrapping: str, history: bytes = b"") -> tuple[Decompressor, type[Exception]]:
     from isal import igzip_lib
 
-    options = {"zdict": history} if history else {}
+    options: dict[str, Any] = {"zdict": history} if history else {}
     flag = getattr(igzip_lib, f"DECOMP_{wrapping}")
-    return igzip_lib.IgzipDecompressor(flag=flag, **options), igzip_lib.IsalError  # type: ignore[arg-type]
+    return igzip_lib.IgzipDecompressor(flag=flag, **options), igzip_lib.IsalError  # type: ignore[return-value]
 
 
 def _deflated(data: Any, library: Any, level: int) -> bytes:
