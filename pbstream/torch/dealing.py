@@ -69,9 +69,8 @@ class Dealer:
         return records // self._batch_size if self._drop_last else -(-records // self._batch_size)
 
     def _share_number(self, seat: Seat, epoch: int) -> int:
-        """Shares go round the ranks. With equal numbers of workers, each goes at its own pace."""
-        pace = 1 + seat.worker % max(seat.ranks - 1, 1) if self._is_equal else 1
-        return (seat.rank + pace * epoch) % seat.ranks
+        """Shares go round the ranks."""
+        return (seat.rank + epoch) % seat.ranks
 
     def _is_recut(self, seat: Seat) -> bool:
         """Whether shares are made anew. `equal_batches` would have to count them in each epoch."""
