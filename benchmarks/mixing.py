@@ -16,7 +16,7 @@ import pbstream
 
 BATCH_SIZE = 128
 SEEDS = range(3)
-CYCLE_LENGTH = 16
+CYCLE_LENGTH = 32  # as many files as pbstream has open
 
 
 class Case(NamedTuple):

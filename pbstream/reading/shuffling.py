@@ -9,6 +9,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
+from heapq import heapreplace
 from random import Random
 from typing import Any
 
@@ -20,10 +21,9 @@ from pbstream.framing.frames import UNLIMITED
 from pbstream.reading.lanes import Lane, Piece, Share
 from pbstream.reading.shuffle_kernel import Pool, permutation
 
-MOST_LANES = 16
+MOST_LANES = 32
 # About what an open lane holds beside the buffer.
 LANE_MEMORY = 1 << 20
-TURNS_PER_BUFFER = 2
 
 Mark = dict[str, Any]
 """Where a reordered read stands: a `cursor`, and how many records to `skip` after it."""
@@ -88,15 +88,20 @@ class Shuffle:
         """The lane that is least far along has the next turn, so that all end together."""
         most, room = self._most, self._room
         while most and room > 0 and (lanes := self._usable_lanes()):
-            lane = min(lanes, key=lambda lane: lane.taken / lane.size)
-            parts = sum(each.size for each in lanes) * TURNS_PER_BUFFER
-            count, size = yield from lane.take(
-                min(most, self._most * lane.size // parts + 1),
-                min(room, self._room * lane.size // parts + 1),
-                pieces,
-            )
-            most, room = most - count, room - size
-            self._largest = max(self._largest, size // (count or 1))
+            total = sum(lane.size for lane in lanes)
+            turns = sorted((lane.taken / lane.size, number) for number, lane in enumerate(lanes))
+            while most and room > 0:
+                lane = lanes[number := turns[0][1]]
+                count, size = yield from lane.take(
+                    min(most, self._most * lane.size // total + 1),
+                    min(room, self._room * lane.size // total + 1),
+                    pieces,
+                )
+                most, room = most - count, room - size
+                self._largest = max(self._largest, size // (count or 1))
+                if lane.is_over or self._largest > LANE_MEMORY:  # other lanes may be usable now
+                    break
+                heapreplace(turns, (lane.taken / lane.size, number))
 
     def _usable_lanes(self) -> list[Lane]:
         """An open lane holds a record, so with very large ones only a few are opened."""
