@@ -20,7 +20,7 @@ from crc32c import crc32c
 from pbstream.api.indexing import IndexNames, index_names
 from pbstream.core.block import Block, Position
 from pbstream.core.checks import check_count
-from pbstream.core.errors import DecodeError, ignore_error
+from pbstream.core.errors import DecodeError, Error, ignore_error
 from pbstream.core.keywords import (
     DEFAULT_OPEN_FILES,
     DefaultsKeywords,
@@ -102,6 +102,8 @@ class Dataset(Generic[T]):
         most_open = options.get("max_open_files", DEFAULT_OPEN_FILES)
         check_count("max_open_files", most_open, 1)
         scan = Scan.of(source, message_type, {**options, "as_dict": as_dict})
+        if scan.reading.weights:
+            raise Error("a Dataset has every record once, and takes no weights: give a list")
         self._set_steps(scan.steps if message_type else StepOptions(as_dict=as_dict))
         scan.check_names()
         inputs, reading = scan.inputs, scan.reading

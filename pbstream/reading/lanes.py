@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Generator, Sequence
-from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from itertools import accumulate, pairwise
@@ -19,7 +18,7 @@ from typing import Any, TypeAlias
 from pbstream.core.block import Block, Item
 from pbstream.core.errors import RecordError
 from pbstream.formats.base import Split
-from pbstream.formats.framed.splitting import true_start
+from pbstream.formats.framed.entering import Entrances, is_plain_frames
 from pbstream.formats.options import ReadOptions
 from pbstream.reading.shares import Stretch, going_on, part_of, stretches_of
 from pbstream.reading.shuffle_kernel import rows_filling
@@ -33,7 +32,6 @@ Piece: TypeAlias = tuple[Block, int, int, int]
 """A block, a range of its rows, and the number of their file."""
 
 SMALLEST_RECORD = 16
-LONGEST_WALK = 16 << 20
 # Small remote files are requested before their turn: so many by all lanes, of at most this size.
 FILES_AHEAD, LARGEST_AHEAD = 32, 1 << 20
 
@@ -58,7 +56,7 @@ class Share:
         self.first_file = first_file
         self._splits = splits
         self._whole = cache(lambda file: whole_split(inputs[file], options))
-        self._boundaries: dict[int, Split] = {}
+        self._entrances: dict[int, Entrances] = {}
         self.decoding = Chain([], options)
 
     def size_of(self, stretch: Stretch) -> int:
@@ -112,37 +110,18 @@ class Share:
             list(fetching_ahead([None, *small], lambda input: input))
 
     def split_of(self, stretch: Stretch, bounds: Sequence[Any] | None) -> Split:
-        """The split for a stretch. `bounds`, from `bounds_of`, spare the search for its records."""
+        """The split for a stretch. Its `bounds`, if known, spare the search for its records."""
         if self._splits:
             return self._splits[stretch.file]
         if stretch.is_whole:
             return Split.of(self.inputs[stretch.file])
         whole = self._whole(stretch.file)
         if bounds and whole.stop:
-            start, stop, stop_guessed = bounds
-            return whole._replace(start=start, stop=stop, stop_guessed=stop_guessed)
-        # Where records are found by walking their lengths, each walk goes on from the last.
-        known = self._boundaries.get(stretch.file, whole)
-        is_before = known.start <= stretch.low * (whole.stop or 0)
-        split = part_of(known if is_before else whole, stretch, self.options)
-        if split.guessed:
-            split = self._with_true_start(split, known if is_before else whole)
-        if split.index is not None and split.layout and split.layout.compression == "none":
-            self._boundaries[stretch.file] = whole._replace(start=split.start, index=split.index)
-        return split
-
-    def _with_true_start(self, split: Split, known: Split) -> Split:
-        """Reading from a guessed start holds records until it is proved: too many for all lanes."""
-        if split.start - known.start <= LONGEST_WALK:
-            return true_start(split, known, self.options)
-        first_record = split._replace(stop=split.start + 1, stop_guessed=False)
-        items = list(read_splits([first_record], replace(self.options, meter=None), False))
-        is_true = bool(items) and isinstance(items[0], Block)
-        return split._replace(guessed=not is_true)
-
-
-def bounds_of(split: Split) -> list[Any]:
-    return [split.start, split.stop, split.stop_guessed]
+            return whole._replace(start=bounds[0], stop=bounds[1])
+        if not is_plain_frames(whole):
+            return part_of(whole, stretch, self.options)
+        entrances = self._entrances.setdefault(stretch.file, Entrances(whole, self.options))
+        return entrances.split(*stretch.keys(whole.stop or 0))
 
 
 class Lane:
@@ -213,7 +192,7 @@ class Lane:
         for number in range(first, len(self._stretches)):
             share.request(self._stretches[(due := number + self._files_ahead) : due + 1])
             split = share.split_of(self._stretches[number], bounds)
-            self._reading = number, bounds_of(split)
+            self._reading = number, [split.start, split.stop]
             if bounds:
                 split, bounds = going_on(split, key, index), None
             for item in read_splits([split], share.options, share.recover):

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
-from pbstream.core.block import Block, Item
+from pbstream.core.block import Block, Item, Paths
 from pbstream.core.bundling import bundled
 from pbstream.core.errors import Error, RecordError
 from pbstream.core.faults import Faults
@@ -133,6 +133,10 @@ class Pass:
         threads = 1 if limit is not None else self.threads_for(chain)
         if threads == 1:
             for item in items:
+                if not chain.steps and limit is None and _is_reordered(item):
+                    findings.read += len(item)  # decoded already, so the chain has nothing to do
+                    yield item
+                    continue
                 room = UNLIMITED if limit is None else limit - self.given
                 yield from chain.run(item, findings, room=room)
             return
@@ -159,6 +163,11 @@ class Pass:
         findings, count = Findings(), len(items) + 1  # more would be more rows than may be held
         results = [result for piece in pieces[:count] for result in chain.run(piece, findings)]
         return _Done(results, findings, task, tuple(end), pieces[count:])
+
+
+def _is_reordered(item: Item) -> bool:
+    path = item.origin.path if isinstance(item, Block) and item.origin else None
+    return isinstance(path, Paths) and path.serials is not None
 
 
 def _evened(items: Iterable[T], chain: Chain, threads: int) -> Iterator[T | Block | None]:

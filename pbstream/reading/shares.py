@@ -41,6 +41,9 @@ class Stretch(NamedTuple):
     def is_whole(self) -> bool:
         return self.high - self.low == 1
 
+    def keys(self, extent: int) -> tuple[int, int]:
+        return ceil(self.low * extent), ceil(self.high * extent)
+
 
 def share_of(inputs: Sequence[Input], options: ReadOptions, start: Position | None) -> list[Split]:
     """The splits of `options.shard` from `start` on, in the order of their files."""
@@ -97,8 +100,7 @@ def stretches_of(
 
 def part_of(whole: Split, stretch: Stretch, options: ReadOptions) -> Split:
     """The split for a stretch of a file that is not all of it."""
-    extent = whole.stop or stretch.hands << 32
-    low, high = ceil(stretch.low * extent), ceil(stretch.high * extent)
+    low, high = stretch.keys(whole.stop or stretch.hands << 32)
     if not whole.stop:
         return whole._replace(stop=None, deal=Deal(stretch.hands, low, high))
     return format_of(whole.layout).align(whole, low, high, options)

@@ -157,6 +157,7 @@ def test_a_bad_weight_is_refused(folder, weight):
 def test_weights_are_refused_where_they_would_be_ignored(folder, tmp_path):
     source = {folder / "a.tfrecord": 1, folder / "b.pb": 2}
     for call in (
+        lambda: pbstream.Dataset(source),
         lambda: pbstream.convert(source, tmp_path / "out"),
         lambda: list(pbstream.Scan(source).splits()),
         lambda: pbstream.read(source, follow=True).__next__(),

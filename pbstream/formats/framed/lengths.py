@@ -35,22 +35,28 @@ def settled_layout(whole: Split, options: ReadOptions) -> Layout:
     return layout._replace(framing=layout.framing or "tfrecord", packed=packed)
 
 
-def record_ends(input: Input, layout: Layout, options: ReadOptions) -> Iterator[array[int]]:
-    """The offset after each record, some at a time. A bad prefix or a cut record raises."""
+def record_ends(
+    input: Input, layout: Layout, options: ReadOptions, span: Split | None = None
+) -> Iterator[array[int]]:
+    """The offset after each record, some at a time. A bad prefix or a cut record raises.
+
+    With `span`, it goes from that split's start until it has reached its stop.
+    """
     assert layout.framing and input.size is not None
     size, longest = input.size, min(options.max_record_size, UNLIMITED)
     if layout.framing == "single":
         yield from [array("q", [size])] if size else ()
         return
     code, trailer = CODES[layout.framing], TRAILER_SIZE * (layout.framing == "tfrecord")
-    offset = index = told = 0
+    offset = told = span.start if span else 0
+    index, stop = 0, (span and span.stop) or size
     step, ends = options.block_size, array("q")
     with input.open() as file:
         if layout.framing in UNCHECKSUMMED and not options.framing and size >= ZERO_TAIL:
             file.seek(size - ZERO_TAIL)
             if file.read(ZERO_TAIL) == bytes(ZERO_TAIL):
                 _refuse_faults(Split(input, layout._replace(is_flawed=False)), options)
-        while offset < size:
+        while offset < stop:
             file.seek(offset)
             data = file.read(min(step, size - offset))
             base, found = offset, 0
@@ -69,7 +75,7 @@ def record_ends(input: Input, layout: Layout, options: ReadOptions) -> Iterator[
                     raise _fault(reading, input)
             index += found
             step = HEADER_SIZE if offset - base > LARGE_RECORD * found else options.block_size
-            if len(ends) >= MOST_HELD or offset == size:
+            if len(ends) >= MOST_HELD or offset >= stop:
                 if options.meter:
                     options.meter(offset - told)
                 yield ends
