@@ -28,8 +28,9 @@ def convert(
 ) -> Summary:
     """Filter, transform and re-encode records on all cores, in order.
 
-    The steps are `where`, then `map` or `map_batches`, then `select`, `drop` and `rename`. The
-    output appears whole or not at all.
+    The steps are `where`, `sample`, `map` or `map_batches`, `select` and `drop`, `rename`,
+    `unique_by`, `sort_by` or `shuffle`, `limit`, and `partition_by`. A key is an expression of the
+    `where` language on the function's result. The output appears whole or not at all.
 
     Args:
         source: As for `read`.
@@ -39,15 +40,22 @@ def convert(
         where: Keeps a record if true: an expression such as `"label < 5"`, or a predicate.
         map: Takes a message, and returns one of any type or an iterable of them; `[]` drops it.
             Each worker has its own copy, whose `setup()`, if it has one, is called first.
+            Its `finish()` is called after each task, and may return records.
         map_batches: Takes a `pyarrow.RecordBatch`, and returns what `write_batches` takes.
         columns: What `map` or `map_batches` sees. What it returns is merged into the records.
         as_dict: `map` takes and returns Examples as dicts, as `to_dict` gives them.
         schema: Column types, for `map_batches` or else for a Parquet source or target.
-        batch_size: The most rows that `map_batches` is given at a time.
+        batch_size: How many rows `map_batches` is given at a time; a task's last batch has fewer.
         select, drop: Features or field paths to keep, or to leave out.
         rename: New names for features, as `{old: new}`.
         defaults: Values for features that the input lacks. None only accepts that it may.
         timestamps: `"us"` cuts each `Timestamp` to microseconds, for Parquet and `map_batches`.
+        sample, seed: Keep each record with this chance. The same seed keeps the same ones.
+        unique_by: Keep the first record of each key or list of keys; with True, of each message.
+        sort_by, descending: A stable sort by a key or list of keys. Unknown keys come last.
+        shuffle: The seed of a uniform shuffle of all the records.
+        partition_by: Fields, or `{name: key}`, whose values fill each `{name}` in the target.
+        memory: The most record data to hold, such as "4GB"; 1 GiB by default. The rest spills.
         limit: Stop when this many records are written.
         framing, compression, level: The target's, in place of what its name says.
         max_records, max_bytes: With `@*`, the most that a shard holds, before compression.
@@ -67,7 +75,8 @@ def convert(
         allow_missing: Accept missing shards, and sources that match nothing.
         storage_options: For fsspec's driver. A target in the same kind of store gets them too.
         target_storage_options: For the target and the dead letters, in place of those.
-        overwrite: Replace existing output, and every shard of an existing set.
+        overwrite: Replace existing output, and every shard of an existing set. If old partitions
+            would get no record, "touched" keeps them and "all" deletes them.
         progress: True for a bar on the terminal, or a function given bytes done and bytes in all.
     """
     if target is None:

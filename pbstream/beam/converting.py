@@ -1,17 +1,19 @@
-"""`Convert`: the steps of `convert`, on any runner. Only plans and counts are shuffled."""
+"""`Convert`: the steps of `convert`, on any runner. Records are shuffled only to be reordered."""
 
 from __future__ import annotations
 
 import pickle
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import apache_beam as beam
 import cloudpickle
 
+from pbstream.beam.exchanging import Exchange, next_work
 from pbstream.beam.filesystem import locate, portable_path, portable_paths
+from pbstream.beam.job_steps import JobStep, Setting, with_traceback
 from pbstream.beam.keywords import BeamJobKeywords
 from pbstream.beam.plumbing import (
     Gather,
@@ -33,7 +35,6 @@ from pbstream.jobs.ledger import Ledger
 from pbstream.jobs.plan import JobPlan, Learnt
 from pbstream.jobs.planning import Task, split_size
 from pbstream.jobs.processing import Outcome
-from pbstream.local.processes import worker_note
 from pbstream.storage.filesystem import locator_for, path_text, target_locator
 from pbstream.storage.inputs import Input
 from pbstream.storage.names import Name
@@ -109,20 +110,22 @@ class Convert(beam.PTransform):  # type: ignore[misc]
         """The steps, up to a PCollection that holds the `Summary` or else the `Error`."""
         workers = self._jobs or worker_count(begin.pipeline)
         self._plan = self._new_plan(unique_name())
-        setting = _Setting(self._plan.pack(), self._on_error, self._shown)
-        return (
+        setting = Setting(self._plan.pack(), self._on_error, self._shown, workers)
+        items = (
             begin
             # Dask never has more partitions than the first step has elements.
             | "Lanes" >> beam.Create(range(workers), reshuffle=False)
-            | "Begin" >> beam.ParDo(_Begin(setting, self._sources, workers, self._split_size))
+            | "Begin" >> beam.ParDo(_Begin(setting, self._sources, self._split_size))
             | "SpreadFiles" >> Spread(_place)
             | "Plan" >> beam.ParDo(_Plan(setting))
             | "SpreadTasks" >> Spread(_place)
             | "Process" >> beam.ParDo(_Process(setting))
             | "AwaitTasks" >> Gather()
             | "Settle" >> beam.ParDo(_Settle(setting))
-            | Publish()
         )
+        for number, round in enumerate(self._plan.rounds):
+            items |= round.order.phase.title().replace(" ", "") >> Exchange(setting, number)
+        return items | Publish()
 
 
 def report(result: Any) -> Summary:
@@ -130,12 +133,6 @@ def report(result: Any) -> Summary:
     summary = summary_or_raise(result)
     count(**summary.counts)
     return summary
-
-
-class _Setting(NamedTuple):
-    plan: bytes
-    on_error: bytes
-    shown: dict[str, Any]
 
 
 class _Batch(NamedTuple):
@@ -158,63 +155,26 @@ def _place(item: Any) -> object:
     return getattr(item, "place", None)
 
 
-class _Step(beam.DoFn):  # type: ignore[misc]
-    """A refusal would only be repeated by a retry, so it is passed on as an element."""
-
-    def __init__(self, setting: _Setting) -> None:
-        super().__init__()
-        self._setting = setting
-        self._known: JobPlan | None = None
-
-    def process(self, item: Any) -> Any:
-        try:
-            return [item] if isinstance(item, Error) else list(self.step(item))
-        except Error as error:
-            return [_with_traceback(error)]
-
-    def step(self, item: Any) -> Iterator[Any]:
-        raise NotImplementedError
-
-    @cached_property
-    def _plan(self) -> JobPlan:
-        return JobPlan.unpack(self._setting.plan)
-
-    def _knowing(self, learnt: Learnt) -> JobPlan:
-        """The same for each element, so that the user's function is set up once."""
-        if not self._known or self._known.learnt != learnt:
-            self._known = self._plan.knowing(learnt)
-        return self._known
-
-    def _outcome(self, learnt: Learnt, task: Task, limit: int | None) -> Outcome:
-        outcome = self._knowing(learnt).run(task, limit)
-        if outcome.failure:
-            _with_traceback(outcome.failure)
-        return outcome
+def _outcome(plan: JobPlan, task: Task, limit: int | None) -> Outcome:
+    outcome = plan.run(task, limit)
+    if outcome.failure:
+        with_traceback(outcome.failure)
+    return outcome
 
 
-def _with_traceback(error: Error) -> Error:
-    """A cause does not survive pickling, and with it would go the line in the user's function."""
-    if isinstance(error, RecordError) and error.__cause__:
-        error.add_note(worker_note(error.__cause__))
-        error.__cause__ = None
-    return error
-
-
-class _Begin(_Step):
-    def __init__(
-        self, setting: _Setting, sources: list[str], workers: int, size: int | None
-    ) -> None:
+class _Begin(JobStep):
+    def __init__(self, setting: Setting, sources: list[str], size: int | None) -> None:
         super().__init__(setting)
-        self._arguments = sources, workers, size
+        self._arguments = sources, size
 
     def step(self, lane: int) -> Iterator[Any]:
         if lane:
             return
-        sources, workers, size = self._arguments
+        sources, size = self._arguments
         inputs, learnt = self._plan.begin(sources)
         report_lineage(inputs)
         total = sum(input.size or 0 for input in inputs)
-        size = size or split_size(total, workers=workers, parts_are_shards=True)
+        size = size or split_size(total, workers=self._setting.workers, parts_are_shards=True)
         for number, batch in enumerate(_batches(inputs, SPLITS_IN_BATCH * size)):
             yield _Batch((number,), learnt, batch, size)
 
@@ -228,14 +188,14 @@ def _batches(inputs: list[Input], size: int) -> Iterator[list[Input]]:
             start, filled = stop, 0
 
 
-class _Plan(_Step):
+class _Plan(JobStep):
     def step(self, batch: _Batch) -> Iterator[Any]:
         tasks = self._knowing(batch.learnt).tasks(batch.inputs, batch.split_size)
         for number, task in enumerate(tasks):
             yield _Work((*batch.place, number), batch.learnt, task)
 
 
-class _Process(_Step):
+class _Process(JobStep):
     def display_data(self) -> dict[str, Any]:
         """Some runners drop that of composite transforms."""
         return self._setting.shown
@@ -245,7 +205,7 @@ class _Process(_Step):
         marks: Any = plan.sink.output
         if failure := marks.read("failure"):
             raise load_error(failure)
-        outcome = self._outcome(work.learnt, work.task, plan.scan.policy.limit)
+        outcome = _outcome(plan, work.task, plan.scan.policy.limit)
         try:
             Ledger(plan, raise_error).raise_if_real(work.task, outcome)
         except RecordError as error:
@@ -254,7 +214,7 @@ class _Process(_Step):
         yield work._replace(outcome=outcome)
 
 
-class _Settle(_Step):
+class _Settle(JobStep):
     """Goes through the outcomes in order, redoes what false starts spoilt, and lays out shards."""
 
     def process(self, group: Any) -> Any:
@@ -266,15 +226,15 @@ class _Settle(_Step):
         works = sorted(items, key=lambda work: work.place)
         plan = self._knowing(works[0].learnt)
         with Ledger(plan, plan.faults(pickle.loads(self._setting.on_error)).report) as ledger:
-            for _, learnt, task, outcome in works:
+            for _, _, task, outcome in works:
                 if ledger.room == 0:
                     break
                 if again := ledger.redo(task, outcome):
-                    task, outcome = again, self._outcome(learnt, again, ledger.room)
+                    task, outcome = again, _outcome(plan, again, ledger.room)
                 ledger.accept(task, outcome)
             inputs = dict.fromkeys(split.input for work in works for split in work.task.splits)
-            yield from ledger.lay_out(list(inputs))
-        yield ledger.summary([])
+            tally, runs = ledger.settle(list(inputs))
+        yield from next_work(plan, tally, runs, 0, self._setting.workers)
 
 
 def _position(error: Error) -> tuple[str, int]:

@@ -21,6 +21,7 @@ from pbstream.core.summary import Summary
 from pbstream.storage.filesystem import Locator
 from pbstream.storage.names import Name
 from pbstream.storage.output import unique_name
+from pbstream.storage.templates import Template
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -45,7 +46,9 @@ def run_convert(
     """
     convert = Convert(source, target, message_type, **options)
     pipeline = _pipeline(beam_args)
-    files, receipt = convert.locator(f"{Name.parse(convert.target).work_folder}-{unique_name()}")
+    template = Template.of(convert.target)
+    name = template.whole if template else Name.parse(convert.target)
+    files, receipt = convert.locator(f"{name.work_folder}-{unique_name()}")
     # A service should show the job as failed. The local runner would only print tracebacks.
     is_local = isinstance(pipeline.runner, FnApiRunner)
     _ = pipeline | "Convert" >> _WithReceipt(convert, receipt, not is_local)

@@ -23,10 +23,12 @@ VERBS = {
     "schema": "describe",
     "stats": "describe",
     "convert": "convert",
+    "split": "split",
     "verify": "check",
     "repair": "check",
     "index": "index",
 }
+_JOB_VERBS = ("convert", "split")
 _READING_VERBS = ("head", "cat", "count", "schema", "stats", "verify")
 
 
@@ -38,6 +40,10 @@ def run(arguments: Sequence[str]) -> int:
     if verb in _READING_VERBS and words and not any(word.startswith("-") for word in words):
         # With no option there is nothing to parse, and typer's parser is most of the start-up time.
         return _command(_function(verb))(sources=words)
+    if verb in _JOB_VERBS:
+        from pbstream.cli.reshaping import spelt_out
+
+        arguments = spelt_out(list(arguments))
     command = typer.main.get_command(_application([verb] if verb else list(VERBS)))
     try:
         status = command.main(list(arguments) or ["--help"], "pbstream", standalone_mode=False)
@@ -52,7 +58,7 @@ def _application(verbs: list[str]) -> typer.Typer:
     )
     application.callback()(_program)
     for verb in verbs:
-        settings = {"ignore_unknown_options": verb == "convert"}  # they may be Beam's
+        settings = {"ignore_unknown_options": verb in _JOB_VERBS}  # they may be Beam's
         application.command(verb, cls=Verb, context_settings=settings)(_command(_function(verb)))
     return application
 

@@ -32,6 +32,7 @@ from pbstream.cli.options import (
     option,
     split_names,
 )
+from pbstream.cli.reshaping import Reshaping
 from pbstream.cli.sources import Opened, needed_by, with_standard_input
 from pbstream.cli.targets import (
     complete_commit,
@@ -102,7 +103,8 @@ class Steps:
         int | None, number("--max-records", least=1, help="In each shard, with @*.", panel=OUTPUT)
     ] = None
     max_bytes: Annotated[
-        int | None, number("--max-bytes", least=1, help="In each shard, with @*.", panel=OUTPUT)
+        str | None,
+        option("--max-bytes", metavar="SIZE", help="In each shard, with @*: 100MB.", panel=OUTPUT),
     ] = None
     timestamps: Annotated[
         str | None,
@@ -138,23 +140,16 @@ class Steps:
         return options
 
 
-def convert(
-    *,
-    context: typer.Context,
-    paths: SourcesAndTarget,
-    json: Json = False,
-    steps: Steps,
-    types: TypeOptions,
-    formats: JobOptions,
-    faults: FaultOptions,
+@dataclass(frozen=True)
+class Running:
     jobs: Annotated[
         int | None,
         number("--jobs", "-j", least=1, help="Workers; by default one a core.", panel=RUNNING),
-    ] = None,
+    ] = None
     resume: Annotated[
         bool,
         option("--resume", help="Keep finished parts if stopped, and use those.", panel=RUNNING),
-    ] = False,
+    ] = False
     runner: Annotated[
         str | None,
         option(
@@ -163,7 +158,20 @@ def convert(
             help="Run on Beam. Options that pbstream does not know go to Beam.",
             panel=RUNNING,
         ),
-    ] = None,
+    ] = None
+
+
+def convert(
+    *,
+    context: typer.Context,
+    paths: SourcesAndTarget,
+    json: Json = False,
+    steps: Steps,
+    reshaping: Reshaping,
+    types: TypeOptions,
+    formats: JobOptions,
+    faults: FaultOptions,
+    running: Running,
 ) -> int:
     """Filter, transform and re-encode records, on all cores.
 
@@ -175,9 +183,10 @@ def convert(
       pbstream convert train.tfrecord train.parquet
       pbstream convert rows.jsonl rows.tfrecord --plain
       pbstream convert in.tfrecord out.tfrecord --map fix.py:scale
+      pbstream convert 'in-*' 'out@*.tfrecord' --unique --shuffle 0 --max-bytes 100MB
       pbstream convert 'in-*' out@8 --runner=DirectRunner
     """
-    paths, beam_options = _set_apart(paths)
+    (paths, beam_options), runner = _set_apart(paths), running.runner
     if beam_options and runner is None:
         raise _no_such_option(beam_options[0], context)
     names, target = split_target(paths)
@@ -190,23 +199,26 @@ def convert(
     losses = Losses()
     options = {
         **steps.for_library(travels=runner is not None),
+        **reshaping.for_library(),
         **asdict(formats),
         "allow_partial": types.allow_partial,
         "on_error": losses if steps.dead_letter else faults.handler(losses),
         "max_errors": faults.max_errors,
-        "jobs": jobs,
-        "resume": resume,
+        "jobs": running.jobs,
+        "resume": running.resume,
     }
     if runner is not None:
         beam_options.insert(0, f"--runner={runner}")
-        summary = _on_beam(names, target, steps, types, formats, beam_options, options)
+        summary = _on_beam(names, target, steps, reshaping, types, formats, beam_options, options)
         return report_summary(summary, target, as_json=json)
-    complete_commit(target, steps.overwrite, target_locator(target, names, options))
+    complete_commit(target, options["overwrite"], target_locator(target, names, options))
     with (
         record_target(target, formats) as output,
         Opened(with_standard_input(names), types, formats) as source,
     ):
-        options["strict_type"] = _settle_type(source, steps, type_needed_by(target, formats))
+        options["strict_type"] = _settle_type(
+            source, steps, reshaping, type_needed_by(target, formats)
+        )
         summary = pbstream.convert(
             source.sources,
             output,
@@ -217,7 +229,9 @@ def convert(
     return report_summary(summary, target, as_json=json)
 
 
-def _settle_type(source: Opened, steps: Steps, target_need: str | None) -> bool:
+def _settle_type(
+    source: Opened, steps: Steps, reshaping: Reshaping, target_need: str | None
+) -> bool:
     """Guess the type if the job needs one. True if a wrong guess would lose a record's fields."""
     need = needed_by(
         where=steps.where,
@@ -227,9 +241,9 @@ def _settle_type(source: Opened, steps: Steps, target_need: str | None) -> bool:
         columns=steps.columns,
         as_dict=steps.as_dict or None,
     )
-    need = need or needed_by(rename=steps.rename, defaults=steps.defaults)
+    need = need or needed_by(rename=steps.rename, defaults=steps.defaults, **reshaping.keys)
     need = need or target_need or needed_by(drop_unknown=steps.drop_unknown or None)
-    if need or steps.map or source.message_type or source.samples.need_type:
+    if need or steps.map or reshaping.unique or source.message_type or source.samples.need_type:
         source.find_type(need, drops=steps.drop_unknown)
     if (
         steps.map
@@ -245,6 +259,7 @@ def _on_beam(
     names: list[str],
     target: str,
     steps: Steps,
+    reshaping: Reshaping,
     types: TypeOptions,
     formats: JobOptions,
     beam_options: list[str],
@@ -255,7 +270,9 @@ def _on_beam(
     message_type = named_type(types)
     if types.type_name is None:  # only then must this machine be able to read the sources
         with Opened(names, types, formats) as source:
-            options["strict_type"] = _settle_type(source, steps, type_needed_by(target, formats))
+            options["strict_type"] = _settle_type(
+                source, steps, reshaping, type_needed_by(target, formats)
+            )
             message_type = source.message_type
     options["on_error"] = "raise" if options["on_error"] == "raise" else "skip"
     given = {

@@ -103,7 +103,7 @@ def as_flag(named: Option) -> str:
         value = shlex.quote(f"{column[1]}={column[2]}{'[]' * len(column[3])}")
     elif absent := _ABSENT.fullmatch(value):
         value = shlex.quote(absent[1])
-    return f"{flag} {value}".rstrip()
+    return f"{flag}={value}" if value and named.name == "overwrite" else f"{flag} {value}".rstrip()
 
 
 def worded(error: RecordError) -> str:

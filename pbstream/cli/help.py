@@ -27,6 +27,8 @@ def _write(command: Any, context: Any, formatter: Any, verbs: list[tuple[str, st
             usage.append(parameter.metavar)
             sections["Arguments"].append((parameter.metavar, parameter.help))
             continue
+        if parameter.hidden:
+            continue
         flags = ", ".join(sorted(parameter.opts, key=lambda flag: flag.startswith("--")))
         topic = getattr(parameter, "rich_help_panel", None) or "Options"
         term = flags if parameter.is_flag else f"{flags} {parameter.metavar}"

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ from pbstream.core.errors import Error
 from pbstream.core.summary import Summary
 from pbstream.formats.registry import format_named, framing_by_name
 from pbstream.storage.filesystem import Locator
+from pbstream.storage.hive import NULL_FOLDER
 from pbstream.storage.inputs import Input
 from pbstream.storage.output import Output, Target, output_for, write_all
 
+MOST_PARTITIONS_SHOWN = 10
 _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
 
 
@@ -147,9 +150,25 @@ def report_summary(summary: Summary, target: str, *, as_json: bool, verb: str = 
             place = f"{len(summary.paths):,} shards, {summary.paths[0]} and on"
         counts = [f"read {summary.read:,}"] * (summary.read != summary.written)
         counts += [f"dropped {summary.dropped:,}"] * bool(summary.dropped)
+        counts += [f"left out {counted(summary.duplicates, 'duplicate')}"] * bool(
+            summary.duplicates
+        )
         counts += [f"skipped {counted(summary.failed, 'fault')}"] * bool(summary.failed)
         counts += [f"reused {counted(summary.reused, 'part')}"] * bool(summary.reused)
         details = f" ({', '.join(counts)})" if counts else ""
         note(f"{verb} {counted(summary.written, 'record')} to {place}{details}")
         say_unknown(summary.unknown)
+        _say_keys(summary)
     return DAMAGE if summary.failed else CLEAN
+
+
+def _say_keys(summary: Summary) -> None:
+    partitions = summary.partitions
+    for label, records in islice(partitions.items(), MOST_PARTITIONS_SHOWN):
+        note(f"  {label}: {records:,}")
+    if (more := len(partitions) - MOST_PARTITIONS_SHOWN) > 0:
+        note(f"  and {counted(more, 'partition')} more, which --json lists")
+    if lacking := sum(n for label, n in partitions.items() if NULL_FOLDER in label.split("/")):
+        note(f"{counted(lacking, 'record')} with an unknown key went to {NULL_FOLDER}")
+    if summary.unknown_keys:
+        note(f"--unique-by kept {counted(summary.unknown_keys, 'record')} with an unknown key")

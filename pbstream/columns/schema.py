@@ -35,6 +35,11 @@ KINDS = {"bytes_list": pa.binary(), "float_list": pa.float32(), "int64_list": pa
 
 # Schema metadata: the full name of the message type.
 MESSAGE_TYPE_KEY = b"pbstream.message_type"
+# Schema metadata: as JSON, the type of each column that is left to the file's `key=value` folders.
+FOLDER_TYPES_KEY = b"pbstream.folder_types"
+FOLDER_TYPES = frozenset(
+    ("bool", "int32", "int64", "uint32", "uint64", "float", "double", "string", "binary")
+)
 # Field metadata of an inferred feature that came as both: b"float_list,int64_list". Its column is
 # float32, or float64 if it has integers that float32 cannot hold (those were int64).
 KINDS_KEY = b"pbstream.kinds"

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from functools import cache, wraps
-from typing import Any, TypedDict, TypeVar, cast
+from typing import Any, Literal, TypedDict, TypeVar, cast
 
 from pbstream.core.block import Position
 from pbstream.core.errors import UnknownOptionError
@@ -25,6 +25,7 @@ DEFAULT_SHUFFLE_BUFFER = 10_000
 DEFAULT_SHUFFLE_BYTES = 64 << 20
 
 Names = str | Sequence[str] | None
+Overwrite = bool | Literal["touched", "all"]
 Where = str | Callable[[Any], object] | None
 
 
@@ -100,7 +101,7 @@ class TargetKeywords(CommonKeywords, total=False):
     """For whatever writes files."""
 
     level: int | None
-    overwrite: bool
+    overwrite: Overwrite
     plain: bool
     drop_unknown: bool
     schema: Any
@@ -109,7 +110,7 @@ class TargetKeywords(CommonKeywords, total=False):
 
 class SinkKeywords(TargetKeywords, total=False):
     max_records: int | None
-    max_bytes: int | None
+    max_bytes: int | str | None
 
 
 class WriteKeywords(SinkKeywords, total=False):
@@ -140,6 +141,14 @@ class JobKeywords(CopyKeywords, ColumnKeywords, DefaultsKeywords, total=False):
     on_error: OnError
     max_errors: int | None
     resume: bool
+    sample: float | None
+    seed: int | None
+    unique_by: Names | bool
+    sort_by: Names
+    descending: bool
+    shuffle: int | None
+    partition_by: Mapping[str, str] | Names
+    memory: int | str | None
 
 
 # Any other option is None by default, or False if it is a flag.
@@ -147,6 +156,7 @@ _DEFAULTS = {
     "max_open_files": DEFAULT_OPEN_FILES,
     "max_record_size": DEFAULT_MAX_RECORD_SIZE,
     "on_error": "raise",
+    "overwrite": False,
     "progress": False,
     "shuffle_buffer": DEFAULT_SHUFFLE_BUFFER,
     "shuffle_bytes": DEFAULT_SHUFFLE_BYTES,
@@ -163,6 +173,8 @@ _OUR_NAMES = {
     "n_rows": "limit",
     "nrows": "limit",
     "seed": "shuffle",
+    "order_by": "sort_by",
+    "partition_cols": "partition_by",
     "buffer_size": "shuffle_buffer",
     "max_records_per_shard": "max_records",
     "max_bytes_per_shard": "max_bytes",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -96,6 +96,8 @@ class WriteOptions(FileOptions):
 
     Attributes:
         by_number: Whether text shows records of no known type by their fields' numbers.
+        folder_columns: The keys of the target's `key=value` folders. Each is true if its values are
+            those of the column of that name, which a table then leaves out.
         select, drop: What steps have cut from the records, so that a table has no column for it.
     """
 
@@ -105,6 +107,7 @@ class WriteOptions(FileOptions):
     max_bytes: int | None = None
     overwrite: bool | str = False
     by_number: bool = False
+    folder_columns: Mapping[str, bool] = field(default_factory=dict)
     timestamps: str | None = None
     select: Sequence[str] | None = None
     drop: Sequence[str] | None = None

@@ -14,6 +14,8 @@ from pbstream.columns.encode.examples import holds_steps
 from pbstream.columns.encode.slicing import slices
 from pbstream.columns.schema import (
     FEATURE_LISTS,
+    FOLDER_TYPES,
+    FOLDER_TYPES_KEY,
     KINDS_COLUMN,
     KINDS_KEY,
     MESSAGE_TYPE_KEY,
@@ -55,8 +57,9 @@ class TableRecords:
         folders = dict(input.folders or ())
         # Our own files may be partitioned by an expression, for which their type has no field.
         is_own = self._fields is not None and MESSAGE_TYPE_KEY in (stored.metadata or {})
+        types = json.loads((stored.metadata or {}).get(FOLDER_TYPES_KEY, b"{}"))
         self._constants = {
-            key: self._constant(key, value)
+            key: self._constant(key, value, types.get(key))
             for key, value in folders.items()
             if key not in names and self._uses(key) and not (is_own and self._lacks(key))
         }
@@ -102,16 +105,17 @@ class TableRecords:
             return False
         return column in self._always or self._options.needs.uses(column)
 
-    def _constant(self, key: str, value: int | bytes | None) -> pa.Scalar:
-        """A folder's value, as the type of its field if it has one."""
+    def _constant(self, key: str, value: int | bytes | None, written: str | None) -> pa.Scalar:
+        """A folder's value, as the type of its field, or the type that it was `written` from."""
         field = (self._fields or {}).get(key)
-        if value is None or (field is None and isinstance(value, int)):
+        own = pa.type_for_alias(written) if field is None and written in FOLDER_TYPES else None
+        if value is None or (field is None and own is None and isinstance(value, int)):
             return pa.scalar(value)
         try:
             text = pa.scalar(value).cast(pa.string())
         except pa.ArrowInvalid:
             return pa.scalar(value)
-        kind = field and _folder_type(field)
+        kind = _folder_type(field) if field else own
         try:
             return text if kind is None else text.cast(kind)
         except pa.ArrowInvalid:

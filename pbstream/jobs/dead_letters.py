@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 FAULT_ENCODING = Encoding(max_record_size=LARGEST_RECORD)
 
 
-def letter_sink(target: Target, overwrite: bool, locator: Locator, run: str | None) -> Sink:
+def letter_sink(target: Target, overwrite: bool | str, locator: Locator, run: str | None) -> Sink:
     """Where dead letters go. Like a job's target, it is not replaced unasked."""
     from pbstream.protos import Example
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from pbstream.core.errors import Error, option
 from pbstream.reading.sources import Source, each_source
@@ -19,6 +20,8 @@ def replaced_inputs(sink: Sink, inputs: Sequence[Input]) -> list[Input]:
     output = sink.output
     if not isinstance(output, Output):
         return []
+    if sink.names:
+        return [input for input in inputs if output.replaces(input.absolute_name)]
     names = {split(input.name)[1] for input in inputs}
     alike = {output.name.prefix, split(sink.path)[1], *output.name.shards_among(names)}
     return [
@@ -43,11 +46,46 @@ def refuse_own_output(
     """A pattern that finds the job's earlier output beside other files would double the records."""
     named = (path_text(one) for one in each_source(source) if is_path(one))
     is_meant = _stem(sink.path) in map(_stem, named)
-    if own and len(own) < len(inputs) and not is_meant:
-        raise Error(
-            f"{own[0].name} is this job's own earlier output, and is among its sources too: write "
-            "to another folder, or narrow the source so that it does not match"
-        )
+    if own and len(own) < len(inputs) and not is_meant and not sink.names:
+        raise _own_output(own[0].name)
+
+
+class Sources(NamedTuple):
+    """Those of a job's inputs that are named like its target's partitions."""
+
+    alike: list[Input]
+    total: int
+
+    @classmethod
+    def of(cls, sink: Sink, inputs: Sequence[Input]) -> Sources:
+        is_at_risk = sink.names and sink.options.overwrite
+        return cls(replaced_inputs(sink, inputs) if is_at_risk else [], len(inputs))
+
+
+def refuse_partitions_over_sources(sink: Sink, labels: Collection[str], sources: Sources) -> None:
+    """As `refuse_own_output`, once it is known which partitions are written."""
+    output, template = sink.output, sink.template
+    if not (sources.alike and template and isinstance(output, Output)):
+        return
+    going, touched = set(output.replaced(labels)), set(map(template.name_of, labels))
+    files = {input.name: output.inner_name(input.absolute_name) for input in sources.alike}
+    replaced = [name for name, file in files.items() if file in going]
+    # Without `key=value` folders, any file of that folder may look like a partition.
+    for name in replaced if not template.keyed_folders else ():
+        if template.owner(files[name]) not in touched:
+            raise Error(
+                f"{option('overwrite', 'all')} would delete {name}, which is a source: write to "
+                f"another folder, or set {option('overwrite', 'touched')}"
+            )
+    if 0 < len(replaced) < sources.total:
+        raise _own_output(replaced[0])
+
+
+def _own_output(name: str) -> Error:
+    return Error(
+        f"{name} is this job's own earlier output, and is among its sources too: write to another "
+        "folder, or narrow the source so that it does not match"
+    )
 
 
 def refuse_letters_in_target(sink: Sink, letters: Sink) -> None:

@@ -8,14 +8,17 @@ from pbstream.core.errors import Error, RecordError, Report, option
 from pbstream.core.summary import Summary
 from pbstream.formats.base import Split
 from pbstream.jobs import dead_letters
+from pbstream.jobs.guards import Sources
 from pbstream.jobs.planning import Task
 from pbstream.jobs.processing import Outcome
+from pbstream.jobs.tally import Tally
 from pbstream.storage.inputs import Input
 from pbstream.writing.part_writer import PartWriter
 from pbstream.writing.parts import Span
-from pbstream.writing.shards import Shard
 
 if TYPE_CHECKING:
+    from pbstream.jobs.exchange.intake import Intake
+    from pbstream.jobs.exchange.runs import Run
     from pbstream.jobs.plan import JobPlan
 
 
@@ -34,15 +37,23 @@ class Ledger:
         self._reused = 0
         self._reached: Split | None = None  # starts where the last accepted task ended
         is_one_file = sink.count == 1 and sink.options.format.part_framing is not None
-        self._whole = PartWriter(sink, is_whole=True) if gathers and is_one_file else None
+        gathers = gathers and is_one_file and not plan.exchange
+        self._whole = PartWriter(sink, is_whole=True) if gathers else None
+        self._intake: Intake | None = None
         self._letters: PartWriter | None = None
 
     def __enter__(self) -> Ledger:
         if self._plan.letters:
             self._letters = PartWriter(self._plan.letters, is_whole=True)
+        if self._plan.exchange:
+            from pbstream.jobs.exchange.intake import Intake
+
+            self._intake = Intake(self._plan.sink, self._plan.exchange)
         return self
 
     def __exit__(self, kind: object, *rest: object) -> None:
+        if self._intake:
+            self._intake.__exit__(kind, *rest)
         for writer in filter(None, (self._whole, self._letters)) if kind else ():
             writer.abandon()
 
@@ -75,7 +86,11 @@ class Ledger:
         self.total.written += outcome.written
         self.total.failed += outcome.failed
         self.total.findings.add(outcome.findings)
+        self.total.unknown_keys += outcome.unknown_keys
         self._reused += outcome.is_reused
+        if self._intake:
+            self._intake.add(outcome.runs)
+            outcome.runs = []  # those that it has spilled can now be freed
         for part in outcome.parts:
             if not self._whole:
                 self.total.parts.append(part)
@@ -99,21 +114,25 @@ class Ledger:
         if true.start == split.start:
             raise _rebased(outcome.failure, true.index)
 
-    def lay_out(self, inputs: list[Input]) -> list[Shard]:
-        """The files to build, once every outcome is in and the options' names have proved right."""
-        plan = self._plan
-        scan = plan.scan.changed().over(inputs)
-        scan.check_names(self.total.findings, [], is_through=self.room != 0)
-        shards = plan.sink.lay_out(self._whole.finish() if self._whole else self.total.parts)
-        if self._letters:
-            shards += self._letters.sink.lay_out(self._letters.finish())
-        return shards
-
-    def summary(self, paths: list[str]) -> Summary:
-        found, written, failed = self.total.findings, self.total.written, self.total.failed
-        dropped = found.dropped(written, failed)
-        unknown = min(found.unknown, dropped)
-        return Summary(found.read, written, dropped, failed, paths, unknown, self._reused)
+    def settle(self, inputs: list[Input]) -> tuple[Tally, list[Run]]:
+        """Once every outcome is in, check the options' names. The runs are for the exchange."""
+        plan, total, found = self._plan, self.total, self.total.findings
+        plan.scan.changed().over(inputs).check_names(found, [], is_through=self.room != 0)
+        runs, parts = self._intake.finish() if self._intake else ([], total.parts)
+        parts = self._whole.finish() if self._whole else parts
+        letters = self._letters.sink.lay_out(self._letters.finish()) if self._letters else []
+        dropped = found.dropped(total.written, total.failed)
+        summary = Summary(
+            found.read,
+            total.written,
+            dropped,
+            total.failed,
+            unknown=min(found.unknown, dropped),
+            reused=self._reused,
+            unknown_keys=total.unknown_keys,
+        )
+        types = [] if plan.sink.options.format.part_framing else found.types
+        return Tally(summary, parts, types, letters, Sources.of(plan.sink, inputs)), runs
 
     def _account_for(self, fault: RecordError) -> None:
         is_kept = self._letters is not None and fault.payload is not None

@@ -1,7 +1,8 @@
 """A job's phases. An engine decides only where and when each one runs.
 
-`begin` once; `tasks`, and `run` for each on any worker; a `Ledger` to take the outcomes in order
-and lay out the shards; then the sink's `build` for each shard, its `commit`, and `close`.
+`begin` once; `tasks`, and `run` for each on any worker; a `Ledger` to take the outcomes in order;
+each of `rounds`, if records are reordered; a `Tally` to lay out the shards; then the sink's `build`
+for each shard, its `commit`, and `close`.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from collections.abc import Generator, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from os.path import commonprefix
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pbstream.core.checks import names_in
@@ -22,12 +24,14 @@ from pbstream.formats.options import WriteOptions
 from pbstream.formats.registry import format_of
 from pbstream.jobs import guards, prepass
 from pbstream.jobs.dead_letters import letter_sink
+from pbstream.jobs.exchange.options import ExchangeOptions
 from pbstream.jobs.planning import Feeding, Task, plan_tasks
 from pbstream.jobs.processing import Outcome, Processor
 from pbstream.messages.parsing import MissingTypeError
 from pbstream.reading.samples import Samples
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import Source, resolve
+from pbstream.steps.key_options import KeyOptions
 from pbstream.storage.filesystem import Locator, locate, locator_for, target_locator
 from pbstream.storage.inputs import Input
 from pbstream.storage.output import Output, Target
@@ -36,8 +40,10 @@ from pbstream.writing.sink import Sink
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
+    from pbstream.jobs.exchange.rounds import Round
     from pbstream.jobs.resuming import Checkpoints
 
+BATCHES_IN_TASK = 4
 # These say how a job is run, and have no effect on the records that it writes.
 RUNNING_OPTIONS = (
     "jobs",
@@ -46,6 +52,7 @@ RUNNING_OPTIONS = (
     "dead_letter",
     "overwrite",
     "resume",
+    "memory",
     "allow_missing",
     "storage_options",
     "target_storage_options",
@@ -58,6 +65,8 @@ class Learnt(NamedTuple):
     Attributes:
         holds_gil: Whether the work does, so that only processes can share it.
         is_in_place: Whether the commit will replace a source.
+        shared_path: What the names of all the inputs start with.
+        batch_bytes: About how large a batch for `map_batches` is, if its size is given.
     """
 
     framing: str | None
@@ -66,6 +75,8 @@ class Learnt(NamedTuple):
     first_types: Any
     holds_gil: bool
     is_in_place: bool
+    shared_path: str
+    batch_bytes: int
 
 
 class JobPlan:
@@ -107,6 +118,10 @@ class JobPlan:
         target = io.BytesIO() if target is None else target
         to_target = target_locator(target, source, options, locator)
         self.sink = Sink.of(target, writing, to_target, run=run, keeps_work=self.resumes)
+        keys = KeyOptions.of(options, self.sink.template)
+        self.exchange = ExchangeOptions.of(options, keys)
+        if keys and keys.template:
+            self.sink = self.sink.changed(folder_columns=keys.folder_columns(get("rename")))
         self.letters = None
         if has_letters:
             to_letters = target_locator(options["dead_letter"], source, options, locator)
@@ -119,6 +134,10 @@ class JobPlan:
             "casts_all": not has_batches,
             "block_size": 1 << 18 if calls_each else 1 << 21,
             "writing": self._encoding,
+            "keys": keys,
+            "exchanges": self.exchange is not None,  # for `resume`, as tasks then make other files
+            "shuffle": None,
+            "limit": None if self.exchange and self.exchange.limit else get("limit"),
         }
         self.scan = Scan.of(None, message_type, reading)
 
@@ -129,6 +148,19 @@ class JobPlan:
     @property
     def sinks(self) -> list[Sink]:
         return [self.sink, self.letters] if self.letters else [self.sink]
+
+    @property
+    def rounds(self) -> list[Round]:
+        """Those that reorder what the tasks have made, if any."""
+        if not self.exchange:
+            return []
+        from pbstream.jobs.exchange.rounds import Round
+
+        return [Round(order, self.sink, self.exchange.room) for order in self.exchange.orders]
+
+    def run_in_one_process(self, workers: int) -> None:
+        """Say that so many workers share `memory`, and can hand records on without a file."""
+        self.exchange = self.exchange and self.exchange._replace(workers=workers, holds=True)
 
     def check(self, *, finds_type: bool = False) -> None:
         """Refuse a bad option. With `finds_type`, a missing type is left for the files to state."""
@@ -157,7 +189,17 @@ class JobPlan:
         framing = self.sink.options.framing or (format.name if format.is_kept else None)
         schema, first_types = prepass.column_types(scan, self.sink.options)
         holds_gil = format.holds_gil or scan.chain.runs_per_record or bool(scan.chain.functions)
-        learnt = Learnt(framing, scan.message_type, schema, first_types, holds_gil, bool(own))
+        shared_path = commonprefix([input.name for input in inputs])  # noqa: RUF071
+        learnt = Learnt(
+            framing,
+            scan.message_type,
+            schema,
+            first_types,
+            holds_gil,
+            bool(own),
+            shared_path,
+            prepass.batch_bytes(scan),
+        )
         if checkpoints := self.knowing(learnt).checkpoints:
             checkpoints.begin(inputs)
         return inputs, learnt
@@ -171,6 +213,7 @@ class JobPlan:
             message_type=learnt.message_type,
             schema=learnt.schema,
             first_types=learnt.first_types,
+            shared_path=learnt.shared_path,
             writing=plan._encoding,
         )
         return plan
@@ -179,7 +222,11 @@ class JobPlan:
         self, inputs: list[Input], size: int, feeding: Feeding | None = None
     ) -> Generator[Task]:
         """Work of about `size` stored bytes each, in order."""
-        return plan_tasks(inputs, self.scan.reading, size, self.skips, feeding or Feeding())
+        feeding = feeding or Feeding()
+        # A task's last batch is short, unless tasks are cut by records.
+        least = self.learnt.batch_bytes * (2 if feeding.records else BATCHES_IN_TASK)
+        feeding = feeding._replace(least=least)
+        return plan_tasks(inputs, self.scan.reading, max(size, least), self.skips, feeding)
 
     def run(self, task: Task, limit: int | None) -> Outcome:
         """Write at most `limit` records of a task as parts. Each call is an attempt of its own."""
@@ -202,7 +249,7 @@ class JobPlan:
 
     @cached_property
     def processor(self) -> Processor:
-        return Processor(self.scan, self.sink, self.marker, skips=self.skips)
+        return Processor(self.scan, self.sink, self.marker, self.exchange, skips=self.skips)
 
     @cached_property
     def checkpoints(self) -> Checkpoints | None:

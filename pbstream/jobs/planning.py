@@ -56,12 +56,14 @@ class Feeding(NamedTuple):
             that have been shared out so far, and says how many the next task should have.
         is_prompt: Whether each block of a pipe goes out at once, as it may never give another.
         fetches: Whether small remote files are downloaded here, many at a time, for the workers.
+        least: The bytes that a task should hold, if that is more than usual.
     """
 
     above: int = UNLIMITED
     records: Callable[[int], int] | None = None
     is_prompt: bool = False
     fetches: bool = False
+    least: int = 0
 
 
 def plan_tasks(
@@ -101,9 +103,8 @@ def _tasks(
                 yield from (Task([split], split.size) for split in chain([first], splits))
                 continue
         is_bounded = input.size is not None and not feeding.records
-        yield from _fed(
-            whole, options, min(4 * size, FED_SIZE) if is_bounded else FED_SIZE, recover, feeding
-        )
+        fed_size = max(min(4 * size, FED_SIZE) if is_bounded else FED_SIZE, feeding.least)
+        yield from _fed(whole, options, fed_size, recover, feeding)
     if group:
         yield Task(group, filled)
 

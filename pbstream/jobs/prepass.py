@@ -10,6 +10,7 @@ from pbstream.formats.opening import probe
 from pbstream.formats.options import WriteOptions
 from pbstream.formats.registry import format_of
 from pbstream.reading.scan import Scan
+from pbstream.steps.functions import MOST_BATCH_BYTES
 
 
 def column_types(scan: Scan, writing: WriteOptions) -> tuple[Any, Any]:
@@ -30,6 +31,17 @@ def column_types(scan: Scan, writing: WriteOptions) -> tuple[Any, Any]:
         while decoder.lacks_kinds and (block := next(blocks, None)) is not None:
             decoder.learn(block)
     return steps.schema, decoder.schema
+
+
+def batch_bytes(scan: Scan) -> int:
+    """About how large a batch of `batch_size` records is; 0 if none is asked for, or for a pipe."""
+    if not (scan.steps.batch_size and scan.is_rereadable):
+        return 0
+    with closing(scan.records()) as blocks:
+        if (block := next(blocks, None)) is None:
+            return 0
+    framed = block.payload_size // len(block) + 16
+    return min(scan.steps.batch_size * framed, MOST_BATCH_BYTES)
 
 
 def _refuse_idle_schema(scan: Scan) -> None:

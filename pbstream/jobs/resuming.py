@@ -6,10 +6,10 @@ import hashlib
 import json
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pbstream
-from pbstream.compression.segments import Segment
+from pbstream.compression.base import Segment
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, option
 from pbstream.jobs import dependencies
@@ -27,7 +27,10 @@ from pbstream.writing.encoding import Encoding
 from pbstream.writing.parts import Part
 from pbstream.writing.sink import Sink
 
-COUNTS = ("written", "failed", "end_offset", "end_index")
+if TYPE_CHECKING:
+    from pbstream.jobs.exchange.runs import Run
+
+COUNTS = ("written", "failed", "end_offset", "end_index", "unknown_keys")
 FOUND = ("read", "unknown", "extra")
 
 
@@ -56,6 +59,9 @@ class Checkpoints:
         if not (is_same and all(map(dependencies.are_unchanged, lists))):
             self._output.clear_work()
             self._files.write_bytes(self._output.staged("job"), mark)
+        else:  # only what the tasks made is used again
+            spills = [entry.path for name, entry in notes.items() if name.startswith("spill-")]
+            self._files.remove_files(spills)
 
     def reuse_or(self, process: Callable[[], Outcome], task: Task, limit: int | None) -> Outcome:
         """An earlier run's outcome if its parts are whole. Otherwise a new one, which is kept."""
@@ -83,13 +89,15 @@ class Checkpoints:
         seen = {key: set(names) for key, names in note["seen"].items()}
         parts = [self._part(Encoding.of(self._sink.options), each) for each in note["parts"]]
         faults = [self._part(FAULT_ENCODING, each) for each in note["faults"]]
-        if not all(part.is_whole() for part in parts + faults):
+        runs = [self._run(*each) for each in note["runs"]]
+        if not all(part.is_whole() for part in parts + faults) or not self._are_whole(note["runs"]):
             return None
         return Outcome(
-            self._sink.typed(parts, types),
+            parts,
             faults[0] if faults else None,
             findings=Findings(**{count: note[count] for count in FOUND}, seen=seen, types=types),
             is_reused=True,
+            runs=runs,
             **{count: note[count] for count in COUNTS},
         )
 
@@ -97,6 +105,20 @@ class Checkpoints:
         name, segments = noted
         path = self._output.staged(name)
         return Part(self._files, path, encoding, [Segment(*segment) for segment in segments])
+
+    def _run(self, name: str, start: int, stop: int, records: int, size: int, sample: str) -> Run:
+        from pbstream.jobs.exchange.runs import Run, Spilled
+
+        spilled = Spilled(self._files, self._output.staged(name), start, stop)
+        return Run(spilled, records, size, b64decode(sample))
+
+    def _are_whole(self, noted_runs: list[Any]) -> bool:
+        """A task's runs follow one another in one file."""
+        if not noted_runs:
+            return True
+        name, _, stop, *_ = noted_runs[-1]
+        entry = self._files.stat(self._output.staged(name))
+        return entry is not None and entry.size == stop
 
     def _read(self, name: str) -> Any:
         try:
@@ -116,9 +138,15 @@ def _note(outcome: Outcome) -> dict[str, Any]:
         **{count: getattr(findings, count) for count in FOUND},
         "parts": [(split(part.path)[1], part.segments) for part in outcome.parts],
         "faults": [(split(part.path)[1], part.segments) for part in [outcome.faults] if part],
+        "runs": list(map(_run_note, outcome.runs)),
         "seen": {key: sorted(names) for key, names in findings.seen.items()},
         "types": [ref._replace(schema=b64encode(ref.schema).decode()) for ref in types],  # type: ignore[arg-type]
     }
+
+
+def _run_note(run: Any) -> list[Any]:
+    _, path, start, stop = run.rows
+    return [split(path)[1], start, stop, run.records, run.size, b64encode(run.sample).decode()]
 
 
 def _name(task: Task, limit: int | None) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 from pbstream.core.checks import check_count
@@ -34,13 +35,20 @@ def _run(source: Source, plan: JobPlan, options: Mapping[str, Any]) -> Summary:
     inputs, learnt = plan.begin(source, has_workers=True)
     plan = plan.knowing(learnt)
     tuning = Tuning(plan, inputs, options.get("jobs"))
+    plan.run_in_one_process(tuning.workers)
+    phases, sizes = 1 + 2 * len(plan.rounds), [input.size for input in inputs]
     with ExitStack() as stack:
-        meter = stack.enter_context(Meter(options.get("progress", False), [i.size for i in inputs]))
+        meter = stack.enter_context(Meter(options.get("progress", False), sizes, phases))
         ledger = stack.enter_context(Ledger(plan, faults.report, gathers=True))
         tasks = stack.enter_context(closing(plan.tasks(inputs, tuning.size, tuning.feeding)))
         workers = stack.enter_context(Workers(plan, tuning.workers, eager=tuning.is_eager))
         for task, _ in run(tasks, workers, ledger):
             meter.advance(task.size)
         workers.stop()
-        staged = plan.sink.build_all(ledger.lay_out(inputs), tuning.workers)
-    return ledger.summary(plan.sink.commit(staged))
+        tally, runs = ledger.settle(inputs)
+        if plan.exchange:
+            from pbstream.local.exchanging import exchange
+
+            exchange(plan, runs, tally, meter)
+        staged = plan.sink.build_all(tally.lay_out(plan.sink), tuning.workers)
+    return replace(tally.summary, paths=plan.sink.commit(staged))

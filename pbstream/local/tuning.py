@@ -33,7 +33,8 @@ class Tuning:
         steps, processes = plan.scan.steps, plan.learnt.holds_gil
         self.workers, total = jobs or core_count(), sum(input.size or 0 for input in inputs)
         planned = self.workers if steps.map_batches is None else WORKERS_FOR_BATCHES
-        self.size = split_size(total, workers=planned, parts_are_shards=plan.sink.count is None)
+        are_shards = plan.sink.count is None and not plan.exchange
+        self.size = split_size(total, workers=planned, parts_are_shards=are_shards)
         # A file that cannot be split is better shared out, unless reading it is all the work.
         is_light = not (plan.writes or processes)
         above = total * 5 // (4 * planned) if is_light else total // max(8, planned)

@@ -56,11 +56,13 @@ class Step:
         runs_per_record: Whether it holds the GIL, so that only processes can share the work.
         functions: The user's own code that it calls.
         names_features: Whether `check` can refuse anything.
+        full_batch: How many records a job should gather for it, and in how many bytes at most.
     """
 
     runs_per_record = False
     functions: tuple[object, ...] = ()
     names_features = False
+    full_batch: tuple[int, int] | None = None
 
     @property
     def max_rows(self) -> int:
@@ -76,6 +78,10 @@ class Step:
 
     def apply(self, block: Block, report: Report, findings: Findings) -> Iterable[Block]:
         """What the records become, in order and with their origins where they still have any."""
+        raise NotImplementedError
+
+    def records_of(self, result: object) -> Iterable[Block]:
+        """What the `finish()` of one of its `functions` has returned, as records."""
         raise NotImplementedError
 
     def notice(self, block: Block, findings: Findings) -> None:

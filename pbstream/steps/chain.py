@@ -26,6 +26,9 @@ class Chain:
     def then(self, steps: Sequence[Step]) -> Chain:
         return Chain([*self.steps, *steps], self._reading)
 
+    def part(self, steps: slice) -> Chain:
+        return Chain(self.steps[steps], self._reading)
+
     @property
     def runs_per_record(self) -> bool:
         return any(step.runs_per_record for step in self.steps)
@@ -41,14 +44,21 @@ class Chain:
     def set_up(self) -> None:
         """Call the `setup` method of each of the user's callables that has one."""
         for function in self.functions:
-            if not isinstance(function, type) and callable(
-                setup := getattr(function, "setup", None)
-            ):
-                try:
-                    setup()
-                except Exception as error:
-                    name = f"{type(function).__name__}.setup()"
-                    raise FunctionError(f"{name} raised {type(error).__name__}: {error}") from error
+            _call(function, "setup")
+
+    def finish(self) -> Iterator[tuple[Chain, Block]]:
+        """Call each `finish` likewise. Gives the steps that are left, and its records."""
+        owners = {id(each): at for at, step in enumerate(self.steps) for each in step.functions}
+        for function in self.functions:
+            if (result := _call(function, "finish")) is None:
+                continue
+            at, row = owners[id(function)], 0
+            for block in self.steps[at].records_of(result):
+                block.origin = Origin.of_rows(
+                    f"{type(function).__name__}.finish()", row, len(block)
+                )
+                row += len(block)
+                yield self.part(slice(at + 1, None)), block
 
     def records(self, block: Block, report: Report) -> Block:
         if block.framing not in self._decoders:
@@ -130,6 +140,17 @@ class Chain:
                 continue
             item.origin = item.origin and block.origin.take(item.keys)
             yield item
+
+
+def _call(function: object, name: str) -> object:
+    if isinstance(function, type) or not callable(method := getattr(function, name, None)):
+        return None
+    try:
+        result = method()
+        return list(result) if isinstance(result, Iterator) else result
+    except Exception as error:
+        called = f"{type(function).__name__}.{name}()"
+        raise FunctionError(f"{called} raised {type(error).__name__}: {error}") from error
 
 
 def _in_order(block: Block, faults: list[RecordError]) -> Iterable[Item]:

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from pbstream.core.block import UNKNOWN, Block
-from pbstream.core.errors import Error, RecordError, Report, ignore_error, option
+from pbstream.core.block import UNKNOWN, Block, Origin
+from pbstream.core.errors import Error, RecordError, Report, ignore_error, option, raise_error
 from pbstream.messages.parsing import Parser, type_of_records
 from pbstream.messages.records_kernel import Records, run_functions
 from pbstream.steps.base import Findings, Step
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pbstream.columns.edit.patching import Patcher
 
 DEFAULT_BATCH_SIZE = 8192
+DEFAULT_BATCH_BYTES, MOST_BATCH_BYTES = 16 << 20, 256 << 20
 
 
 class Map(Step):
@@ -46,6 +47,16 @@ class Map(Step):
                 if self._maps
                 else [sources]
             )
+
+    def records_of(self, result: object) -> Iterator[Block]:
+        if not self._maps:
+            raise Error(f"the finish() of {option('where')} must return None")
+        _, _, allow_partial, _ = self._arguments
+        source = Records(Block.of([b""], Origin.of_rows("finish()", 0, 1)), None, raise_error)
+        _, payloads, classes = run_functions(
+            source, None, lambda _: result, allow_partial, array("q", [0, 0]), raise_error
+        )
+        return self._by_type(Block.of(payloads), classes)
 
     def _results(self, block: Block, report: Report, findings: Findings) -> Iterator[Any]:
         """As `run_functions` gives them, but with None for rows that are all of the block's."""
@@ -116,6 +127,7 @@ class MapBatches(Step):
     ) -> None:
         self.functions = (function,)
         self._new_map, self._size, self._marker = new_map, size or DEFAULT_BATCH_SIZE, marker
+        self.full_batch = self._size, MOST_BATCH_BYTES if size else DEFAULT_BATCH_BYTES
         self.begin_task()
 
     def begin_task(self) -> None:
@@ -126,11 +138,14 @@ class MapBatches(Step):
             batch = block.take(slice(start, start + self._size))
             place = batch.error(RecordError, 0, "")
             for at, value in enumerate((place.offset, place.index)):
-                self._marker[at] = UNKNOWN if value is None else value
+                self._marker[at] = UNKNOWN if value is None or not place.path else value
             mapped = self._map.apply(batch, report)
             findings.extra += max(0, len(mapped) - len(batch))
             findings.saw("columns", self._map.seen)
             yield mapped
+
+    def records_of(self, result: object) -> Iterator[Block]:
+        yield self._map.records_of(result)
 
     def notice(self, block: Block, findings: Findings) -> None:
         self._map.notice(block)

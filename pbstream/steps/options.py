@@ -6,9 +6,10 @@ from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-from pbstream.core.checks import check_count, check_defaults, names_in
+from pbstream.core.checks import check_count, check_defaults, check_seed, names_in
 from pbstream.core.errors import Error, option
 from pbstream.formats.needs import Needs
 from pbstream.formats.options import WriteOptions
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pbstream.columns.edit.batch_map import BatchMap
     from pbstream.columns.edit.defaults import Defaults
     from pbstream.columns.edit.projection import Projection
+    from pbstream.steps.key_options import KeyOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,11 +34,15 @@ class StepOptions:
         judges_type: Whether a file that seems to hold another type is a fault.
         decodes: Whether the records become columns, which have no place for unknown fields.
         first_types: Those of `columns`, for tasks whose records lack one.
+        shared_path: What the names of all the inputs start with, for `sample`.
+        keys: Those that the records are to carry, if any.
         writing: How the records will be written, if they will.
     """
 
     message_type: type[Message] | None = None
     where: str | Callable[[Any], object] | None = None
+    sample: float | None = None
+    seed: int | None = None
     map: Callable[[Any], object] | None = None
     map_batches: Callable[[Any], object] | None = None
     columns: Sequence[str] | None = None
@@ -55,6 +61,8 @@ class StepOptions:
     judges_type: bool = False
     decodes: bool = False
     first_types: Any = None
+    shared_path: str = ""
+    keys: KeyOptions | None = None
     writing: WriteOptions | None = None
 
     def __post_init__(self) -> None:
@@ -74,6 +82,7 @@ class StepOptions:
                 object.__setattr__(self, name, names_in(name, getattr(self, name)))
         check_count("batch_size", self.batch_size, 1)
         check_defaults(self.defaults)
+        _check_sample(self.sample, self.seed)
 
     @property
     def optional(self) -> frozenset[str]:
@@ -125,6 +134,10 @@ class StepOptions:
 
             needed = needed_type(message_type, "a where expression")
             yield Filter(self.where, needed, self.allow_partial, self.optional)
+        if self.sample is not None:  # before a predicate, which then has less to do
+            from pbstream.steps.sampling import Sample
+
+            yield Sample(float(self.sample), int(self.seed or 0), self.shared_path)
         if predicate is not None or self.map is not None:
             yield from self._functions(predicate, marker)
         if self.map_batches is not None:
@@ -132,6 +145,23 @@ class StepOptions:
 
             new_map = partial(self._batch_map, self.map_batches)
             yield MapBatches(self.map_batches, new_map, self.batch_size, marker)
+        if self.keys is None:
+            yield from self._last_steps()
+            return
+        from pbstream.steps.keys import Keying
+
+        yield Keying(
+            self.keys,
+            list(self._last_steps()),
+            message_type,
+            follows_function=self.maps,
+            optional=self.optional,
+            allow_partial=self.allow_partial,
+        )
+
+    def _last_steps(self) -> Iterator[Step]:
+        """Those after the user's function."""
+        message_type = self.message_type
         if self.writing and self.schema is not None and self.map_batches is None:
             from pbstream.steps.casts import NoticeCasts
 
@@ -195,6 +225,23 @@ class StepOptions:
             rename=self.rename,
             optional=self.optional,
             allow_partial=self.allow_partial,
+        )
+
+
+def _check_sample(sample: Any, seed: object) -> None:
+    check_seed("seed", seed)
+    if sample is None and seed is not None:
+        raise Error(
+            f"{option('seed')} goes with {option('sample')}; to shuffle, set "
+            f"{option('shuffle', seed)}"
+        )
+    if sample is not None and not (
+        isinstance(sample, Real) and not isinstance(sample, bool) and 0 < float(sample) <= 1
+    ):
+        raise Error(
+            f"{option('sample')} is a chance above 0 and up to 1, such as 0.01, not "
+            f"{sample!r:.80}; "
+            f"for a number of records, set {option('shuffle', 0)} and {option('limit')}"
         )
 
 

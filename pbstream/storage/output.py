@@ -139,15 +139,19 @@ class Output:
 
     def replaces(self, path: str) -> bool:
         """Whether a commit would replace or delete the file at `path`, or with partitions may."""
-        folder, name = self.name.folder, path
+        name = self.inner_name(path)
+        if self.template:
+            return self.template.owner(name) is not None
+        is_ours = self.name.sharded and self.name.shards_among([name])
+        return bool(name) and (bool(is_ours) or name == self.name.prefix)
+
+    def inner_name(self, path: str) -> str:
+        """A file's name from the output's folder on, or nothing if it is not in that."""
+        folder = self.name.folder
         if self.filesystem.is_local:
             folder = join(os.path.realpath(self.filesystem.absolute(folder)), "")
-            name = os.path.realpath(path)
-        if self.template:
-            return name.startswith(folder) and bool(self.template.owner(name[len(folder) :]))
-        own_folder, file_name = split(name)
-        is_ours = self.name.shards_among([file_name]) if self.name.sharded else None
-        return own_folder == folder and (bool(is_ours) or file_name == self.name.prefix)
+            path = os.path.realpath(path)
+        return path[len(folder) :] if path.startswith(folder) else ""
 
     def final_names(self, count: int, labels: Sequence[str] | None) -> list[str]:
         return (

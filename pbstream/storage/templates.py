@@ -108,7 +108,11 @@ class Template:
     def owner(self, file: str) -> Name | None:
         """The partition, as `name_of` has it, of a file that is named from `folder` on."""
         parts = file.split("/")
-        if len(parts) != len(self._levels) or not all(map(re.fullmatch, self._levels, parts)):
+        if (
+            not file
+            or len(parts) != len(self._levels)
+            or not all(map(re.fullmatch, self._levels, parts))
+        ):
             return None
         name = Name.of_shard(file) if self._name.sharded else Name(*split(file))
         return name and name._replace(count=self._name.count)

@@ -51,6 +51,9 @@ def test_filters_into_shards_and_reports(cli, data):
         "failed": 0,
         "unknown": 0,
         "reused": 0,
+        "duplicates": 0,
+        "unknown_keys": 0,
+        "partitions": {},
         "paths": ["few.pb"],
     }
 

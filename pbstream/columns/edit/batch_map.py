@@ -122,6 +122,10 @@ class BatchMap:
             return _fail(block, range(len(block)), reason, error, report)
         return self._merged(self._merger, block, batch, batches, report)
 
+    def records_of(self, result: object) -> Block:
+        """Rows that the function has made from no batch in particular, as whole records."""
+        return self._encoded(list(to_batches(result, self._descriptor)))
+
     @property
     def seen(self) -> frozenset[str]:
         """The features in `columns` and `schema` that some record so far has had."""

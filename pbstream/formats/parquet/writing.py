@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from typing import IO
@@ -13,7 +14,7 @@ import pyarrow as pa
 from pbstream.columns.decode.batching import MAX_THREADS, decoded_batches
 from pbstream.columns.decode.decoder import Decoder
 from pbstream.columns.decode.sparse import join_sparse
-from pbstream.columns.schema import MESSAGE_TYPE_KEY
+from pbstream.columns.schema import FOLDER_TYPES_KEY, MESSAGE_TYPE_KEY
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, raise_error
 from pbstream.core.threads import Threads, core_count
@@ -38,6 +39,7 @@ def write_parquet(
     compression: str | None = None,
     level: int | None = None,
     threads: Callable[[], int] = core_count,
+    in_folders: Sequence[str] = (),
 ) -> int:
     """Write the records as rows, and return how many. The file is left open.
 
@@ -45,12 +47,18 @@ def write_parquet(
         decoder: Its schema is settled, and the records fit it.
         compression: Of the pages; by default zstd.
         threads: Says how many groups may be encoded at once.
+        in_folders: Columns to leave out, as the file's `key=value` folders hold them.
     """
     schema = decoder.schema
-    stored = schema.with_metadata({**(schema.metadata or {}), MESSAGE_TYPE_KEY: type_name})
+    facts = {**(schema.metadata or {}), MESSAGE_TYPE_KEY: type_name}
+    if in_folders:
+        facts[FOLDER_TYPES_KEY] = json.dumps(
+            {name: str(schema.field(name).type) for name in in_folders}
+        )
+    stored = pa.schema([field for field in schema if field.name not in in_folders], facts)
 
     def encoded(batches: list[pa.RecordBatch]) -> memoryview:
-        table, sink = join_sparse(batches, schema), pa.BufferOutputStream()
+        table, sink = join_sparse(batches, schema).drop_columns(in_folders), pa.BufferOutputStream()
         batches.clear()
         with parquet_writer(
             sink,

@@ -1,0 +1,89 @@
+"""The options that reorder a job's records, or part them."""
+
+import re
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+from pbstream.cli.failures import UsageError
+from pbstream.cli.options import RUNNING, option
+
+RESHAPING = "Reshaping"
+_NAMED_KEY = re.compile(r"(\w+)\s*=(?!=)(.*)", re.DOTALL)
+_TOKEN = re.compile(r"""([`"'])(?:\\.|(?!\1).)*\1|.""", re.DOTALL)
+
+
+def _flag(flag: str, metavar: str | None, help: str, panel: str = RESHAPING) -> Any:
+    return option(flag, metavar=metavar, help=help, panel=panel)
+
+
+@dataclass(frozen=True)
+class Reshaping:
+    sample: Annotated[
+        float | None, _flag("--sample", "CHANCE", "Keep each record with this chance.", "Choosing")
+    ] = None
+    seed: Annotated[int | None, _flag("--seed", "N", "Of --sample.", "Choosing")] = None
+    unique_by: Annotated[
+        list[str] | None, _flag("--unique-by", "KEY,...", "Keep the first record of each key.")
+    ] = None
+    unique: Annotated[bool, _flag("--unique", None, "Keep the first of equal messages.")] = False
+    sort_by: Annotated[
+        list[str] | None, _flag("--sort-by", "KEY,...", "A stable sort; unknown keys come last.")
+    ] = None
+    descending: Annotated[bool, _flag("--descending", None, "For --sort-by.")] = False
+    shuffle: Annotated[int | None, _flag("--shuffle", "SEED", "Shuffle all the records.")] = None
+    partition_by: Annotated[
+        list[str] | None,
+        _flag(
+            "--partition-by",
+            "NAME[=KEY],...",
+            "Fill {NAME} in the target. --overwrite=touched or =all says if other partitions stay.",
+        ),
+    ] = None
+    memory: Annotated[
+        str | None, _flag("--memory", "SIZE", "Record data to hold; by default 1GiB.", RUNNING)
+    ] = None
+    # A flag cannot also take a value, so `spelt_out` sends that here.
+    overwrite_as: Annotated[str | None, option("--overwrite-as", help="", hidden=True)] = None
+
+    def for_library(self) -> dict[str, Any]:
+        options = asdict(self)
+        is_unique, overwrite = options.pop("unique"), options.pop("overwrite_as")
+        if is_unique and self.unique_by:
+            raise UsageError("give --unique or --unique-by, not both")
+        if overwrite not in (None, "touched", "all"):
+            raise UsageError(f"--overwrite stands alone, or is =touched or =all, not {overwrite!r}")
+        options["unique_by"] = is_unique or _keys(self.unique_by)
+        options["sort_by"] = _keys(self.sort_by)
+        options["partition_by"] = dict(map(_named, _keys(self.partition_by) or ())) or None
+        return options | ({"overwrite": overwrite} if overwrite else {})
+
+    @property
+    def keys(self) -> dict[str, object]:
+        """The options that need the message type."""
+        return {name: getattr(self, name) for name in ("unique_by", "sort_by", "partition_by")}
+
+
+def spelt_out(words: list[str]) -> list[str]:
+    return [re.sub(r"^--overwrite=", "--overwrite-as=", word) for word in words]
+
+
+def _keys(given: list[str] | None) -> list[str] | None:
+    """Those in an option that is repeated, or has commas outside brackets and quotes."""
+    keys: list[str] = []
+    for text in given or ():
+        keys.append("")
+        depth = 0
+        for token in (found[0] for found in _TOKEN.finditer(text)):
+            depth += (token in "([") - (token in ")]")
+            if token == "," and not depth:
+                keys.append("")
+            else:
+                keys[-1] += token
+    return [key.strip() for key in keys] or None
+
+
+def _named(key: str) -> tuple[str, str]:
+    named = _NAMED_KEY.fullmatch(key)
+    if not named and not key.isidentifier():
+        raise UsageError(f"--partition-by takes a field, or a name and a key: NAME={key!r}")
+    return (named[1], named[2].strip()) if named else (key, key)

@@ -1,0 +1,84 @@
+"""`split`: `convert`, with a partition for each range of a key's hash."""
+
+import re
+from dataclasses import replace
+from fractions import Fraction
+from itertools import accumulate
+from typing import Annotated
+
+import typer
+
+from pbstream.cli.convert import Running, Steps, convert
+from pbstream.cli.failures import UsageError
+from pbstream.cli.options import FaultOptions, JobOptions, Json, TypeOptions, option
+from pbstream.cli.reshaping import Reshaping
+
+_SHARE = re.compile(r"(\w[\w.-]*)=(\d*\.?\d+)(%?)")
+
+
+def split(
+    *,
+    context: typer.Context,
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE... TARGET NAME=SHARE...",
+            help="As for convert, then each set's name and share.",
+            show_default=False,
+        ),
+    ],
+    by: Annotated[
+        str, option("--by", metavar="KEY", help="Records with the same key stay together.")
+    ],
+    json: Json = False,
+    steps: Steps,
+    reshaping: Reshaping,
+    types: TypeOptions,
+    formats: JobOptions,
+    faults: FaultOptions,
+    running: Running,
+) -> int:
+    """Split records into sets, such as train and test, in one pass.
+
+    A key's hash chooses its set, so it is the same on every run and as the data grows. The target
+    has {split} where the set's name goes. The other options are those of convert.
+
+    Examples:
+      pbstream split 'all-*' 'out/{split}@*.tfrecord' train=0.8 val=0.1 test=0.1 --by user
+      pbstream split all.pb 'out/{split}.pb' train=95% test=5% --by id --shuffle 0
+    """
+    paths = [word for word in words if not _SHARE.fullmatch(word)]
+    shares = [found for found in map(_SHARE.fullmatch, words) if found]
+    if not any("{split}" in path for path in paths):
+        raise UsageError("the target needs {split} in it, as in 'out/{split}@*.tfrecord'")
+    key = _choice(by, [(s[1], Fraction(s[2]) / (100 if s[3] else 1)) for s in shares])
+    return convert(
+        context=context,
+        paths=paths,
+        json=json,
+        steps=steps,
+        reshaping=replace(
+            reshaping, partition_by=[f"split={key}", *(reshaping.partition_by or ())]
+        ),
+        types=types,
+        formats=formats,
+        faults=faults,
+        running=running,
+    )
+
+
+def _choice(by: str, shares: list[tuple[str, Fraction]]) -> str:
+    """An expression for the set's name. For whole percentages it goes by `hash(by) % 100`."""
+    names, sizes = [name for name, _ in shares], [size for _, size in shares]
+    if len(set(names)) < max(len(names), 2):
+        raise UsageError("name two sets or more, each once, as in train=0.9 test=0.1")
+    if sum(sizes) != 1:
+        raise UsageError(f"the shares add up to {float(sum(sizes)):g}, and must add up to 1")
+    whole = 100
+    while any((size * whole).denominator > 1 for size in sizes):
+        whole *= 10
+    tests = (
+        f"{name!r} if hash({by}) % {whole} < {end * whole} else "
+        for name, end in zip(names[:-1], accumulate(sizes), strict=False)
+    )
+    return "".join(tests) + repr(names[-1])

@@ -1,0 +1,56 @@
+import pytest
+
+import pbstream
+from pbstream.beam import Convert, run_convert
+from pbstream.protos import Example
+from tests.beam.support import IN_PROCESS, TWICE, TWO_PROCESSES, pipeline
+from tests.jobs.reshaping import check, ids, make_rows, random_options, target_for, write_rows
+
+ROWS = make_rows(1, 3000)
+EVERY_ROUND = {
+    "unique_by": ["text"],
+    "sort_by": ["real", "small"],
+    "descending": True,
+    "limit": 900,
+    "partition_by": {"p": "many"},
+}
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return str(write_rows(tmp_path_factory.mktemp("rows") / "in@3.tfrecord", ROWS))
+
+
+def convert_on(arguments, source, folder, options):
+    target = target_for(folder, options)
+    sizes = {"memory": "2MB", "split_size": 100_000}
+    check(
+        folder, run_convert(source, target, Example, arguments, **sizes, **options), ROWS, options
+    )
+
+
+@pytest.mark.parametrize(
+    "seed", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (0, 2, 3, 6))]
+)
+def test_results_are_those_of_plain_python(source, tmp_path, seed):
+    convert_on(TWICE if seed == 2 else IN_PROCESS, source, tmp_path, random_options(seed))
+
+
+@pytest.mark.slow
+def test_every_round_on_two_processes(source, tmp_path):
+    convert_on(TWO_PROCESSES, source, tmp_path, EVERY_ROUND)
+
+
+def test_seeds_give_what_they_give_on_one_machine(source, tmp_path):
+    options = {"shuffle": 5, "sample": 0.5, "seed": 2, "select": ["id"]}
+    with pipeline() as p:
+        _ = p | Convert(source, tmp_path / "beam@2.parquet", Example, memory=1, **options)
+    pbstream.convert(source, tmp_path / "here.pb", Example, **options)
+    assert ids(tmp_path / "beam@2.parquet") == ids(tmp_path / "here.pb")
+
+
+def test_a_refusal_in_a_round_leaves_nothing(source, tmp_path):
+    key = "text if id < 1000 else id"
+    with pytest.raises(pbstream.Error, match="a key needs one kind"):
+        run_convert(source, tmp_path / "x", Example, IN_PROCESS, sort_by=key, split_size=100_000)
+    assert not list(tmp_path.iterdir())
