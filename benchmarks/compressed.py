@@ -73,11 +73,11 @@ TASKS = [
         "Dataset[i], our gzip",
         lambda w, out: sum(len(our_dataset(w)[row]) for row in rows(w)),
         floors(also=["tiny", "wide", "tokens", "images"]),
-        {"ArrayRecord, in groups as large": from_groups},
-        {
+        limits={
+            "ArrayRecord, in groups as large": from_groups,
             "ArrayRecord, a record a group": lambda w, out: sum(
                 len(array_record(w, False)[row]) for row in rows(w)
-            )
+            ),
         },
         needs=["our_gzip"],
         opens=True,

@@ -18,6 +18,7 @@ from typing import TypeAlias
 from crc32c import crc32c
 
 from pbstream.compression.base import Codec, Segment
+from pbstream.storage.inputs import Input
 
 ReadAt: TypeAlias = Callable[[int, int], bytes]
 """Gives the stored bytes between two offsets."""
@@ -39,7 +40,7 @@ class Table:
         stored, plain: Where each segment starts, before and after decompression.
         keys, rows: The offset and number of the first record that starts there or later.
         checksums: The CRC-32C of each one's stored bytes.
-        seeds: For a table in a file of its own, where each segment's seed starts in that file.
+        home, seeds: For a table in a file of its own, that file, and where each seed starts in it.
     """
 
     framing: str
@@ -49,6 +50,7 @@ class Table:
     rows: array[int]
     checksums: array[int]
     seeds: array[int] | None = None
+    home: Input | None = None
 
     def __len__(self) -> int:
         return len(self.checksums)

@@ -16,7 +16,7 @@ from pbstream.formats.base import Layout, Split
 from pbstream.formats.detection import detect_compression, detect_framing, refuse_empty
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import format_of, suffixes_of
-from pbstream.formats.restarts import find_table, inflation_of, reader_of
+from pbstream.formats.restarts import find_table, inflating, reader_of
 from pbstream.framing.names import FRAMINGS
 from pbstream.framing.window import Chunks, Window
 from pbstream.storage.chunks import follow_chunks, read_chunks
@@ -164,9 +164,9 @@ class Reading:
             layout = Layout(options.framing or table.framing, compression, None)
         else:
             offset, read_at = self._file.tell(), reader_of(self._file, input.name)
-            inflation = inflation_of(input, compression, table, read_at, LARGE_CHUNK)
-            with closing(inflation.chunks(0, 0, 1)) as chunks:
-                layout = detect_framing(Window(chunks), compression, input, None, options)
+            with inflating(compression, table, read_at, LARGE_CHUNK) as inflation:
+                window = Window(inflation.chunks(0, 0, 1))
+                layout = detect_framing(window, compression, input, None, options)
             self._file.seek(offset)
         if format_of(layout).part_framing == table.framing:
             self.layout = layout._replace(table=table)
@@ -183,8 +183,9 @@ class Reading:
         expect(self._file, table.stored[due])
         read_at = reader_of(self._file, split.input.name, options.meter)
         chunk_size = max(options.block_size, LARGE_CHUNK) if threads > 1 else options.block_size
-        inflation = inflation_of(split.input, compression, table, read_at, chunk_size)
-        chunks = self._resources.enter_context(closing(inflation.chunks(first, due, threads)))
+        keep = self._resources.enter_context
+        inflation = keep(inflating(compression, table, read_at, chunk_size))
+        chunks = keep(closing(inflation.chunks(first, due, threads)))
         window = Window(chunks, table.keys[first])
         if options.meter and split.stop is None and not split.start:  # the header and the table
             options.meter((self.size or 0) - table.stored[-1] + table.stored[0])

@@ -9,8 +9,8 @@ from __future__ import annotations
 import struct
 import zlib
 from array import array
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import BinaryIO
 
@@ -19,7 +19,7 @@ from crc32c import crc32c
 from pbstream.compression.inflating import Inflation, is_intact
 from pbstream.compression.registry import codec_named
 from pbstream.compression.table import ReadAt, Table, own_table
-from pbstream.core.errors import changed
+from pbstream.core.errors import Error
 from pbstream.formats import sidecars
 from pbstream.framing.names import FRAMINGS
 from pbstream.storage.chunks import read_chunks
@@ -58,16 +58,18 @@ def find_table(input: Input, file: BinaryIO, compression: str, *, enters: bool) 
     offset, read_at = file.tell(), reader_of(file, input.name)
     table = own_table(codec_named(compression), read_at, input.size)
     if table is None and (enters or input.is_local or input.size >= WORTH_A_REQUEST):
-        table = _table_beside(input, file, compression)
+        table = _table_beside(input, file, compression, enters)
     file.seek(offset)
     return table
 
 
-def inflation_of(
-    input: Input, compression: str, table: Table, read_at: ReadAt, chunk_size: int
-) -> Inflation:
-    seed_of = partial(_seed, input, table)
-    return Inflation(codec_named(compression), table, read_at, seed_of, chunk_size)
+@contextmanager
+def inflating(
+    compression: str, table: Table, read_at: ReadAt, chunk_size: int
+) -> Iterator[Inflation]:
+    with table.home.open() if table.home else nullcontext() as home:
+        seed_of = partial(_seed, table, home)
+        yield Inflation(codec_named(compression), table, read_at, seed_of, chunk_size)
 
 
 def counted_by_table(input: Input, compression: str, framing: str | None) -> int | None:
@@ -106,13 +108,16 @@ def table_ending(table: Table, compression: str, identity: str | None) -> bytes:
     return body + FOOTER.pack(len(table), len(body), crc32c(body), MAGIC)
 
 
-def _table_beside(input: Input, file: BinaryIO, compression: str) -> Table | None:
-    """If the file has been touched or copied since it was indexed, all its bytes are checked."""
+def _table_beside(input: Input, file: BinaryIO, compression: str, enters: bool) -> Table | None:
+    """If the file has been touched or copied since it was indexed, all its bytes are checked.
+
+    That would double the cost of one whole read, which then does without the table.
+    """
     assert input.filesystem is not None
     path, body = table_path(input.name), b""
     with suppress(OSError):  # a store may refuse to say whether a name exists
         if (entry := input.filesystem.entry(path)) and (entry.size or 0) > FOOTER.size:
-            with Input.of(input.filesystem, entry).open() as stored:
+            with (home := Input.of(input.filesystem, entry)).open() as stored:
                 read_at, end = reader_of(stored, path), (entry.size or 0) - FOOTER.size
                 count, size, checksum, magic = FOOTER.unpack(read_at(end, end + FOOTER.size))
                 if magic == MAGIC and 8 * (COLUMNS * (count + 1) - 1) < size <= end:
@@ -123,21 +128,24 @@ def _table_beside(input: Input, file: BinaryIO, compression: str) -> Table | Non
 
     numbers = array("q", struct.unpack_from(f"<{COLUMNS * (count + 1) - 1}q", body))
     framing, indexed_as, identity = json.loads(body[8 * len(numbers) :])
-    columns = [numbers[at * (count + 1) :][: count + 1] for at in range(COLUMNS)]
-    table = Table(framing, *columns[:4], checksums=columns[5], seeds=columns[4])  # type: ignore[misc]
+    offsets, plain, keys, rows, seeds, checksums = (
+        numbers[at * (count + 1) :][: count + 1] for at in range(COLUMNS)
+    )
+    table = Table(framing, offsets, plain, keys, rows, checksums, seeds, home)
     if indexed_as != compression or table.stored[-1] != input.size:
         return None
     is_untouched = identity is not None and identity == sidecars.identity(input)
-    return table if is_untouched or _is_as_tabled(input, file, table) else None
+    return table if is_untouched or (enters and _is_as_tabled(input, file, table)) else None
 
 
-def _seed(input: Input, table: Table, segment: int) -> bytes:
-    if not table.seeds or table.seeds[segment] == table.seeds[segment + 1]:
+def _seed(table: Table, home: BinaryIO | None, segment: int) -> bytes:
+    if not (table.home and home and table.seeds):
         return b""
-    assert input.filesystem is not None
-    path = table_path(input.name)
-    with input.filesystem.open(path) as file, suppress(zlib.error):
-        seed = zlib.decompress(reader_of(file, path)(*table.seeds[segment : segment + 2]))
+    start, stop = table.seeds[segment : segment + 2]
+    if start == stop:
+        return b""
+    with suppress(zlib.error):
+        seed = zlib.decompress(reader_of(home, table.home.name)(start, stop))
         if seed.startswith(table.plain[segment].to_bytes(8, "little")):
             return seed[8:]
-    raise changed(path)
+    raise Error(f"{table.home.name} is damaged, or was replaced: run `pbstream index` again")
