@@ -153,7 +153,12 @@ class Dataset(Generic[T]):
         """The records with these numbers, in this order."""
         keys = keys.tolist() if hasattr(keys, "tolist") else list(keys)
         store, fetcher = self._store, self._fetcher
-        records: list[Any] = [*store.each(fetcher.one, keys)] if store else fetcher.many(keys)
+        records: list[Any]
+        if self._open_files.are_compressed:
+            places = list(map(fetcher.locate, keys))
+            records = self._open_files.by_segments(places, store.each if store else map)
+        else:
+            records = [*store.each(fetcher.one, keys)] if store else fetcher.many(keys)
         return list(map(self._parsed, records, keys)) if self._parser else records
 
     def __iter__(self) -> Iterator[T]:

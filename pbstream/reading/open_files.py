@@ -14,7 +14,7 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from itertools import accumulate
 from shlex import quote
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from pbstream.core.block import Block
 from pbstream.core.errors import CorruptError, Error, RecordError, changed, option, raise_error
@@ -33,6 +33,8 @@ from pbstream.storage.handles import Handle
 from pbstream.storage.inputs import Input
 
 E = TypeVar("E", bound=RecordError)
+Held: TypeAlias = tuple[int, int, Block]
+"""A file's number, a row, and records from that row on."""
 
 
 class IndexedFile(NamedTuple):
@@ -104,6 +106,7 @@ class OpenFiles:
         self, files: list[IndexedFile], options: ReadOptions, most_open: int, machine: str = ""
     ) -> None:
         self.files = files
+        self.are_compressed = all(file.layout.table is not None for file in files)
         self._arguments = files, options, most_open, machine or platform.node()
         self._options = options
         self._most_open = min(most_open, _descriptors_to_spare())
@@ -112,7 +115,7 @@ class OpenFiles:
         self._open_files = [OpenFile(file.edges, _code(file.layout)) for file in files]
         self._open: deque[OpenFile] = deque()
         self._versions = [file.input.version for file in files]
-        self._fetched = -1, 0, Block.of([])  # a file, a row, and records from it
+        self._fetched: Held = -1, 0, Block.of([])
         _ALL.add(self)
 
     def __reduce__(self) -> tuple[Callable[..., OpenFiles], tuple[object, ...]]:
@@ -166,14 +169,35 @@ class OpenFiles:
     def key_of(self, number: int, row: int) -> int:
         if self.files[number].layout.table is None:
             return self.files[number].edges[row]
-        block, at = self._in_segment(number, row)
-        return block.keys[at]
+        _, first, block = self._in_segment(number, row, self._fetched)
+        return block.keys[row - first]
 
-    def _in_segment(self, number: int, row: int) -> tuple[Block, int]:
-        """A block of a compressed file that has the record, and its row there."""
-        fetched, first, block = self._fetched
-        if fetched == number and 0 <= row - first < len(block):
-            return block, row - first
+    def by_segments(self, places: list[tuple[int, int]], each: Callable[..., Any]) -> list[bytes]:
+        """The records at these files and rows, of compressed files. No segment is read twice.
+
+        Args:
+            each: Is used as `map`, with a call for each segment.
+        """
+        groups: dict[tuple[int, int], list[int]] = {}
+        for number, row in sorted(set(places)):
+            table, edges = self.files[number].layout.table, self.files[number].edges
+            assert table is not None
+            groups.setdefault((number, table.segment_of(edges[row])), []).append(row)
+        found: dict[tuple[int, int], bytes] = {}
+
+        def read(group: tuple[int, int]) -> None:
+            number, held = group[0], self._fetched
+            for row in groups[group]:
+                _, first, block = held = self._in_segment(number, row, held)
+                found[number, row] = block.payload(row - first)
+
+        list(each(read, list(groups)))
+        return [found[place] for place in places]
+
+    def _in_segment(self, number: int, row: int, held: Held) -> Held:
+        """A block of a compressed file that has the record: `held`, if that does."""
+        if held[0] == number and 0 <= row - held[1] < len(held[2]):
+            return held
         self._check_unchanged(number)
         input, layout, edges, _ = self.files[number]
         table = layout.table
@@ -185,8 +209,8 @@ class OpenFiles:
         with closing(_records(split, self._options)) as blocks:
             for block in blocks:
                 if row < first + len(block):
-                    self._fetched = number, first, block
-                    return block, row - first
+                    self._fetched = held = number, first, block
+                    return held
                 first += len(block)
         raise changed(input.name)
 
@@ -198,8 +222,8 @@ class OpenFiles:
         if file.directory:
             return self._fetch(file.directory, number, row)
         if file.layout.table is not None:
-            held, at = self._in_segment(number, row)
-            return held.payload(at)
+            _, first, held = self._in_segment(number, row, self._fetched)
+            return held.payload(row - first)
         self._check_unchanged(number)
         input = file.input._replace(version=self._versions[number])
         stop = min(row + format_of(file.layout).fetch_ahead, len(file.edges) - 1)

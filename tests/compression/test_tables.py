@@ -132,6 +132,9 @@ def test_the_work_that_a_table_saves(monkeypatch, inflated):
     reads.clear()
     assert dataset[3000] == records[3000]
     assert sum(reads) < total(inflated) <= 128 << 10
+    assert dataset.__getitems__([0, -1, 1, -2, 0]) == [records[n] for n in (0, -1, 1, -2, 0)]
+    assert total(inflated) <= 256 << 10
+    assert dataset[3000] and total(inflated)
     assert read(path, start=dataset.position(3990)) == records[3990:]
     assert total(inflated) <= 256 << 10
 

@@ -34,3 +34,6 @@ def test_only_the_needed_ranges_are_fetched(place, is_ours):
     assert dataset[3000] == records[3000]
     assert len(place.proxy.requests) <= (1 if is_ours else 2)
     assert place.proxy.downloaded <= (MIB // 4 if is_ours else 3 * MIB)
+    place.proxy.reset()
+    assert dataset[2000:2040] == records[2000:2040]
+    assert len(place.proxy.requests) <= 5
