@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from itertools import accumulate, pairwise
@@ -32,6 +33,7 @@ Piece: TypeAlias = tuple[Block, int, int, int]
 """A block, a range of its rows, and the number of their file."""
 
 SMALLEST_RECORD = 16
+LANE_BLOCK_SIZE = 1 << 18
 # Small remote files are requested before their turn: so many by all lanes, of at most this size.
 FILES_AHEAD, LARGEST_AHEAD = 32, 1 << 20
 
@@ -54,6 +56,7 @@ class Share:
     ) -> None:
         self.inputs, self.options, self.recover = inputs, options, recover
         self.first_file = first_file
+        self.lane_options = replace(options, block_size=min(options.block_size, LANE_BLOCK_SIZE))
         self._splits = splits
         self._whole = cache(lambda file: whole_split(inputs[file], options))
         self._entrances: dict[int, Entrances] = {}
@@ -195,7 +198,7 @@ class Lane:
             self._reading = number, [split.start, split.stop]
             if bounds:
                 split, bounds = going_on(split, key, index), None
-            for item in read_splits([split], share.options, share.recover):
+            for item in read_splits([split], share.lane_options, share.recover):
                 if isinstance(item, Block) and item.framing not in (None, "tfrecord"):
                     yield from map(_compact, share.decoding.run(item, Findings()))
                 else:

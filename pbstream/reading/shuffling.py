@@ -22,7 +22,7 @@ from pbstream.reading.lanes import Lane, Piece, Share
 from pbstream.reading.shuffle_kernel import Pool, permutation
 
 MOST_LANES = 32
-# About what an open lane holds beside the buffer.
+# About what an open lane holds beside the buffer. Inflating ahead takes some five times as much.
 LANE_MEMORY = 1 << 20
 
 Mark = dict[str, Any]

@@ -6,6 +6,7 @@ import os
 import shutil
 from contextlib import suppress
 from itertools import islice
+from random import Random
 
 import pytest
 
@@ -164,3 +165,19 @@ def test_weights_are_refused_where_they_would_be_ignored(folder, tmp_path):
     ):
         with pytest.raises(pbstream.Error, match="weights"):
             call()
+
+
+@pytest.mark.parametrize("files", [1, 80])
+def test_compressed_files_are_resumed_from_their_restart_points(tmp_path, monkeypatch, files):
+    random = Random(0)
+    records = [random.randbytes(20_000) for _ in range(2000 if files == 1 else 400)]
+    pbstream.write(tmp_path / f"a@{files}.tfrecord.zst", records)
+    options = {"shuffle": 0, "shuffle_bytes": 2 << 20}
+    reader, resumed = (pbstream.read(tmp_path, **options) for _ in range(2))
+    given = list(islice(reader, len(records) * 9 // 10))
+    resumed.load_state_dict(reader.state_dict())
+    reads = watch_reads(monkeypatch, str(next(tmp_path.glob("a-*"))))
+    rest = list(resumed)
+    assert sum(reads) < 16 << 20
+    assert rest == list(reader)
+    assert sorted(given + rest) == sorted(records)

@@ -60,7 +60,8 @@ def by_transform(source, **options):
 def by_loader(source, **options):
     torch = pytest.importorskip("pbstream.torch")
     return sum(
-        len(each["id"]) for each in torch.BatchDataset(source, Example, batch_size=99, **options)
+        len(each["id"].values)
+        for each in torch.BatchDataset(source, Example, batch_size=99, **options)
     )
 
 
