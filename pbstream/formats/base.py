@@ -120,6 +120,10 @@ class Format:
         """Whether an input that starts with `head`, after decompression, is in this format."""
         return False
 
+    def annotate(self, inputs: list[Input]) -> list[Input]:
+        """The files of one source that are named for this format, with any `notes` it needs."""
+        return inputs
+
     def read(self, reading: Reading) -> Iterator[Item]:
         """The blocks of `reading.split`, each with its origin, and an error for each loss."""
         raise NotImplementedError

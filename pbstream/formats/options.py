@@ -132,7 +132,8 @@ class WriteOptions(FileOptions):
         suffix, compression = registry.suffixes_of(name)
         framing = self.framing or registry.framing_by_name(name)
         if framing is None and suffix in registry.FOREIGN_SUFFIXES:
-            ours = ", ".join(f".{e.suffixes[0]}" for e in registry.FORMATS.values() if e.suffixes)
+            written = (entry.suffixes for entry in registry.FORMATS.values() if entry.is_written)
+            ours = ", ".join(f".{suffixes[0]}" for suffixes in written if suffixes)
             raise Error(
                 f"{name}: pbstream does not write .{suffix} files. Choose from {ours}, "
                 f"or keep the name and set {option('framing')}"

@@ -17,6 +17,7 @@ class Entry(NamedTuple):
 
     place: str
     suffixes: tuple[str, ...] = ()
+    is_written: bool = True
 
 
 _FRAMED = "pbstream.formats.framed.format:Framed"
@@ -33,13 +34,16 @@ FORMATS = {
     "riegeli": Entry("pbstream.formats.riegeli.format:Riegeli", ("riegeli",)),
     "txtpb": Entry("pbstream.formats.text.format:TextFormat", ("txtpb",)),
     "jsonl": Entry("pbstream.formats.text.format:JsonLines", ("jsonl", "ndjson")),
+    "csv": Entry("pbstream.formats.csv.format:Csv", ("csv",), is_written=False),
+    "tsv": Entry("pbstream.formats.csv.format:Csv", ("tsv",), is_written=False),
+    "memory": Entry("pbstream.formats.memory:Memory", is_written=False),
 }
 DEFAULT_FORMAT = "tfrecord"
 
 # Records under one of these names would be a file that its usual readers cannot open.
 FOREIGN_SUFFIXES = frozenset(
-    "7z arrow avro br csv feather h5 hdf5 html json lzo mcap npy npz "  # noqa: SIM905
-    "orc pbtxt pickle pkl pq sqlite tar textproto tgz tsv xlsx xml yaml yml "
+    "7z arrow avro br feather h5 hdf5 html json lzo mcap npy npz "  # noqa: SIM905
+    "orc pbtxt pickle pkl pq sqlite tar textproto tgz xlsx xml yaml yml "
     "zip".split()
 )
 

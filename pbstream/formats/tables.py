@@ -115,7 +115,7 @@ class TableRecords:
             text = pa.scalar(value).cast(pa.string())
         except pa.ArrowInvalid:
             return pa.scalar(value)
-        kind = _folder_type(field) if field else own
+        kind = type_of_text(field) if field else own
         try:
             return text if kind is None else text.cast(kind)
         except pa.ArrowInvalid:
@@ -138,7 +138,7 @@ class TableRecords:
         return batch
 
 
-def _folder_type(field: AnyField) -> pa.DataType | None:
+def type_of_text(field: AnyField) -> pa.DataType | None:
     if field.message_type is not None:
         return pa.timestamp("us") if field.message_type.full_name == TIMESTAMP else None
     return SCALAR_TYPES[field.type]

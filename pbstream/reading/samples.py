@@ -133,7 +133,9 @@ class Samples:
         input, replay = self._inputs[at], None
         if not input.rereadable:
             replay = _Replay(input)
-            input = self._inputs[at] = Input(input.name, stream=cast(BinaryIO, replay))
+            input = self._inputs[at] = Input(
+                input.name, stream=cast(BinaryIO, replay), notes=input.notes
+            )
         options = replace(self._options, needs=NOTHING, meter=None, follow=False)
         try:
             with Reading(Split(input), options, recover=True) as reading:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from pbstream.core.block import Position
 from pbstream.core.errors import Error, NoMatchError, option
+from pbstream.formats.registry import format_named, framing_by_name
 from pbstream.storage.filesystem import (
     WILDCARD,
     Entry,
@@ -116,7 +117,19 @@ def survey(source: Source, locator: Locator = locate) -> Survey:
             input._replace(folders=input.folders or folders)
             for input, folders in zip(whole.inputs, values, strict=True)
         ]
+    _annotate(whole.inputs)
     return whole
+
+
+def _annotate(inputs: list[Input]) -> None:
+    places = defaultdict(list)
+    for at, input in enumerate(inputs):
+        if input.size and input.notes is None and (name := framing_by_name(input.name)):
+            places[name].append(at)
+    for name, own in places.items():
+        noted = format_named(name).annotate([inputs[at] for at in own])
+        for at, input in zip(own, noted, strict=True):
+            inputs[at] = input
 
 
 def missing_from_expansion(inputs: Sequence[Input]) -> list[str]:

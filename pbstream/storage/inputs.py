@@ -27,6 +27,7 @@ class Input(NamedTuple):
         start: Where to read on from, if not the beginning.
         is_match: Whether a folder or a glob led to it.
         folders: What its `key=value` folders say; None if no file of its source has any.
+        notes: What its format keeps about it.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Input(NamedTuple):
     start: Position | None = None
     is_match: bool = False
     folders: FolderValues | None = None
+    notes: Any = None
 
     @classmethod
     def of(cls, filesystem: FileSystem, entry: Entry) -> Input:

@@ -5,6 +5,7 @@ import pickle
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 
 import pbstream
@@ -17,6 +18,7 @@ NAMES = [
     *("a.tfrecord", "a.tfrecord.gz", "a.tfrecord.zlib", "a.pb", "a.pb.zst"),
     *("a.tfrecord.bz2", "a.pb.xz", "a.tfrecord.snappy", "a.tfrecord.lz4", "a.osi"),
     *("a.jsonl", "a.jsonl.gz", "a.txtpb", "a.parquet", "a.riegeli", "a.array_record"),
+    "a.csv",
 ]
 # Those that can be entered only at their beginning, until they are indexed.
 SEQUENTIAL = (".zlib", ".bz2", ".xz", ".snappy", ".lz4")
@@ -33,8 +35,16 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def path(name):
-    pbstream.write(name, EXAMPLES)
+    if name == "a.csv":
+        pyarrow.csv.write_csv(TABLE, name)
+    else:
+        pbstream.write(name, EXAMPLES)
     return name
+
+
+def written(name):
+    """A name for a copy, in the same format if that can be written."""
+    return name.replace(".csv", ".jsonl")
 
 
 def ids(messages):
@@ -98,9 +108,9 @@ def test_every_reader_gives_the_records(path):
 
 
 def named(path, reader):
-    """Text format shows only in a file's name."""
+    """Text format and CSV show only in a file's name."""
     key = "input_framing" if reader is by_convert else "framing"
-    return {key: "txtpb"} if path.endswith("txtpb") else {}
+    return {key: path[2:]} if path in ("a.txtpb", "a.csv") else {}
 
 
 def test_shares_and_positions(path):
@@ -162,6 +172,11 @@ WRITERS = {
 
 def test_every_writer_gives_the_records(name):
     pbstream.write("source", EXAMPLES)
+    if name != written(name):
+        for write in WRITERS.values():
+            with pytest.raises(pbstream.Error, match="does not write"):
+                write(name)
+        return
     for front, write in WRITERS.items():
         for target in (f"{front}/{name}", f"{front}/{name.replace('a.', 'b@3.')}"):
             write(target)
@@ -180,8 +195,8 @@ def test_the_command(path, cli):  # noqa: F811
     assert cli("count", path).out == f"{COUNT}\n"
     assert cli("head", path, "-n", 1, "--plain").rows == [{"id": [0], "name": ["row 0"]}]
     assert cli("stats", path, "--json").json["records"] == COUNT
-    assert cli("convert", path, f"low/{path}", "--where", "id < 3").status == 0
-    assert ids(pbstream.read(f"low/{path}", Example)) == [0, 1, 2]
+    assert cli("convert", path, f"low/{written(path)}", "--where", "id < 3").status == 0
+    assert ids(pbstream.read(f"low/{written(path)}", Example)) == [0, 1, 2]
 
 
 @pytest.mark.slow
@@ -191,10 +206,14 @@ def test_beam(path):
     from pbstream.beam import Convert, ReadBatches, ReadRecords, WriteBatches, WriteRecords
 
     with beam.Pipeline(argv=["--runner=FnApiRunner"]) as pipeline:
-        _ = pipeline | Convert(path, f"converted/{path}", Example, split_size=1000)
-        _ = pipeline | ReadRecords(path, Example, split_size=1000) | WriteRecords(f"records/{path}")
+        _ = pipeline | Convert(path, f"converted/{written(path)}", Example, split_size=1000)
+        _ = (
+            pipeline
+            | ReadRecords(path, Example, split_size=1000)
+            | WriteRecords(f"records/{written(path)}")
+        )
         batches = pipeline | ReadBatches(path, Example, limit=COUNT - 1)
-        _ = batches | WriteBatches(f"batches/{path}", Example)
+        _ = batches | WriteBatches(f"batches/{written(path)}", Example)
     assert list(pbstream.read("converted", Example)) == EXAMPLES
     assert sorted(ids(pbstream.read("records", Example))) == list(range(COUNT))
     assert sorted(ids(pbstream.read("batches", Example))) == list(range(COUNT - 1))

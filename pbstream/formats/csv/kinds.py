@@ -1,0 +1,85 @@
+"""What a column of text holds. It is numbers only if every cell is written as a number is."""
+
+from __future__ import annotations
+
+import enum
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"])
+
+
+class Kind(enum.Flag):
+    """What all the cells so far could be. With none left, they are text."""
+
+    NOTHING = enum.auto()
+    INTEGER = enum.auto()
+    FLOAT = enum.auto()
+    COMMA_FLOAT = enum.auto()
+    FORMATTED = enum.auto()  # numbers as a spreadsheet shows them, which differs by country
+    BOOLEAN = enum.auto()
+    ZONED_TIME = enum.auto()
+
+
+TEXT, ANYTHING = Kind(0), ~Kind(0)
+_FLOAT = r"(?i)^-?(((0|[1-9]\d{0,18})(%s\d*)?|%s\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
+FORMATTED = (
+    r"^([-(\x{2212}]?\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+([.,]\d+)?[-)]?"  # 1,234.5
+    r"|[(\x{2212}]\d+([.,]\d+)?\)?|\d+([.,]\d+)?-|-?\d+,\d+"  # (3), 3- and 1,5
+    r"|#(DIV/0|VALUE|REF|NUM|NAME)[!?])$"
+)
+_PATTERNS = {
+    Kind.FLOAT: _FLOAT % (r"\.", r"\."),
+    Kind.COMMA_FLOAT: _FLOAT % (",", ","),
+    Kind.FORMATTED: _FLOAT % (r"\.", r"\.") + "|" + FORMATTED,
+    Kind.BOOLEAN: r"(?i)^(true|false)$",
+    Kind.ZONED_TIME: r"^\d{4}-\d\d-\d\d[T ][\d:.]+(Z|[+-]\d\d(:?\d\d)?)$",
+}
+
+
+def trimmed(column: pa.Array) -> pa.Array:
+    """Without the spaces around each cell, and with a null for each word that means none."""
+    column = pc.ascii_trim_whitespace(column)
+    return pc.if_else(pc.is_in(column, MISSING), None, column)
+
+
+def narrowed(kind: Kind, column: pa.Array) -> Kind:
+    """What is left of `kind` after these cells."""
+    if not kind or not len(cells := trimmed(column).drop_null()):
+        return kind
+    if Kind.INTEGER in kind and _are_integers(cells):
+        return kind & (Kind.INTEGER | Kind.FLOAT | Kind.COMMA_FLOAT | Kind.FORMATTED)
+    left = TEXT
+    for each, pattern in _PATTERNS.items():
+        if each in kind and (
+            (each is Kind.FORMATTED and Kind.FLOAT in left)
+            or all(
+                pc.match_substring_regex(some, pattern).false_count == 0
+                for some in (cells[:8], cells)
+            )
+        ):
+            left |= each
+    return left
+
+
+def converted(column: pa.Array, kind: Kind) -> pa.Array:
+    """The cells as the simplest type that they all fit."""
+    if Kind.NOTHING in kind or kind in (TEXT, Kind.ZONED_TIME, Kind.FORMATTED):
+        return column
+    cells = trimmed(column)
+    if Kind.INTEGER in kind:
+        return cells.cast(pa.int64())
+    if Kind.BOOLEAN in kind:
+        return pc.equal(pc.ascii_lower(cells), "true")
+    return (cells if Kind.FLOAT in kind else pc.replace_substring(cells, ",", ".")).cast(
+        pa.float64()
+    )
+
+
+def _are_integers(cells: pa.Array) -> bool:
+    """Arrow would also take `007` and `0x10`, which do not come back as they were."""
+    try:
+        return bool(cells.cast(pa.int64()).cast(pa.string()).equals(cells))
+    except pa.ArrowInvalid:
+        return False

@@ -1,0 +1,181 @@
+"""The header and the rows of a CSV file, as text, in pieces that each parse alone."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import BinaryIO, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from pbstream.core.errors import CorruptError, TooLargeError, TruncatedError, option
+from pbstream.formats.foreign_formats import UTF8_MARK
+
+PIECE_SIZE = 1 << 20
+SNIFFED_LINES = 20
+DELIMITERS = ",;\t|"
+EXCEL_HINT = re.compile(rb"sep=([,;\t|])(?:\r\n?|\n)")
+NUMBER = re.compile(r"-?\d+(\.\d+)?")
+
+
+class Header(NamedTuple):
+    """`names` has an empty one for a column without any. The rows start at the offset `end`."""
+
+    names: list[str]
+    delimiter: str
+    end: int
+    is_spaced: bool = False  # whether a space follows each delimiter
+
+
+class Piece(NamedTuple):
+    """Whole rows, stored up to the offset `end`. `faults` says why some are not in `batch`."""
+
+    end: int
+    batch: pa.RecordBatch
+    faults: dict[int, str]
+
+    @property
+    def rows(self) -> int:
+        return int(self.batch.num_rows) + len(self.faults)
+
+
+class Rows:
+    """One open file. `most` bounds the bytes of a row."""
+
+    def __init__(self, file: BinaryIO, name: str, most: int) -> None:
+        self._file, self._name, self._most = file, name, most
+
+    def header(self, usual_delimiter: str) -> Header:
+        self._file.seek(0)
+        head = self._file.read(PIECE_SIZE)
+        start = len(head) - len(head.removeprefix(UTF8_MARK).lstrip(b"\r\n"))
+        if hint := EXCEL_HINT.match(head, start):
+            start, delimiter = hint.end(), hint[1].decode()
+        else:
+            delimiter = _delimiter_of(head[start:], usual_delimiter)
+        line = re.compile(rb"(?:[^\"\r\n]++|\"[^\"]*+\"|\")*+").match(head, start)
+        assert line is not None
+        if line.end() == PIECE_SIZE:
+            raise CorruptError(f"the header is longer than {PIECE_SIZE} bytes", self._name)
+        text = self._text(line[0], start)
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+        names = [cell.strip() for cell in cells]
+        if len(names) > 1 and not names[0] and all(names[1:]) and "index" not in names:
+            names[0] = "index"  # as pandas and R leave it
+        self._check(names)
+        is_spaced = text.count(delimiter + " ") == len(names) - 1 > 0
+        return Header(names, delimiter, line.end(), is_spaced)
+
+    def pieces(self, header: Header, start: int) -> Iterator[Piece]:
+        """From a row's offset on. Blank rows are no rows."""
+        quoting = _quoting(header.delimiter)
+        self._file.seek(start)
+        data = b""
+        while True:
+            more = self._file.read(max(PIECE_SIZE, len(data)))
+            data += more
+            cut = _whole_rows(data, quoting, is_last=not more)
+            if cut:
+                self._text(data[:cut], start)
+                start += cut
+                yield Piece(start, *_parsed(data[:cut], header))
+                data = data[cut:]
+            if data and not more:
+                raise TruncatedError("the file ends inside a quoted value", self._name)
+            if len(data) > max(self._most, PIECE_SIZE):
+                limit = option("max_record_size", self._most)
+                raise TooLargeError(f"a row is over {limit}, or a quote is not closed", self._name)
+            if not more:
+                return
+
+    def _text(self, data: bytes, offset: int) -> str:
+        try:
+            return data.decode()
+        except UnicodeDecodeError as error:
+            reason = f"byte {offset + error.start} is not UTF-8: save the file as UTF-8"
+            raise CorruptError(reason, self._name) from None
+
+    def _check(self, names: list[str]) -> None:
+        are_positions = names == [str(number) for number in range(len(names))]
+        if all(map(NUMBER.fullmatch, names)) and not are_positions:
+            reason = "the first line is numbers, but it must name the columns: add a header"
+            raise CorruptError(reason, self._name)
+        for name, count in Counter(filter(None, names)).most_common(1):
+            if count > 1:
+                raise CorruptError(f"{count} columns are named {name!r}: rename one", self._name)
+
+
+def _delimiter_of(head: bytes, usual: str) -> str:
+    """The usual one if the first line has it and no other; otherwise the one that `csv` finds."""
+    lines = head[: 1 << 14].decode(errors="replace").splitlines()[:SNIFFED_LINES]
+    found = "".join(each for each in DELIMITERS if lines and each in lines[0])
+    if len(found) > 1:
+        with suppress(csv.Error):
+            return csv.Sniffer().sniff("\n".join(lines), found).delimiter
+    return found[0] if found and usual not in found else usual
+
+
+def _quoting(delimiter: str) -> re.Pattern[bytes]:
+    """Matches up to a quoted value that is not closed. A quote opens one only at a cell's start."""
+    inside = rb"[^" + re.escape(delimiter.encode()) + rb"\r\n]"
+    return re.compile(rb'(?:[^"]++|(?<=%b)"|"(?:[^"]++|"")*+")*+' % inside)
+
+
+def _whole_rows(data: bytes, quoting: re.Pattern[bytes], *, is_last: bool) -> int:
+    """The length of the rows that are complete."""
+
+    def line_start(stop: int) -> int:
+        return max(data.rfind(b"\n", 0, stop), data.rfind(b"\r", 0, stop)) + 1
+
+    cut = len(data) if is_last else line_start(len(data))
+    if b'"' not in data:
+        return cut
+    while (closed := quoting.match(data, 0, cut)) and closed.end() < cut:
+        cut = line_start(closed.end())
+    return cut
+
+
+def _parsed(data: bytes, header: Header) -> tuple[pa.RecordBatch, dict[int, str]]:
+    ragged: list[tuple[int, str | None]] = []
+    numbers = [str(number) for number in range(len(header.names))]
+
+    def on_ragged(row: arrow_csv.InvalidRow) -> str:
+        reason = f"the row has {row.actual_columns} cells, but the header has {len(numbers)}"
+        advice = ": if the first line is a title, remove it" * (len(numbers) == 1)
+        is_blank = not row.text.strip(header.delimiter + " \t")
+        ragged.append((row.number - 1, None if is_blank else reason + advice))
+        return "skip"
+
+    table = arrow_csv.read_csv(
+        pa.BufferReader(b"\n" + data + b"\n"),  # after the first byte, no mark is taken away
+        arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 3, column_names=numbers),
+        arrow_csv.ParseOptions(
+            delimiter=header.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+        ),
+        arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(numbers, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            check_utf8=False,
+        ),
+    )
+    batch = pa.record_batch([column.combine_chunks() for column in table.columns], numbers)
+    is_kept = None
+    if len(numbers) > 1 and all(column.null_count for column in batch.columns):
+        is_kept = batch.column(0).is_valid()
+        for column in batch.columns[1:]:
+            is_kept = pc.or_(is_kept, column.is_valid())
+    faults: dict[int, str] = {}
+    parsed = kept = 0  # rows of the batch before the ragged one, and those that are not blank
+    for skipped, (line, reason) in enumerate(ragged):
+        step = line - skipped - parsed
+        kept += step if is_kept is None else is_kept.slice(parsed, step).true_count
+        parsed += step
+        if reason:
+            faults[kept + len(faults)] = reason
+    return batch if is_kept is None else batch.filter(is_kept), faults

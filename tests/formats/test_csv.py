@@ -1,0 +1,162 @@
+"""CSV and TSV, as programs, spreadsheets and people save them."""
+
+import gzip
+import io
+import pickle
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+import pbstream
+from pbstream.formats.csv import rows
+from pbstream.protos import Example
+
+CLEAN = 'id,zip,fare,name\n1,007,1.5,Zoë\n2,120,,"a, ""b"""\n3,999,3,NA\n'
+ROWS = [
+    {"id": [1], "zip": [b"007"], "fare": [1.5], "name": ["Zoë".encode()]},
+    {"id": [2], "zip": [b"120"], "name": [b'a, "b"']},
+    {"id": [3], "zip": [b"999"], "fare": [3.0], "name": [b"NA"]},
+]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def saved(text, name="a.csv"):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return name
+
+
+def read(source, **options):
+    return [pbstream.to_dict(each) for each in pbstream.read(source, Example, **options)]
+
+
+def delimited(mark):
+    return CLEAN.replace(",", mark).replace(f"a{mark} ", "a, ")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.rstrip(),
+        "\n" + CLEAN.replace("\n", "\n\n") + "  \n",
+        CLEAN.replace("\n2", "\n,,,\n2") + ",,,\n,,,\n",
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("id,zip", '"id", zip ').replace("1.5", " 1.5 ").replace("120,", "120,NA"),
+        delimited("\t"),
+        delimited("|"),
+        delimited(";").replace("1.5", "1,5"),
+        "sep=;\n" + delimited(";"),
+    ],
+)
+def test_ways_of_saving_give_the_same_records(text):
+    found = read(saved(text))
+    assert found == ROWS and type(found[2]["fare"][0]) is float
+    assert pbstream.count("a.csv") == 3
+
+
+def test_other_names_compression_and_streams():
+    assert read(saved(delimited("\t"), "a.tsv")) == ROWS
+    assert read(saved(gzip.compress(CLEAN.encode()), "a.CSV.gz")) == ROWS
+    assert read(io.BytesIO(CLEAN.encode()), framing="csv") == ROWS
+    assert read(saved("a, b\n1, x y\n")) == [{"a": [1], "b": [b"x y"]}]
+    assert read(saved(",a\n0,TRUE\n")) == [{"index": [0], "a": [1]}]
+    assert read(saved("a,b\n")) == read(saved("")) == read(saved("\n")) == []
+
+
+@pytest.mark.parametrize("cell", ["0x10", "+4912345", "1_000", "1" * 25, "00.5", "2024-05-01"])
+def test_what_a_number_would_change_stays_text(cell):
+    assert read(saved(f"a\n1\n{cell}\n")) == [{"a": [b"1"]}, {"a": [cell.encode()]}]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.encode("cp1252"), "save the file as UTF-8"),
+        (CLEAN.encode("utf-16"), "save it as UTF-8"),
+        ("Fares\n" + CLEAN, "if the first line is a title"),
+        ("Fares,,,\n" + CLEAN, "if the first line is a title"),
+        ("1,2.5\n3,4\n", "add a header"),
+        ("a,a\n1,2\n", "2 columns are named 'a'"),
+        ('a,b\n1,2\n3,"x\n4,y\n', "record 1: the file ends inside a quoted value"),
+        ("a,b\n1,2\n3\n", "record 1: the row has 1 cells, but the header has 2"),
+    ],
+)
+def test_a_file_that_cannot_be_read_says_why(text, cause):
+    for front in read, pbstream.count:
+        with pytest.raises(pbstream.RecordError, match=cause):
+            front(saved(text))
+
+
+@pytest.mark.parametrize("cell", ["1,234.5", "1.234,5", "1 234", "(3)", "3-", "\u22123", "#DIV/0!"])
+def test_numbers_as_a_spreadsheet_shows_them_are_not_guessed_at(cell):
+    with pytest.raises(pbstream.Error, match="column 'a' has numbers as a spreadsheet shows them"):
+        read(saved(f'a,b\n1.5,x\n"{cell}",y\n'))
+    table = pbstream.read_table("a.csv", Example, schema={"a": pa.string()})
+    assert table["a"].to_pylist() == ["1.5", cell]
+    assert read("a.csv", select="b") == [{"b": [b"x"]}, {"b": [b"y"]}]
+
+
+def test_a_column_has_one_type_in_every_piece_and_file(monkeypatch):
+    monkeypatch.setattr(rows, "PIECE_SIZE", 64)
+    saved("x,y\n" + "1,1\n" * 100, "d/k=1/a.csv")
+    saved("y,x\n" + "1,1\n" * 100 + "01,0.5\n", "d/k=2/b.csv")
+    scan = pickle.loads(pickle.dumps(pbstream.Scan("d", Example)))
+    table = pa.Table.from_batches(scan.batches(scan.splits(100)))
+    assert table.slice(0, 1).to_pylist() == [{"k": [1], "x": [1.0], "y": [b"1"]}]
+    assert table.slice(200).to_pylist() == [{"k": [2], "x": [0.5], "y": [b"01"]}]
+
+
+def test_pieces_end_outside_quotes_and_a_bad_row_costs_only_itself(monkeypatch):
+    monkeypatch.setattr(rows, "PIECE_SIZE", 50)
+    cells = ['5" disk', '"two\nlines"', '"""\n,"""', "plain"]
+    lines = [f"{n},{cells[n % 4]}" if n % 7 else "ragged\n\n," for n in range(1, 200)]
+    saved("n,text\n" + "\n".join(lines))
+    texts = [b'5" disk', b"two\nlines", b'"\n,"', b"plain"]
+    good = [{"n": [n], "text": [texts[n % 4]]} for n in range(1, 200) if n % 7]
+    for shares in 1, 5:
+        errors = []
+        found = [read("a.csv", shard=(n, shares), on_error=errors.append) for n in range(shares)]
+        assert [row for share in found for row in share] == good
+        assert [error.index + 1 for error in errors] == list(range(7, 200, 7))
+
+
+def test_schema_gives_types():
+    saved("zip,n,big\n120,007,1700000001.5\n130,x,2\n")
+    schema, errors = {"zip": pa.string(), "n": pa.int64(), "big": pa.float32()}, []
+    pbstream.convert("a.csv", "out", schema=schema, on_error=errors.append)
+    assert read("out") == [{"zip": [b"120"], "n": [7], "big": [1700000000.0]}]
+    assert [error.index for error in errors] == [1] and "'n'" in str(errors[0])
+    table = pbstream.read_table("a.csv", Example, schema={"zip": pa.string()})
+    assert table["zip"].to_pylist() == ["120", "130"]
+    with pytest.raises(pbstream.DecodeError, match="float32 would change"):
+        read("a.csv")
+    with pytest.raises(pbstream.Error, match="zpi"):
+        pbstream.convert(
+            "a.csv", "other", Example, schema={**schema, "zpi": pa.string()}, on_error="skip"
+        )
+
+
+def test_fields_give_types():
+    Path("p.proto").write_text(
+        'syntax = "proto3"; import "google/protobuf/timestamp.proto"; enum E { A = 0; B = 1; }'
+        "message Row { string zip = 1; uint64 n = 2; double x = 3; bool ok = 4; E e = 5;"
+        "google.protobuf.Timestamp at = 6; int32 whole = 7; }"
+    )
+    row = pbstream.message_type("Row", "p.proto")
+    saved(f"zip,n,x,ok,e,at,whole\n120,{2**64 - 1},0.1,TRUE,B,1970-01-01T01:00:05+01:00,3.0\n")
+    assert list(pbstream.read("a.csv", row)) == [
+        row(zip="120", n=2**64 - 1, x=0.1, ok=True, e="B", at={"seconds": 5}, whole=3)
+    ]
+
+
+def test_it_is_no_target():
+    with pytest.raises(pbstream.Error, match=r"does not write \.tsv"):
+        pbstream.write("a.tsv", [b""])
