@@ -21,6 +21,7 @@ from pbstream.core.errors import RecordError
 from pbstream.formats.base import Split
 from pbstream.formats.framed.entering import Entrances, is_plain_frames
 from pbstream.formats.options import ReadOptions
+from pbstream.formats.registry import format_of
 from pbstream.reading.shares import Stretch, going_on, part_of, stretches_of
 from pbstream.reading.shuffle_kernel import rows_filling
 from pbstream.reading.splits import read_splits, whole_split
@@ -86,7 +87,9 @@ class Share:
             nearest = min(ends[number : number + 2], key=lambda end: abs(end - cut))
             if fits or self._splits or 4 * count * abs(nearest - cut) <= total:
                 return nearest % total
-            return cut if self._whole(stretches[number].file).stop else nearest % total
+            first, last = ends[number : number + 2]
+            entry = self._entry_near(stretches[number], Fraction(cut - first, last - first))
+            return (nearest if entry is None else first + ceil(entry * (last - first))) % total
 
         def between(start: int, stop: int) -> Generator[Stretch]:
             for number in range(bisect_right(ends, start) - 1, bisect_right(ends, stop - 1)):
@@ -104,6 +107,20 @@ class Share:
         lanes = [list(between(*pair)) for pair in pairwise([*cuts, total])]
         lanes[-1] += between(0, cuts[0])
         return lanes
+
+    def _entry_near(self, stretch: Stretch, part: Fraction) -> Fraction | None:
+        """A part of a stretch near this one, at which its file can be entered, if any."""
+        whole = self._whole(stretch.file)
+        if not whole.stop:
+            return None
+        if not format_of(whole.layout).takes_schema:
+            return part
+        # A table is decoded from the start of a row group.
+        starts = (split.start for split in format_of(whole.layout).cut(whole, self.options, 1))
+        length = stretch.high - stretch.low
+        parts = ((Fraction(start, whole.stop) - stretch.low) / length for start in starts)
+        inner = [each for each in parts if 0 < each < 1]
+        return min([Fraction(0), *inner, Fraction(1)], key=lambda each: abs(each - part))
 
     def request(self, stretches: Sequence[Stretch]) -> None:
         """Start to fetch the small remote files among these."""

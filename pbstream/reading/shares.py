@@ -94,7 +94,7 @@ def stretches_of(
         elif ends[file] < high and low < ends[file + 1]:
             start, stop = ((bound - ends[file]) / input.size for bound in (low, high))
             hands = count if input.size == ends[-1] else 1
-            stretches.append(Stretch(file, max(start, 0), min(stop, 1), hands))
+            stretches.append(Stretch(file, max(start, Fraction(0)), min(stop, Fraction(1)), hands))
     return stretches
 
 

@@ -84,7 +84,7 @@ def resolve_weighted(
     """The inputs of `{source: weight}`, and each source's count of them with its weight."""
     inputs, weights = [], []
     for source, weight in sources.items():
-        if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= weight < inf:
+        if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= float(weight) < inf:
             raise Error(f"the weight of a source is a number from 0 up, not {weight!r:.80}")
         if weight and (found := resolve_with(source, options, default)):
             inputs += found

@@ -72,7 +72,7 @@ def resumed(scan: Scan, mark: dict[str, Any] | None, given: int) -> Scan:
 
 def packed(identity: dict[str, str], place: dict[str, Any], **shown: int) -> dict[str, Any]:
     """The state. Its inner parts are text, so that tools which flatten a state leave them whole."""
-    compact = partial(json.dumps, separators=(",", ":"))
+    compact = partial(json.dumps, separators=(",", ":"), default=_plain)
     return {"version": VERSION, **shown, "identity": compact(identity), "place": compact(place)}
 
 

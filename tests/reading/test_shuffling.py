@@ -160,3 +160,20 @@ def test_damage_near_a_cut_is_reported_once(tmp_path, monkeypatch, longest_walk)
         found = pbstream.read(path, shuffle=offset, shuffle_buffer=6, on_error=errors.append)
         assert sorted(found) == [each for n, each in enumerate(records) if n != offset // 19]
         assert [error.offset for error in errors] == [offset // 19 * 19]
+
+
+def test_parquet_is_entered_at_its_row_groups(tmp_path, monkeypatch):
+    from pyarrow import parquet
+
+    from pbstream.formats.parquet.reading import ParquetSource
+
+    parquet.write_table(pa.table({"id": range(4000)}), tmp_path / "a.parquet", row_group_size=1000)
+    groups, real = [], ParquetSource._batches
+    monkeypatch.setattr(
+        ParquetSource, "_batches", lambda self, *rest: groups.append(rest[0]) or real(self, *rest)
+    )
+    options = {"schema": {"id": pa.int64()}, "shuffle": 0, "shuffle_buffer": 100}
+    ids = pbstream.read_table(tmp_path, Example, **options)["id"].to_pylist()
+    assert sorted(ids) == list(range(4000))
+    assert {n // 1000 for n in ids[:100]} == {0, 1, 2, 3}
+    assert len(groups) <= 8

@@ -19,7 +19,15 @@ from tests.wire import framed
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("states")
-    names = ["a.tfrecord", "b.pb", "c.tfrecord.gz", "d.parquet", "e.jsonl"]
+    names = [
+        "a.tfrecord",
+        "b.pb",
+        "c.tfrecord.gz",
+        "d.parquet",
+        "e.jsonl",
+        "f.riegeli",
+        "g.array_record",
+    ]
     for number, name in enumerate(names):
         put_examples(folder / name, range(100 * number, 100 * number + 20 + 9 * number))
     return folder
