@@ -20,6 +20,8 @@ Contender = Callable[[Workload, str], Any]
 
 MOST_RUNS = 5
 ENOUGH_SECONDS = 1.5
+DIFFERENCE_RUNS = 3
+SHORTEST_DIFFERENCE = 0.05  # less than this is lost in the noise of starting a pipeline
 SAMPLE_STEP = 97
 
 
@@ -36,6 +38,7 @@ class Task:
         peers: Rivals by name. One that does not suit a workload returns `NotImplemented`.
         limits: Parts of the work done alone, which say how much faster it could get.
         tiny_bound: The most seconds that ten records may take. There no ratio is promised.
+        less_start_up: Whether the time that the sample takes is subtracted.
         needs: The workload's attributes to make ready before timing.
         opens: Whether a contender's first run prepares what it keeps, and so must not be timed.
         essence: What must be equal in every contender's result.
@@ -48,6 +51,7 @@ class Task:
     limits: Mapping[str, Contender] = field(default_factory=dict)
     goal: float | None = None
     tiny_bound: float | None = None
+    less_start_up: bool = False
     needs: Sequence[str] = ()
     opens: bool = False
     essence: Callable[[Workload, Any], Any] = same
@@ -70,13 +74,16 @@ def measure(task: Task, contender: Contender, workload: Workload, sample: Worklo
     times: list[float] = []
     if task.opens:
         _run(task, contender, workload, out)
-    while len(times) < MOST_RUNS and sum(times) < ENOUGH_SECONDS:
+    least_runs = DIFFERENCE_RUNS if task.less_start_up else 0
+    start_ups = [_run(task, contender, sample, out)[0] for _ in range(least_runs)]
+    while len(times) < least_runs or (len(times) < MOST_RUNS and sum(times) < ENOUGH_SECONDS):
         seconds, result = _run(task, contender, workload, out)
         times.append(seconds)
     essence = None if contender in task.limits.values() else task.essence(workload, result)
     size = sum(path.stat().st_size for path in out.iterdir())
     shutil.rmtree(out)
-    return min(times), essence, size
+    best = max(min(times) - min(start_ups), SHORTEST_DIFFERENCE) if start_ups else min(times)
+    return best, essence, size
 
 
 def _run(task: Task, contender: Contender, workload: Workload, out: Path) -> tuple[float, Any]:

@@ -13,7 +13,7 @@ from hashlib import blake2b
 import apache_beam as beam
 
 import pbstream
-from pbstream.beam import ReadRecords, WriteRecords
+from pbstream.beam import ReadRecords, WriteRecords, package_staged
 
 BUCKET_BYTES = 32 << 20
 
@@ -41,7 +41,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--runner", required=True)
     args, beam_args = parser.parse_known_args(argv)
 
-    with beam.Pipeline(argv=[f"--runner={args.runner}", *beam_args]) as pipeline:
+    pipeline = beam.Pipeline(argv=[f"--runner={args.runner}", *beam_args])
+    with package_staged(pipeline), pipeline:
         records = (
             pipeline
             | ReadRecords(args.source, pbstream.message_type(args.type, args.proto))

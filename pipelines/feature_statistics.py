@@ -12,7 +12,7 @@ from typing import Any
 import apache_beam as beam
 
 import pbstream
-from pbstream.beam import ReadRecords, WriteRecords
+from pbstream.beam import ReadRecords, WriteRecords, package_staged
 
 BATCH_BYTES = 2 << 20
 
@@ -36,7 +36,8 @@ def main(argv: list[str] | None = None) -> None:
     args, beam_args = parser.parse_known_args(argv)
 
     message_type = pbstream.message_type(args.type, args.proto)
-    with beam.Pipeline(argv=[f"--runner={args.runner}", *beam_args]) as pipeline:
+    pipeline = beam.Pipeline(argv=[f"--runner={args.runner}", *beam_args])
+    with package_staged(pipeline), pipeline:
         _ = (
             pipeline
             | ReadRecords(args.source)

@@ -12,7 +12,7 @@ from functools import partial
 import apache_beam as beam
 
 import pbstream
-from pbstream.beam import ReadRecords, WriteRecords
+from pbstream.beam import ReadRecords, WriteRecords, package_staged
 from pbstream.protos import Example
 
 SETS = ("train", "validation", "test")
@@ -42,7 +42,8 @@ def main(argv: list[str] | None = None) -> None:
         parser.error("--validation and --test are shares of 100")
 
     destination = partial(set_of, key=args.key, validation=args.validation, test=args.test)
-    with beam.Pipeline(argv=[f"--runner={args.runner}", *beam_args]) as pipeline:
+    pipeline = beam.Pipeline(argv=[f"--runner={args.runner}", *beam_args])
+    with package_staged(pipeline), pipeline:
         examples = pipeline | ReadRecords(args.source, Example)
         _ = examples | WriteRecords(
             args.target, destination=destination, destinations=SETS, overwrite=args.overwrite

@@ -19,6 +19,7 @@ if find_spec("apache_beam") is None:
 from pbstream.beam.converting import Convert
 from pbstream.beam.launching import run_convert
 from pbstream.beam.reading import ReadAllRecords, ReadBatches, ReadRecords
+from pbstream.beam.shipping import package_staged
 from pbstream.beam.writing import WriteBatches, WriteRecords
 
 __all__ = [
@@ -28,5 +29,6 @@ __all__ = [
     "ReadRecords",
     "WriteBatches",
     "WriteRecords",
+    "package_staged",
     "run_convert",
 ]

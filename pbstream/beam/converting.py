@@ -14,7 +14,7 @@ import cloudpickle
 from pbstream.beam.exchanging import Exchange, next_work
 from pbstream.beam.filesystem import locate, portable_path, portable_paths
 from pbstream.beam.job_steps import JobStep, Setting, with_traceback
-from pbstream.beam.keywords import BeamJobKeywords
+from pbstream.beam.keywords import BeamJobKeywords, in_our_words
 from pbstream.beam.plumbing import (
     Gather,
     Spread,
@@ -27,6 +27,7 @@ from pbstream.beam.plumbing import (
     worker_count,
 )
 from pbstream.beam.publishing import Publish, summary_or_raise
+from pbstream.beam.shipping import own_modules_by_value
 from pbstream.core.checks import check_count
 from pbstream.core.errors import Error, RecordError, option, raise_error
 from pbstream.core.keywords import public
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from google.protobuf.message import Message
 
 SPLITS_IN_BATCH = 8
+MOST_FILES_IN_BATCH = 1024
 
 
 class Convert(beam.PTransform):  # type: ignore[misc]
@@ -71,7 +73,7 @@ class Convert(beam.PTransform):  # type: ignore[misc]
         **options: Unpack[BeamJobKeywords],
     ) -> None:
         super().__init__()
-        given: dict[str, Any] = {**options}
+        given = in_our_words(options)
         self._jobs, self._split_size = given.pop("jobs", None), given.pop("split_size", None)
         check_count("jobs", self._jobs, 1)
         check_count("split_size", self._split_size, 1)
@@ -89,8 +91,10 @@ class Convert(beam.PTransform):  # type: ignore[misc]
         self._new_plan = partial(JobPlan, target, message_type, given, locate, source=self._sources)
         self._plan = self._new_plan("")
         self._plan.check()  # a bad option fails before the job is sent
-        self._plan.pack()
-        self._on_error = cloudpickle.dumps(given.get("on_error", "raise"))
+        self._functions = [value for value in given.values() if callable(value)]
+        with own_modules_by_value(self._functions):
+            self._plan.pack()
+            self._on_error = cloudpickle.dumps(given.get("on_error", "raise"))
         self._shown = shown(
             source=self._sources, target=self.target, message_type=message_type, **given
         )
@@ -110,7 +114,8 @@ class Convert(beam.PTransform):  # type: ignore[misc]
         """The steps, up to a PCollection that holds the `Summary` or else the `Error`."""
         workers = self._jobs or worker_count(begin.pipeline)
         self._plan = self._new_plan(unique_name())
-        setting = Setting(self._plan.pack(), self._on_error, self._shown, workers)
+        with own_modules_by_value(self._functions):
+            setting = Setting(self._plan.pack(), self._on_error, self._shown, workers)
         items = (
             begin
             # Dask never has more partitions than the first step has elements.
@@ -172,7 +177,14 @@ class _Begin(JobStep):
             return
         sources, size = self._arguments
         inputs, learnt = self._plan.begin(sources)
+        marks: Any = self._plan.sink.output
+        if learnt.is_in_place and marks.read("commit"):  # Flink may begin a whole job again
+            raise Error(
+                f"{self._plan.sink.path}: the runner restarted this job after it had replaced its "
+                "source. The output is complete: do not run the job again."
+            )
         report_lineage(inputs)
+        yield learnt  # for `_Settle`, even if there is no input
         total = sum(input.size or 0 for input in inputs)
         size = size or split_size(total, workers=self._setting.workers, parts_are_shards=True)
         for number, batch in enumerate(_batches(inputs, SPLITS_IN_BATCH * size)):
@@ -183,7 +195,7 @@ def _batches(inputs: list[Input], size: int) -> Iterator[list[Input]]:
     start = filled = 0
     for stop, input in enumerate(inputs, 1):
         filled += input.size or 0
-        if filled >= size or stop == len(inputs):
+        if filled >= size or stop in (len(inputs), start + MOST_FILES_IN_BATCH):
             yield inputs[start:stop]
             start, filled = stop, 0
 
@@ -223,8 +235,10 @@ class _Settle(JobStep):
     def step(self, items: list[Any]) -> Iterator[Any]:
         if failures := [item for item in items if isinstance(item, Error)]:
             raise min(failures, key=_position)
-        works = sorted(items, key=lambda work: work.place)
-        plan = self._knowing(works[0].learnt)
+        works = sorted(
+            (item for item in items if isinstance(item, _Work)), key=lambda work: work.place
+        )
+        plan = self._knowing(next(item for item in items if isinstance(item, Learnt)))
         with Ledger(plan, plan.faults(pickle.loads(self._setting.on_error)).report) as ledger:
             for _, _, task, outcome in works:
                 if ledger.room == 0:

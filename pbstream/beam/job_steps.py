@@ -23,7 +23,7 @@ class Setting(NamedTuple):
 
 
 class JobStep(beam.DoFn):  # type: ignore[misc]
-    """A refusal would only be repeated by a retry, so it is passed on as an element."""
+    """A refusal would only be repeated by a retry, so it is passed on, as `Learnt` is."""
 
     def __init__(self, setting: Setting) -> None:
         super().__init__()
@@ -32,12 +32,16 @@ class JobStep(beam.DoFn):  # type: ignore[misc]
 
     def process(self, item: Any) -> Any:
         try:
-            return [item] if isinstance(item, Error) else list(self.step(item))
+            return [item] if isinstance(item, Error | Learnt) else list(self.step(item))
         except Error as error:
             return [with_traceback(error)]
 
     def step(self, item: Any) -> Iterator[Any]:
         raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Beam looks at every attribute before it sends a step, and so has unpacked the plan."""
+        return {key: value for key, value in vars(self).items() if key != "_plan"}
 
     @cached_property
     def _plan(self) -> JobPlan:

@@ -1,5 +1,6 @@
 """The keyword options of the transforms, where they are not those of the local functions."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pbstream.core.block import Position
@@ -9,9 +10,13 @@ from pbstream.core.keywords import (
     JobKeywords,
     Names,
     PadKeywords,
+    SinkKeywords,
     SourceKeywords,
     Where,
 )
+
+# Those of Beam's `CompressionTypes` that have another name here.
+_COMPRESSIONS = {"auto": None, "uncompressed": "none", "deflate": "zlib", "lzma": "xz"}
 
 
 class BeamReadKeywords(SourceKeywords, DefaultsKeywords, total=False):
@@ -25,16 +30,31 @@ class BeamReadKeywords(SourceKeywords, DefaultsKeywords, total=False):
     split_size: int | None
 
 
-class BeamRecordKeywords(BeamReadKeywords, total=False):
+class BeamRecordKeywords(BeamReadKeywords, PadKeywords, total=False):
     select: Names
     drop: Names
     as_dict: bool
     with_position: bool
+    as_rows: bool
+    rename: Mapping[str, str] | None
 
 
 class BeamBatchKeywords(BeamReadKeywords, PadKeywords, total=False):
     batch_size: int | None
 
 
+class BeamWriteKeywords(SinkKeywords, total=False):
+    partition_by: Names | Mapping[str, str]
+    triggering_frequency: float | None
+
+
 class BeamJobKeywords(JobKeywords, total=False):
     split_size: int | None
+
+
+def in_our_words(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, with our names for Beam's `CompressionTypes`."""
+    return {
+        name: _COMPRESSIONS.get(str(value), value) if name.endswith("compression") else value
+        for name, value in options.items()
+    }

@@ -15,6 +15,7 @@ from apache_beam.runners.portability.portable_runner import PortableRunner
 from pbstream.beam.converting import Convert, report
 from pbstream.beam.keywords import BeamJobKeywords
 from pbstream.beam.plumbing import dump_error, load_error
+from pbstream.beam.shipping import package_staged
 from pbstream.core.errors import Error
 from pbstream.core.keywords import public
 from pbstream.core.summary import Summary
@@ -55,7 +56,9 @@ def run_convert(
     files.write_bytes(receipt, b"")  # a folder that cannot be written to fails here, and plainly
     try:
         try:
-            pipeline.run().wait_until_finish()
+            with package_staged(pipeline):
+                job = pipeline.run()
+            job.wait_until_finish()
         except BaseException as failure:
             if is_local:  # elsewhere the job may go on
                 convert.clear_up()

@@ -6,17 +6,17 @@ Only `Create`, `ParDo` and `GroupByKey` are used, with keys that a repeated step
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 from zlib import crc32
 
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.metrics import Metrics
-from apache_beam.options.pipeline_options import DirectOptions
 
 from pbstream.beam.filesystem import has_lineage
 from pbstream.core.errors import Error, error_from_plain, error_to_plain
+from pbstream.core.threads import core_count
 from pbstream.storage.credentials import public_name
 from pbstream.storage.filesystem import is_path, path_text
 from pbstream.storage.inputs import Input
@@ -55,9 +55,13 @@ def members(group: Any) -> list[Any]:
 
 
 def worker_count(pipeline: beam.Pipeline) -> int:
-    """How many workers to plan for. Only the local runners can say."""
-    local = pipeline.options.view_as(DirectOptions).direct_num_workers
-    return int(local) if local > 1 else DEFAULT_WORKERS
+    """How many workers to plan for, if the options say or the runner is this machine."""
+    options = pipeline.options.get_all_options(retain_unknown_options=True)
+    for name in ("direct_num_workers", "parallelism"):
+        if int(options.get(name) or 0) > 1:
+            return int(options[name])
+    is_here = type(pipeline.runner).__name__ in ("PrismRunner", "SwitchingDirectRunner")
+    return core_count() if is_here else DEFAULT_WORKERS
 
 
 def report_lineage(inputs: list[Input]) -> None:
@@ -67,6 +71,11 @@ def report_lineage(inputs: list[Input]) -> None:
             raise Error(f"{input.name} is a pipe or a device, and Beam's workers need files")
         if has_lineage(input.name):
             FileSystems.report_source_lineage(input.name)
+
+
+def report_written(paths: Iterable[str]) -> None:
+    for path in filter(has_lineage, paths):
+        FileSystems.report_sink_lineage(path)
 
 
 def count(**amounts: int) -> None:

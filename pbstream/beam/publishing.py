@@ -7,10 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.io.filesystems import FileSystems
 
-from pbstream.beam.filesystem import has_lineage
-from pbstream.beam.plumbing import Gather, Spread, members
+from pbstream.beam.plumbing import Gather, Spread, members, report_written
 from pbstream.core.errors import Error
 from pbstream.core.summary import Summary
 from pbstream.writing.shards import Shard, Staged
@@ -67,9 +65,7 @@ def _commit(group: Any) -> Iterator[Any]:
     except Error as error:
         yield error
         return
-    for path in [*paths, *{file.sink.path for file in staged if file.sink.is_account}]:
-        if has_lineage(path):
-            FileSystems.report_sink_lineage(path)
+    report_written([*paths, *{file.sink.path for file in staged if file.sink.is_account}])
     yield replace(Summary.total(item for item in items if isinstance(item, Summary)), paths=paths)
 
 

@@ -8,35 +8,44 @@ from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import apache_beam as beam
+import pyarrow as pa
 from apache_beam.io.filesystem import FileMetadata
 from apache_beam.typehints.typehints import normalize
 
 from pbstream import protos
+from pbstream.beam.coders import register_coders
 from pbstream.beam.filesystem import locate, portable_path, portable_paths
-from pbstream.beam.keywords import BeamBatchKeywords, BeamRecordKeywords
+from pbstream.beam.keywords import BeamBatchKeywords, BeamRecordKeywords, in_our_words
 from pbstream.beam.plumbing import count, report_lineage, shown, worker_count
+from pbstream.beam.rows import Rows
 from pbstream.beam.splits import ReadSplit, Work, divided
-from pbstream.beam.writing import Write
+from pbstream.beam.writing import USUAL_FREQUENCY, Write
+from pbstream.columns.schema import as_schema, has_features
 from pbstream.core.block import Block, Position
 from pbstream.core.checks import check_count
-from pbstream.core.errors import RecordError, Report, option
+from pbstream.core.errors import Error, RecordError, Report, option
 from pbstream.core.faults import Faults
 from pbstream.core.keywords import public
 from pbstream.jobs.dead_letters import letter_sink, to_example
 from pbstream.jobs.guards import refuse_as_target
 from pbstream.jobs.planning import split_size
-from pbstream.messages.parsing import parser_for
+from pbstream.messages.parsing import needed_type, parser_for
 from pbstream.messages.records_kernel import Records, Selection
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import resolve_with
 from pbstream.steps.base import Findings
-from pbstream.storage.filesystem import target_locator
+from pbstream.storage.filesystem import locate_given, locator_for, path_text, target_locator
+from pbstream.storage.inputs import Input
+from pbstream.storage.names import INDEX_SUFFIXES, LEFTOVER
 from pbstream.writing.sink import Sink
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
 DEAD_LETTERS = "dead_letters"
+BATCH_BYTES = 1 << 20
+
+register_coders()
 
 
 class _Unpack(beam.DoFn):  # type: ignore[misc]
@@ -108,6 +117,12 @@ class _UnpackBatches(_Unpack):
         return self._columns.of_block(block, report)
 
 
+class _UnpackRows(_UnpackBatches):
+    def elements(self, block: Block, context: Any, report: Report) -> Iterable[Any]:
+        batches = super().elements(block, context, report)
+        return chain.from_iterable(map(self._scan.options["rows"].of, batches))
+
+
 class Read(beam.PTransform):  # type: ignore[misc]
     """What the reading transforms share. With no `source`, they are given a PCollection of them."""
 
@@ -121,7 +136,7 @@ class Read(beam.PTransform):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         check_count("split_size", options.get("split_size"), 1)
-        self._scan = Scan.of(None, message_type, options)
+        self._scan = Scan.of(None, message_type, in_our_words(options))
         _ = self._scan.chain, unpack.survey(self._scan)  # a bad option fails before the job is sent
         self._sources = None if source is None else portable_paths(source)
         self._unpack, self._element_type = unpack, element_type
@@ -132,7 +147,9 @@ class Read(beam.PTransform):  # type: ignore[misc]
                 options.get("overwrite", False),
             )
             locator = target_locator(target, self._sources, options, locate)
-            self._letter_sinks = partial(letter_sink, target, overwrite, locator)
+            locator = locator_for(getattr(target, "storage_options", None), locator)
+            self._letter_target = path_text(target)
+            self._letter_sinks = partial(letter_sink, overwrite=overwrite, locator=locator)
         self._returns_letters = False
 
     def with_dead_letters(self) -> Self:
@@ -141,7 +158,9 @@ class Read(beam.PTransform):  # type: ignore[misc]
         return self
 
     def display_data(self) -> dict[str, Any]:
-        return shown(source=self._sources, **{"on_error": "raise", **self._scan.options})
+        return shown(
+            source=self._sources, **{"on_error": "raise", **self._scan.options, "rows": None}
+        )
 
     def expand(self, sources: Any) -> Any:
         if self._sources is not None:
@@ -149,11 +168,12 @@ class Read(beam.PTransform):  # type: ignore[misc]
         scan, has_letters = self._scan, self._returns_letters or self._letter_sinks is not None
         if has_letters and scan.policy.on_error == "raise":
             scan = scan.changed(on_error="skip")
-        letters_to = self._letter_sinks and self._letter_sinks(run="")
-        workers = worker_count(sources.pipeline)
+        letters_to = self._letter_sinks and self._letter_sinks(self._letter_target, run="")
+        workers, is_watch = worker_count(sources.pipeline), not sources.is_bounded
         blocks = (
             sources
-            | "Match" >> beam.FlatMap(_files, scan, self._unpack.survey, letters_to, workers)
+            | "Match"
+            >> beam.FlatMap(_files, scan, self._unpack.survey, letters_to, workers, is_watch)
             | "SpreadFiles" >> beam.Reshuffle()
             | "Plan" >> beam.FlatMap(divided, scan)
             | "SpreadSplits" >> beam.Reshuffle()
@@ -166,15 +186,17 @@ class Read(beam.PTransform):  # type: ignore[misc]
         elements, letters = blocks | "Unpack" >> unpacking.with_outputs(DEAD_LETTERS, main="main")
         elements.element_type, letters.element_type = normalize(self._element_type), protos.Example
         if self._letter_sinks is not None:
-            _ = letters | "WriteDeadLetters" >> Write(self._letter_sinks)
+            write = Write(self._letter_sinks, self._letter_target, USUAL_FREQUENCY)
+            _ = letters | "WriteDeadLetters" >> write
         return (elements, letters) if self._returns_letters else elements
 
 
 def _files(
-    source: Any, scan: Scan, survey: Any, letters: Sink | None, workers: int
+    source: Any, scan: Scan, survey: Any, letters: Sink | None, workers: int, is_watch: bool
 ) -> Iterator[Work]:
-    source = source.path if isinstance(source, FileMetadata) else source
-    scan = scan.changed().over(resolve_with(portable_paths(source), scan.options, locate))
+    if not (inputs := _inputs(source, scan.options, is_watch)):
+        return iter(())
+    scan = scan.changed().over(inputs)
     report_lineage(scan.inputs)
     if letters:
         refuse_as_target(letters, scan.inputs, option("dead_letter"))
@@ -185,6 +207,43 @@ def _files(
         total, workers=workers, parts_are_shards=True
     )
     return (Work(split, size, context) for split in scan.wanted_splits())
+
+
+def _inputs(source: Any, options: Mapping[str, Any], is_watch: bool) -> list[Input]:
+    if not isinstance(source, FileMetadata):
+        return resolve_with(portable_paths(source), options, locate)
+    if is_watch:
+        if _is_leftover(portable_path(source.path)):
+            return []
+        locator = locator_for(options.get("storage_options"), locate)
+        files, path = locate_given(portable_path(source.path), locator)
+        if entry := files.entry(path):  # a shard is whole even while its set is being committed
+            return [] if entry.is_folder else [Input.of(files, entry)]
+    return _inputs(source.path, options, is_watch)
+
+
+def _is_leftover(path: str) -> bool:
+    """Beam's patterns also match files that are still being written under a hidden name."""
+    folder, name = path.split("/")[-2:]
+    if name.startswith(".") or name.endswith(INDEX_SUFFIXES) or LEFTOVER.fullmatch(name):
+        return True
+    return folder.endswith(".pbstream") or folder.startswith("beam-temp-") or "/_temporary/" in path
+
+
+def _with_rows(source: Any, message_type: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options with `rows` and a full `schema`, which Beam must have before the job starts."""
+    for name in filter(options.get, ("with_position", "as_dict", "select", "drop")):
+        raise Error(f"{option(name)} does not go with {option('as_rows')}")
+    given = {**in_our_words(options), "block_size": BATCH_BYTES}
+    rename = given.pop("rename", None) or {}
+    schema = given["schema"] = "infer" if given.get("schema") is None else given["schema"]
+    scan = Scan.of(None, needed_type(message_type, option("as_rows")), given)
+    is_open = isinstance(schema, str) or set(scan.steps.columns or ()) - {*as_schema(schema).names}
+    if has_features(message_type) and is_open:
+        if source is None:
+            raise Error(f"rows of Examples need the type of every column in {option('schema')}")
+        scan = scan.over(resolve_with(portable_paths(source), given, locate))
+    return {**given, "rows": Rows(scan.schema, rename), **scan.columns.settled_options}
 
 
 class ReadRecords(Read):
@@ -198,6 +257,8 @@ class ReadRecords(Read):
         message_type: The records' class: any class, even one that workers cannot import.
         with_filename: Give `(path, record)` pairs.
         with_position: Give `(Position, record)` pairs. The index is None after a guessed start.
+        as_rows: Give Beam rows, with the `columns` and `schema` of `read_batches`. For Examples
+            with no `schema`, this process first reads the whole source to infer one.
         where: Keeps a record if true. An expression runs before any message is built.
         on_error: `"raise"`, `"skip"`, or a function that workers call with each `RecordError`.
         dead_letter: Skip faults, and write an Example for each to this target, which `overwrite`
@@ -213,6 +274,13 @@ class ReadRecords(Read):
         message_type: type[Message] | None = None,
         **options: Unpack[BeamRecordKeywords],
     ) -> None:
+        if options.get("as_rows"):
+            given = _with_rows(source, message_type, options)
+            super().__init__(source, message_type, given, _UnpackRows, given["rows"].type)
+            return
+        for name in ("columns", "schema", "pad", "timestamps", "rename"):
+            if options.get(name) is not None:
+                raise Error(f"{option(name)} goes with {option('as_rows', True)}")
         as_dict = options.get("as_dict", False)
         parser_for(message_type, True, as_dict)  # a bad option fails before the job is sent
         element_type: Any = dict if as_dict else message_type or bytes
@@ -252,7 +320,5 @@ class ReadBatches(Read):
     def __init__(
         self, source: Any, message_type: type[Message], **options: Unpack[BeamBatchKeywords]
     ) -> None:
-        import pyarrow as pa
-
-        given = {**options, "block_size": 1 << 20}
+        given = {**options, "block_size": BATCH_BYTES}
         super().__init__(source, message_type, given, _UnpackBatches, pa.RecordBatch)

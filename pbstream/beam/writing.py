@@ -1,4 +1,4 @@
-"""`WriteRecords`. Each bundle writes parts of its own, so no record is shuffled."""
+"""`WriteRecords` and `WriteBatches`. Of bounded input, each bundle writes parts of its own."""
 
 from __future__ import annotations
 
@@ -8,17 +8,23 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
-from apache_beam.transforms.window import GlobalWindows
+from apache_beam.transforms.trigger import DefaultTrigger
+from apache_beam.transforms.window import FixedWindows, GlobalWindows, WindowedValue
 
 from pbstream.beam.filesystem import locate, portable_path
+from pbstream.beam.keywords import BeamWriteKeywords, in_our_words
+from pbstream.beam.panes import WritePanes, packed, window_name
 from pbstream.beam.plumbing import Gather, count, members, shown
 from pbstream.beam.publishing import Publish, summary_or_raise
-from pbstream.core.errors import Error
-from pbstream.core.keywords import SinkKeywords, picked, public
+from pbstream.beam.routing import Router, Routing
+from pbstream.core.block import Block
+from pbstream.core.errors import Error, option
+from pbstream.core.keywords import picked, public
 from pbstream.core.summary import Summary
 from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import check_type
-from pbstream.storage.filesystem import locator_for
+from pbstream.steps.base import Findings
+from pbstream.storage.filesystem import locator_for, path_text
 from pbstream.storage.output import unique_name
 from pbstream.writing.partitions import PartitionWriters, partition_counts
 from pbstream.writing.parts import Part
@@ -27,138 +33,211 @@ from pbstream.writing.sink import Sink
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
+USUAL_FREQUENCY = 60
+
 
 class WriteParts(beam.DoFn):  # type: ignore[misc]
-    """Gives the parts that a bundle has written."""
+    """Gives the parts that a bundle has written, and its `Findings`."""
 
-    def __init__(self, sink: Sink) -> None:
+    def __init__(self, routing: Routing) -> None:
         super().__init__()
-        self._sink = sink
-        self._is_open = False
+        self._routing, self._is_open = routing, False
         self._writers: PartitionWriters | None = None
 
     def display_data(self) -> dict[str, Any]:
-        return _shown(self._sink)
+        return _shown(self._routing.sink)
 
     def start_bundle(self) -> None:
         self.teardown()
-        self._writers = PartitionWriters(self._open)
-        self._write: Callable[[Any], object] = self._write_first
+        writers = self._writers = PartitionWriters(self._open)
+        self._router = Router(self._routing, lambda label, _, b: writers[label].write_block(b))
+        self._add: Any = self._router.add if self._routing.destination else self._add_first
 
-    def process(self, record: Any) -> Any:
-        self._write(record)
+    def process(self, element: Any) -> Any:
+        self._add(element)
 
     def finish_bundle(self) -> Any:
         assert self._writers is not None
-        finished = self._writers.finish()
-        if not self._sink.is_account:
-            count(written=sum(part.records for part in finished))
-        return list(map(GlobalWindows.windowed_value, finished))
+        self._router.flush()
+        parts = self._writers.finish()
+        if not self._routing.sink.is_account:
+            count(written=sum(part.records for part in parts))
+        findings = [self._router.findings] if self._routing.keying else []
+        return list(map(GlobalWindows.windowed_value, [*parts, *findings]))
 
     def teardown(self) -> None:
         """Writers are left only by a bundle that failed."""
         if self._writers:
             self._writers.abandon()
 
-    def sink_for(self, key: Any) -> Sink:
-        return self._sink
+    def _add_first(self, element: Any) -> None:
+        """All go to one place, so the rest need no routing."""
+        self._add = self._router.open(element)
+        self._add(element)
 
-    def _open(self, key: Any) -> Sink:
+    def _open(self, label: str) -> Sink:
         """A bundle may come before the step that begins its output."""
+        sink = self._routing.sink
         if not self._is_open:
-            output: Any = self._sink.output
+            output: Any = sink.output
             output.check_absent()
             output.open()
             self._is_open = True
-        return self.sink_for(key)
-
-    def _write_first(self, record: Any) -> None:
-        assert self._writers is not None
-        self._write = self.method_of(self._writers[None])
-        self._write(record)
-
-    def method_of(self, writer: Any) -> Any:
-        return writer.write
+        return sink.labelled(label) if sink.names else sink
 
 
-class _WriteTables(WriteParts):
-    def method_of(self, writer: Any) -> Any:
-        return writer.write_batches
+class _WriteWindowParts(WriteParts):
+    """Takes `(window, element)`."""
+
+    def process(self, element: Any) -> Any:
+        self._router.add(element[1], element[0])
 
 
-class _WriteByDestination(WriteParts):
-    _writers: PartitionWriters
+class _ToBlocks(beam.DoFn):  # type: ignore[misc]
+    """Gives what `WritePanes` takes."""
 
-    def __init__(
-        self, sink: Sink, destination: Callable[[Any], object], known: set[Sink] | None
-    ) -> None:
-        super().__init__(sink)
-        self._destination = destination
-        self._known = known
+    def __init__(self, routing: Routing) -> None:
+        super().__init__()
+        self._routing = routing
 
-    def process(self, record: Any) -> Any:
-        name = self._destination(record)
-        key = type(name), name  # True equals 1, and has another name
-        (self._writers.by_key.get(key) or self._writers[key]).write(record)
+    def display_data(self) -> dict[str, Any]:
+        return _shown(self._routing.sink)
 
-    def sink_for(self, key: Any) -> Sink:
-        sink = self._sink.partition(destination=key[1])
-        if self._known is not None and sink not in self._known:
-            raise Error(f"the destination {key[1]!r:.80} is not among destinations=")
-        return sink
+    def start_bundle(self) -> None:
+        self._ready: list[WindowedValue] = []
+        self._router = Router(self._routing, self._keep)
+
+    def process(self, element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
+        self._router.add(element, window)
+        return self._take() if self._ready else None
+
+    def finish_bundle(self) -> Any:
+        self._router.flush()
+        return self._take()
+
+    def _keep(self, label: str, window: Any, block: Block) -> None:
+        sink = self._routing.sink
+        template = sink.template
+        target = f"{template.folder}{template.name_of(label)}" if template else sink.path
+        key = target, "" if self._routing.has_window else window_name(window)
+        self._ready.append(WindowedValue((key, packed(block)), window.max_timestamp(), [window]))
+
+    def _take(self) -> list[WindowedValue]:
+        ready, self._ready = self._ready, []
+        return ready
 
 
 class Write(beam.PTransform):  # type: ignore[misc]
-    """What the writing transforms share. `new_sink` takes a name for the run."""
+    """What the writing transforms share.
 
-    def __init__(self, new_sink: Callable[..., Sink], *placeholders: str) -> None:
+    Args:
+        new_sink: Takes a target, and a name for the run.
+        routing: The keywords of `Routing`.
+    """
+
+    def __init__(
+        self,
+        new_sink: Callable[..., Sink],
+        target: str,
+        frequency: float | None = None,
+        **routing: Any,
+    ) -> None:
         super().__init__()
-        self._new_sink = new_sink
-        self._sink = new_sink(run="")
-        if set(self._sink.names) != set(placeholders):
-            raise Error("a function as destination= and {destination} in the target go together")
-
-    def writer(self, sink: Sink) -> WriteParts:
-        return WriteParts(sink)
-
-    def outputs(self, sink: Sink) -> list[Sink]:
-        """The partitions that are written even if they get no record."""
-        return []
+        if frequency is not None and not (type(frequency) in (int, float) and frequency > 0):
+            raise Error(f"{option('triggering_frequency')} takes seconds, not {frequency!r:.80}")
+        self._new_sink, self._target, self._frequency = new_sink, target, frequency
+        self._new_routing = partial(Routing, **routing)
+        self._sink = self._new_routing(new_sink(target, run="")).sink
 
     def display_data(self) -> dict[str, Any]:
         return _shown(self._sink)
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        if not elements.is_bounded:
-            raise Error("a set of shards is committed once, so its PCollection must be bounded")
-        if not elements.windowing.is_default():
-            elements |= "OneWindow" >> beam.WindowInto(GlobalWindows())
-        sink = self._new_sink(run=unique_name())
-        labels = [each.label for each in self.outputs(sink)]
-        if not FileSystems.get_scheme(sink.path):  # other storage may be the workers' alone
-            output: Any = sink.output
-            output.check_absent(labels or None)
-        begun = (
-            elements.pipeline
-            | "Outputs" >> beam.Create([sink])
-            | "Begin" >> beam.Map(_begin, labels).with_output_types(Any)
-        )
-        parts = elements | "WriteParts" >> beam.ParDo(self.writer(sink)).with_output_types(Any)
-        return (
-            (begun, parts)
-            | beam.Flatten()
-            | "AwaitParts" >> Gather()
-            | "LayOut" >> beam.FlatMap(_lay_out, labels)
-            | Publish()
-            | "Report" >> beam.Map(summary_or_raise)
-        )
+        routing = self._new_routing(self._new_sink(self._target, run=unique_name()))
+        windows, frequency = elements.windowing.windowfn, self._frequency
+        if not (elements.is_bounded or isinstance(elements.windowing.triggerfn, DefaultTrigger)):
+            frequency = frequency or USUAL_FREQUENCY
+        if elements.is_bounded and not routing.has_window:
+            if not elements.windowing.is_default():
+                elements |= "OneWindow" >> beam.WindowInto(GlobalWindows())
+            return _write_once(elements, WriteParts, routing)
+        # Until they are grouped, sessions are a window for each element.
+        if isinstance(windows, GlobalWindows) or (windows.is_merging() and not routing.has_window):
+            if not frequency and isinstance(windows, GlobalWindows):
+                reason = "{window} in the target" if elements.is_bounded else "unbounded input"
+                advice = option("triggering_frequency", USUAL_FREQUENCY)
+                raise Error(f"{reason} needs windows: apply WindowInto first, or set {advice}")
+            elements |= "Windows" >> beam.WindowInto(FixedWindows(frequency or USUAL_FREQUENCY))
+            frequency = None
+        if elements.is_bounded:
+            paired = elements | "WithWindow" >> beam.Map(_with_window).with_output_types(Any)
+            paired |= "OneWindow" >> beam.WindowInto(GlobalWindows())
+            return _write_once(paired, _WriteWindowParts, routing)
+        new_sink = partial(_pane_sink, self._new_sink, routing.sink.options.folder_columns)
+        keyed = tuple[tuple[str, str], bytes]
+        blocks = elements | "ToBlocks" >> beam.ParDo(_ToBlocks(routing)).with_output_types(keyed)
+        return blocks | "Panes" >> WritePanes(new_sink, frequency)
 
 
-def _sinks(target: Any, message_type: Any, options: Mapping[str, Any]) -> Callable[..., Sink]:
-    message_type = message_type and check_type(message_type)
-    writing = picked(WriteOptions, {**options, "message_type": message_type})
+def _pane_sink(new_sink: Callable[..., Sink], folder_columns: Any, target: str, run: str) -> Sink:
+    return new_sink(target, run=run).changed(folder_columns=folder_columns)
+
+
+def _with_window(element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
+    return window, element
+
+
+def _write_once(elements: Any, writer: type[WriteParts], routing: Routing) -> beam.PCollection:
+    if not FileSystems.get_scheme(routing.sink.path):  # other storage may be the workers' alone
+        output: Any = routing.sink.output
+        output.check_absent(routing.expected or None)
+    begun = (
+        elements.pipeline
+        | "Outputs" >> beam.Impulse()
+        | "Begin" >> beam.Map(_begin, routing).with_output_types(Any)
+    )
+    parts = elements | "WriteParts" >> beam.ParDo(writer(routing)).with_output_types(Any)
+    return (
+        (begun, parts)
+        | beam.Flatten()
+        | "AwaitParts" >> Gather()
+        | "LayOut" >> beam.FlatMap(_lay_out, routing)
+        | Publish()
+        | "Report" >> beam.Map(summary_or_raise)
+    )
+
+
+def _begin(_: bytes, routing: Routing) -> Any:
+    """Its result only makes sure that there is a group to lay out, and that this is done first."""
+    output: Any = routing.sink.output
+    output.recover()
+    output.check_absent(routing.expected or None)
+    output.open()
+
+
+def _lay_out(group: Any, routing: Routing) -> Iterator[Any]:
+    items, sink, findings = members(group), routing.sink, Findings()
+    parts = [item for item in items if isinstance(item, Part)]
+    parts.sort(key=lambda part: (-part.records, part.path))
+    total = sum(part.records for part in parts)
+    yield from (sink, Summary(total, total, partitions=partition_counts(sink, parts)))
+    try:
+        for each in (item for item in items if isinstance(item, Findings)):
+            findings.add(each)
+        if routing.keying:
+            routing.keying.check(findings)
+        yield from sink.lay_out(parts, routing.expected)
+    except Error as error:
+        yield error
+
+
+def _arguments(target: Any, message_type: Any, options: Mapping[str, Any]) -> tuple[Any, ...]:
+    """The first three of `Write`."""
+    given = {**in_our_words(options), "message_type": message_type and check_type(message_type)}
     locator = locator_for(options.get("storage_options"), locate)
-    return partial(Sink.of, portable_path(target), writing, locator)
+    locator = locator_for(getattr(target, "storage_options", None), locator)
+    new_sink = partial(Sink.of, options=picked(WriteOptions, given), locator=locator)
+    return new_sink, path_text(portable_path(target)), options.get("triggering_frequency")
 
 
 def _shown(sink: Sink) -> dict[str, Any]:
@@ -173,40 +252,25 @@ def _shown(sink: Sink) -> dict[str, Any]:
     )
 
 
-def _begin(sink: Any, labels: list[Any]) -> Any:
-    sink.output.recover()
-    sink.output.check_absent(labels or None)
-    sink.output.open()
-    return sink
-
-
-def _lay_out(group: Any, labels: list[Any]) -> Iterator[Any]:
-    items = members(group)
-    sink = next(item for item in items if isinstance(item, Sink))
-    parts = [item for item in items if isinstance(item, Part)]
-    parts.sort(key=lambda part: (-part.records, part.path))
-    total = sum(part.records for part in parts)
-    yield from (sink, Summary(total, total, partitions=partition_counts(sink, parts)))
-    try:
-        yield from sink.lay_out(parts, labels)
-    except Error as error:
-        yield error
-
-
 class WriteRecords(Write):
-    """Write a bounded PCollection of messages or bytes. Gives a PCollection of one `Summary`.
+    """Write messages, bytes or rows. Gives one `Summary`, or of unbounded input one for each pane.
 
-    Each output appears whole or not at all, however often bundles are retried.
+    The output, or each pane, appears whole or not at all, however often bundles are retried.
 
     Args:
         target: A path or URL. `out@8` makes eight even shards, `out@*` as many as suit the runner,
-            and a plain name one file. With `destination`, it has `{destination}` in it.
-        destination: Takes a record, and names its output.
-        destinations: All the names that `destination` may give. These outputs are checked before
-            the work starts, and are written even if they get no record.
+            and a plain name one file. `{window}` in it is the start and end of a record's window.
+        message_type: What rows become. By default, Examples.
+        destination: Takes a record, and gives the value of `{destination}` in the target, or a
+            dict with the values of several `{name}`s.
+        destinations: All that `destination` may give. Of bounded input, these outputs are checked
+            before the work starts, and are written even if they get no record.
+        partition_by: Fills `{name}`s by expressions, as in `convert`.
+        triggering_frequency: The seconds in a window, if the input has none. If it has, the most
+            seconds that unbounded input waits for a pane.
         max_records, max_bytes: With `@*`, the most that a shard holds, before compression.
-        overwrite: Replace existing output, and every shard of an existing set.
-        message_type, options: The others are those of `Writer`.
+        overwrite: Replace existing output, and every shard of an existing set. Panes never do.
+        options: The others are those of `Writer`.
     """
 
     @public
@@ -215,32 +279,24 @@ class WriteRecords(Write):
         target: Any,
         message_type: type[Message] | None = None,
         *,
-        destination: Callable[[Any], str | int] | None = None,
-        destinations: Iterable[str | int] | None = None,
-        **options: Unpack[SinkKeywords],
+        destination: Callable[[Any], Any] | None = None,
+        destinations: Iterable[Any] | None = None,
+        **options: Unpack[BeamWriteKeywords],
     ) -> None:
         if destination and options.get("overwrite") is True:
             options["overwrite"] = "touched"
+        if not (destinations is None or isinstance(destinations, str)):
+            destinations = list(destinations)
         super().__init__(
-            _sinks(target, message_type, options), *["destination"] * callable(destination)
+            *_arguments(target, message_type, options),
+            destination=destination,
+            destinations=destinations,
+            partition_by=options.get("partition_by"),
         )
-        if destinations is not None and (destination is None or isinstance(destinations, str)):
-            raise Error("destinations= is a list of the names that destination= may give")
-        self._destination = destination
-        self._destinations = None if destinations is None else list(destinations)
-
-    def writer(self, sink: Sink) -> WriteParts:
-        if self._destination is None:
-            return WriteParts(sink)
-        known = None if self._destinations is None else set(self.outputs(sink))
-        return _WriteByDestination(sink, self._destination, known)
-
-    def outputs(self, sink: Sink) -> list[Sink]:
-        return [sink.partition(destination=name) for name in self._destinations or ()]
 
 
 class WriteBatches(Write):
-    """Write each row of a bounded PCollection of tables as a record. Gives one `Summary`.
+    """Write each row of a PCollection of tables as a record. Gives what `WriteRecords` gives.
 
     An element is whatever `write_batches` takes: an Arrow batch or table, a DataFrame, or a dict.
 
@@ -251,10 +307,8 @@ class WriteBatches(Write):
 
     @public
     def __init__(
-        self, target: Any, message_type: type[Message], **options: Unpack[SinkKeywords]
+        self, target: Any, message_type: type[Message], **options: Unpack[BeamWriteKeywords]
     ) -> None:
-        super().__init__(_sinks(target, check_type(message_type), options))
+        arguments = _arguments(target, check_type(message_type), options)
+        super().__init__(*arguments, partition_by=options.get("partition_by"), takes_tables=True)
         _ = self._sink.row_encoder  # a bad option fails before the job is sent
-
-    def writer(self, sink: Sink) -> WriteParts:
-        return _WriteTables(sink)

@@ -1,13 +1,13 @@
-"""`Convert` for Beam YAML, where a type can only be named and elements are rows."""
+"""The transforms for Beam YAML, where a type can only be named and elements are rows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 
-from pbstream.beam import converting
+from pbstream.beam import converting, reading, writing
 from pbstream.core.summary import Summary
 from pbstream.messages.loading import message_type as load_type
 
@@ -20,10 +20,13 @@ class SummaryRow(NamedTuple):
     paths: Sequence[str]
     unknown: int
     reused: int
+    duplicates: int
+    unknown_keys: int
+    partitions: Mapping[str, int]
 
 
 class Convert(converting.Convert):
-    """`message_type` is a name, found as by `pbstream.message_type` with `proto` and `include`."""
+    """Here and below, `message_type`, `proto` and `include` go to `pbstream.message_type`."""
 
     _yaml_requires_inputs = False
 
@@ -42,6 +45,42 @@ class Convert(converting.Convert):
 
     def expand(self, begin: Any) -> beam.PCollection:
         return super().expand(begin) | "ToRow" >> beam.Map(_row)
+
+
+class ReadRecords(reading.ReadRecords):
+    """Gives rows."""
+
+    _yaml_requires_inputs = False
+
+    def __init__(
+        self,
+        source: Any,
+        message_type: str = "Example",
+        *,
+        proto: Any = None,
+        include: Sequence[str] = (),
+        **options: Any,
+    ) -> None:
+        loaded = load_type(message_type, proto, include=include)
+        super().__init__(source, loaded, **{**options, "as_rows": True})
+
+
+class WriteRecords(writing.WriteRecords):
+    """Takes rows."""
+
+    def __init__(
+        self,
+        target: str,
+        message_type: str = "Example",
+        *,
+        proto: Any = None,
+        include: Sequence[str] = (),
+        **options: Any,
+    ) -> None:
+        super().__init__(target, load_type(message_type, proto, include=include), **options)
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        return super().expand(rows) | "ToRow" >> beam.Map(_row)
 
 
 def _row(summary: Summary) -> SummaryRow:

@@ -1,4 +1,6 @@
 import os
+import re
+import runpy
 import socket
 import subprocess
 import sys
@@ -21,6 +23,11 @@ LOOPBACK_ONLY = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', 
 
 def pipeline(arguments=IN_PROCESS):
     return beam.Pipeline(argv=list(arguments))
+
+
+def run_pipeline(name, *arguments):
+    """One of the ready-made jobs."""
+    runpy.run_path(str(ROOT / "pipelines" / f"{name}.py"))["main"](list(map(str, arguments)))
 
 
 def write_examples(path, count, **options):
@@ -48,8 +55,10 @@ def hidden(folder):
 def counters(result, step=""):
     totals = {}
     for each in result.metrics().query(MetricsFilter().with_namespace("pbstream"))["counters"]:
-        if each.key.step.startswith(step):
-            totals[each.key.metric.name] = totals.get(each.key.metric.name, 0) + each.committed
+        # Portable runners give the step's id, which has only letters, digits and dashes.
+        name = re.sub(r"\W+", "-", each.key.step.removeprefix("ref_AppliedPTransform_"))
+        if name.startswith(re.sub(r"\W+", "-", step)):
+            totals[each.key.metric.name] = totals.get(each.key.metric.name, 0) + each.result
     return totals
 
 

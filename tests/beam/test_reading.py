@@ -61,11 +61,8 @@ def test_a_fault_arrives_once_wherever_the_split_is(tmp_path, damaged):
             assert read_ranges(path, *sizes, "tfrecord", True) == [*PLAIN[:2], 34, *PLAIN[3:]]
 
 
-def test_a_false_start_fails_until_there_is_an_index(tmp_path):
+def test_a_false_start_is_passed_over(tmp_path):
     payloads = write_late_nested(path := tmp_path / "nested.tfrecord")
-    with pytest.raises(pbstream.Error, match="pbstream index"):
-        read_ranges(path, 50_000, 0, None)
-    pbstream.write_index(path)
     assert read_ranges(path, 50_000, 0, None) == payloads
 
 

@@ -1,4 +1,4 @@
-"""Every transform in one pipeline, on two worker processes."""
+"""Every transform in one pipeline, on each runner, with workers in other processes."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import apache_beam as beam
 import pyarrow as pa
 import pytest
+from apache_beam.dataframe.convert import to_dataframe, to_pcollection
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 import pbstream
@@ -21,6 +22,7 @@ from pbstream.beam import (
 )
 from pbstream.protos import Example
 from tests.beam.support import (
+    ROOT,
     TWO_PROCESSES,
     counters,
     hidden,
@@ -72,8 +74,13 @@ def kept(path):
     return [json.loads(record) for record in pbstream.read(path, framing="tfrecord")]
 
 
-@pytest.fixture(scope="module")
-def job(tmp_path_factory):
+@pytest.fixture(scope="module", params=["FnApi", "Prism", "default", "Flink", "Spark"])
+def job(request, tmp_path_factory):
+    arguments = TWO_PROCESSES
+    if request.param != "FnApi":
+        workers = "worker_threads" if request.param == "default" else "worker_processes"
+        arguments = request.getfixturevalue("runner_named")(request.param)
+        arguments = [*arguments, *request.getfixturevalue(workers)]
     at = tmp_path_factory.mktemp("workers")
     big = write_examples(at / "big.tfrecord", COUNT)
     others = [write_examples(at / name, 900) for name in ("a.pb", "b.tfrecord.gz", "indexed.pb")]
@@ -85,9 +92,10 @@ def job(tmp_path_factory):
     (at / "damaged.tfrecord").write_bytes(damaged)
     write_examples(at / "out" / "even@7.tfrecord", 7)
 
-    p, out = pipeline(TWO_PROCESSES), at / "out"
+    p, out = pipeline(arguments), at / "out"
     read = p | "Big" >> ReadRecords(big, Example, split_size=20_000)
     keep(read | beam.Map(lambda _: os.getpid()), out / "pids")
+    keep(p | "Home" >> beam.Impulse() | beam.Map(lambda _: pbstream.__file__), out / "home")
     odd = read | beam.Filter(lambda e: e.features.feature["id"].int64_list.value[0] % 2)
     _ = odd | "Even" >> WriteRecords(out / "even@4.tfrecord", overwrite=True)
 
@@ -139,16 +147,33 @@ def job(tmp_path_factory):
     _ = p | "OwnType" >> Convert(
         at / "points.pb", out / "points.parquet", Point, map=lambda point: Point(x=2 * point.x)
     )
+    rows = (
+        p | "Rows" >> ReadRecords(big, Example, as_rows=True, where="id < 100") | beam.Reshuffle()
+    )
+    frame = to_dataframe(rows)
+    _ = to_pcollection(frame.query("label < 2")) | "Table" >> WriteRecords(
+        out / "rows" / "l={l}" / "odd={odd}" / "p.parquet",
+        partition_by={"l": "label", "odd": "id % 2"},
+    )
+    timed = rows | beam.Map(lambda row: beam.window.TimestampedValue(row, row.id))
+    _ = (
+        timed
+        | beam.WindowInto(beam.window.FixedWindows(60))
+        | "Windows" >> WriteRecords(out / "windows" / "{window}" / "part@*.tfrecord.gz")
+    )
     result = p.run()
     result.wait_until_finish()
-    return SimpleNamespace(at=at, out=out, big=big, others=others, nested=nested, result=result)
+    return SimpleNamespace(
+        at=at, out=out, big=big, others=others, nested=nested, result=result, runner=request.param
+    )
 
 
 def test_one_file_is_shared_between_both_workers(job):
     shares = Counter(kept(job.out / "pids"))
     assert sum(shares.values()) == COUNT
-    assert len(shares) == 2 and os.getpid() not in shares
-    assert min(shares.values()) > COUNT / 3
+    assert os.getpid() not in shares
+    if job.runner == "FnApi":  # the others start one process for each machine
+        assert len(shares) == 2 and min(shares.values()) > COUNT / 3
 
 
 def test_fixed_shards_are_even_and_replace_the_old_set(job):
@@ -211,6 +236,27 @@ def test_convert_with_a_private_class(job):
     import pyarrow.parquet as pq
 
     assert pq.read_table(job.out / "points.parquet")["x"].to_pylist() == list(range(2, 1001, 2))
+
+
+def test_rows_through_a_dataframe_into_nested_partitions(job):
+    for label in (0, 1):
+        found = ids(job.out / "rows" / f"l={label}" / f"odd={label}" / "p.parquet")
+        assert sorted(found) == list(range(label, 100, 10))
+    assert len(list((job.out / "rows").rglob("*.parquet"))) == 2
+
+
+def test_a_set_for_each_window(job):
+    found = {path.name: sorted(ids(path)) for path in (job.out / "windows").iterdir()}
+    assert found == {
+        "19700101T000000Z-19700101T000100Z": list(range(60)),
+        "19700101T000100Z-19700101T000200Z": list(range(60, 100)),
+    }
+
+
+def test_workers_import_the_installed_wheel(job, request):
+    [file] = kept(job.out / "home")
+    is_here = job.runner == "FnApi"
+    assert file.startswith(str(ROOT if is_here else request.getfixturevalue("wheel_environment")))
 
 
 def test_no_temporary_file_stays(job):

@@ -1,0 +1,156 @@
+"""Unbounded writing, and watching a folder."""
+
+import itertools
+import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import apache_beam as beam
+import pytest
+from apache_beam.testing.test_stream import TestStream as Stream
+from apache_beam.transforms import trigger
+from apache_beam.transforms.window import FixedWindows, TimestampedValue
+
+import pbstream
+from pbstream.beam import WriteBatches, WriteRecords, panes
+from pbstream.core.block import Block
+from pbstream.formats.options import WriteOptions
+from pbstream.protos import Example
+from pbstream.storage.filesystem import LocalFileSystem
+from pbstream.writing.sink import Sink
+from tests.beam.runners import wait_for
+from tests.beam.support import hidden, ids, pipeline, records, run_pipeline, write_examples
+
+FIRST, SECOND = "19700101T000000Z-19700101T000010Z", "19700101T000010Z-19700101T000020Z"
+DIRECT = ["--runner=BundleBasedDirectRunner", "--streaming"]
+ON_PRISM_AND_FLINK = [pytest.param(name, marks=pytest.mark.slow) for name in ("Prism", "Flink")]
+
+
+def late_stream():
+    """Each number is its own time. 3 is late, and 4 comes a day after its window."""
+    stream = Stream(coder=beam.coders.VarIntCoder()).with_output_types(int)
+    for numbers, watermark in ([1, 2], 5), ([6, 11], 12), ([3, 12], 86_400), ([4], 86_401):
+        stream.add_elements([TimestampedValue(number, number) for number in numbers])
+        stream.advance_watermark_to(watermark)
+    return stream.advance_watermark_to_infinity()
+
+
+def panes_in(folder):
+    return sorted(sorted(ids(path)) for path in folder.iterdir())
+
+
+@pytest.mark.parametrize("runner", ["Direct", *ON_PRISM_AND_FLINK])
+def test_late_records_and_repeated_firings_are_written_once(tmp_path, request, runner):
+    arguments = DIRECT
+    if runner != "Direct":
+        arguments = [*request.getfixturevalue("runner_named")(runner), "--streaming"]
+        arguments += request.getfixturevalue("worker_threads")
+        arguments += ["--number_of_execution_retries=0", "--parallelism=1"] * (runner == "Flink")
+    with pipeline(arguments) as p:
+        numbers = p | late_stream()
+        examples = numbers | beam.Map(lambda number: pbstream.example({"id": number}))
+        _ = examples | "Plain" >> WriteRecords(
+            tmp_path / "plain/{window}/part@*.pb.gz", triggering_frequency=10
+        )
+        eager = beam.WindowInto(
+            FixedWindows(10),
+            trigger=trigger.AfterWatermark(early=trigger.AfterCount(1), late=trigger.AfterCount(1)),
+            accumulation_mode=trigger.AccumulationMode.ACCUMULATING,
+            allowed_lateness=60,
+        )
+        target = tmp_path / "eager/odd={odd}/part@2.tfrecord"
+        _ = examples | eager | "Eager" >> WriteRecords(target, partition_by={"odd": "id % 2"})
+        _ = (
+            numbers
+            | beam.Map(lambda number: {"id": [number]})
+            | WriteBatches(tmp_path / "tables/t.parquet", Example, triggering_frequency=10)
+        )
+    if runner != "Flink":  # which may put late records into one bundle with others
+        assert panes_in(tmp_path / "plain" / FIRST) == [[1, 2, 6], [3], [4]]
+    assert sorted(ids(tmp_path / "plain" / FIRST)) == [1, 2, 3, 4, 6]
+    assert sorted(ids(tmp_path / "plain" / SECOND)) == [11, 12]
+    assert sorted(ids(tmp_path / "eager/odd=0")) == [2, 4, 6, 12]
+    assert sorted(ids(tmp_path / "eager/odd=1")) == [1, 3, 11]
+    assert sorted(ids(tmp_path / f"tables/t-{SECOND}-*.parquet")) == [11, 12]
+    assert hidden(tmp_path) == []
+
+
+def test_a_full_pane_does_not_wait_for_its_window(tmp_path, monkeypatch):
+    monkeypatch.setattr(panes, "MOST_PANE_BYTES", 500_000)
+    payloads = [b"%d" % number * 100_000 for number in range(10)]
+    with pipeline(DIRECT) as p:
+        stream = Stream().advance_watermark_to(0).add_elements(payloads)
+        stream.advance_watermark_to_infinity()
+        _ = p | stream | WriteRecords(tmp_path / "a.tfrecord", triggering_frequency=10)
+    assert sorted(map(pbstream.count, tmp_path.iterdir())) == [4, 6]
+    assert sorted(records(tmp_path)) == payloads
+
+
+@pytest.mark.parametrize("name", ["part@*", "part@3"])
+def test_a_pane_is_whole_and_there_once_wherever_its_commit_dies(tmp_path, monkeypatch, name):
+    rename, payloads = LocalFileSystem.rename, [b"a", b"b", b"c"]
+    commit = panes._Commit(partial(Sink.of, options=WriteOptions(overwrite=True)))
+    for fatal in itertools.count():
+        folder, calls = tmp_path / str(fatal), itertools.count()
+        pane = f"{folder}/{name}", "name", [panes.packed(Block.of(payloads))]
+
+        def dying(*arguments, calls=calls, fatal=fatal):
+            rename(*arguments)
+            if next(calls) == fatal:
+                raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch:
+            patch.setattr(LocalFileSystem, "rename", dying)
+            try:
+                commit.process(pane)
+                break
+            except KeyboardInterrupt:
+                pass
+        try:
+            assert records(folder) == payloads
+        except pbstream.Error as error:
+            assert isinstance(error, pbstream.NoMatchError) or name == "part@3"
+        [summary] = commit.process(pane)
+        files = list(map(os.stat, summary.paths))
+        assert commit.process(pickle.loads(pickle.dumps(pane))) == [summary]
+        assert [os.stat(path).st_ino for path in summary.paths] == [each.st_ino for each in files]
+        assert records(folder) == payloads and hidden(folder) == []
+    assert fatal > 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        (DIRECT, {}, "triggering_frequency=60"),
+        (DIRECT, {"triggering_frequency": "1m"}, "takes seconds"),
+        (["--runner=FlinkRunner"], {"triggering_frequency": 1}, "--checkpointing_interval"),
+    ],
+)
+def test_refusals(arguments, options, message):
+    with pytest.raises(pbstream.Error, match=message):
+        _ = pipeline(arguments) | late_stream() | WriteRecords("out@*", **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runner", ["Prism", "default", "Flink"])
+def test_watching_a_folder(tmp_path, runner_named, worker_threads, runner):
+    inbox, logs = tmp_path / "inbox", tmp_path / "logs"
+    write_examples(inbox / "a.tfrecord", 20)
+    pbstream.write_index(inbox / "a.tfrecord")
+    (inbox / ".upload").write_bytes(b"not whole yet")
+    options = ["--runner=DirectRunner", *runner_named(runner), *worker_threads]
+    if runner == "Flink":  # which waits for no timer once its sources have shut down
+        options += ["--number_of_execution_retries=0", "--shutdown_sources_after_idle_ms=15000"]
+    options += ["--where=label < 5", "--every=1", "--poll=0.5", "--stop-after=10"]
+
+    def send_more():
+        wait_for(lambda: list(logs.glob("*/p-*")), "pane", 90)
+        pbstream.write(inbox / "b@2", [{"id": 20 + label, "label": label} for label in (0, 9)])
+
+    with ThreadPoolExecutor() as threads:  # Beam starts Prism only from the main thread
+        sending = threads.submit(send_more)
+        run_pipeline("stream", inbox / "*", logs / "{window}/p@*", *options)
+        sending.result()
+    assert sorted(ids(logs)) == [*range(5), *range(10, 15), 20]
+    assert len(os.listdir(logs)) > 1
