@@ -24,7 +24,9 @@ from benchmarks.harness import Task
 from benchmarks.resources import Row
 from benchmarks.workloads import Workload
 
-PACKAGES = "protobuf pyarrow tensorflow tfx-bsl ptars apache-beam tfrecord array-record torch"
+PACKAGES = (
+    "protobuf pyarrow tensorflow tfx-bsl ptars apache-beam tfrecord array-record torch ray pyspark"
+)
 SAMPLE_SCALE = 0.001
 
 

@@ -18,6 +18,7 @@ AREAS = (
     "command",
     "stores",
     "beam",
+    "engines",
 )
 
 

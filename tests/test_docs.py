@@ -10,11 +10,15 @@ from pathlib import Path
 import pytest
 
 import pbstream
+from tests.isolation import ENGINE_SETTINGS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PEERS = re.compile(r"^\s*(?:import|from) (torch|grain|tensorflow|onnx|tfrecord)\b", re.MULTILINE)
+PEERS = re.compile(
+    r"^\s*(?:import|from) (ray|pyspark|datasets|torch|grain|tensorflow|onnx|tfrecord)\b",
+    re.MULTILINE,
+)
 
 
 def script_of(page):
@@ -30,7 +34,9 @@ def script_of(page):
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
 @pytest.mark.slow
-def test_page_runs(page, tmp_path):
+def test_page_runs(page, tmp_path, request):
+    if page.name == "engines.md":
+        request.getfixturevalue("loopback_only")
     script = script_of(page)
     for peer in PEERS.findall(script):
         if not find_spec(peer):
@@ -42,7 +48,7 @@ def test_page_runs(page, tmp_path):
     done = subprocess.run(
         [sys.executable, "page.py"],
         cwd=tmp_path,
-        env={**os.environ, "PATH": path},
+        env={**os.environ, **ENGINE_SETTINGS, "HF_HOME": str(tmp_path / ".cache"), "PATH": path},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

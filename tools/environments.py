@@ -60,4 +60,5 @@ class Environment:
         shutil.copytree(ROOT / "tests", self._folder / "tests", dirs_exist_ok=True)
         settings = (ROOT / "pyproject.toml").read_text()
         (self._folder / "pyproject.toml").write_text(settings)
-        run(self._programs / "pytest", "-q", *arguments, folder=self._folder, PYTEST_ADDOPTS="")
+        options = ("-q", "-m", "", *arguments)
+        run(self._programs / "pytest", *options, folder=self._folder, PYTEST_ADDOPTS="")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from pbstream.core.errors import Error, RecordError, Report, ignore_error, optio
 from pbstream.core.faults import Faults
 from pbstream.formats.base import Split
 from pbstream.formats.needs import Needs
+from pbstream.messages.descriptors import is_sequence_example
 from pbstream.messages.parsing import needed_type
 from pbstream.reading.passes import Pass
 from pbstream.steps.base import Findings
@@ -85,6 +86,7 @@ class Batches:
         )
         self._is_chosen, self._has_looked_ahead = is_chosen, False
         self._may_look_ahead = self._decoder.can_widen and bool(scan.inputs) and scan.is_rereadable
+        self._has_every_name = bool(columns) and not is_sequence_example(message_type.DESCRIPTOR)
         self._is_settled = not self._decoder.can_widen
         self._with_filename = scan.options.get("with_filename", False)
         self.step = TryColumns(self._decoder, scan.threads)
@@ -93,7 +95,10 @@ class Batches:
     def schema(self) -> pa.Schema:
         if not self._is_settled:
             blocks = self._first_pass("a schema that is known before the first batch")
-            self._decoder.learn_all(blocks, self._scan.policy.threads)
+            if self._has_every_name:
+                self._learn_kinds(blocks)
+            else:
+                self._decoder.learn_all(blocks, self._scan.policy.threads)
             self._is_settled, self._may_look_ahead = True, False
             self.settled_options = {
                 "schema": self._decoder.schema,
@@ -105,6 +110,26 @@ class Batches:
     def schema_so_far(self) -> pa.Schema:
         """That of the next batch, unless its records widen it."""
         return self._with_names(self._decoder.schema)
+
+    def narrowing(self, names: Sequence[str] | None, types: pa.Schema | None) -> dict[str, Any]:
+        """The options that read only these columns of `schema`, with any of `types` for theirs."""
+        fields = {field.name: field for field in self.schema}
+        names = types.names if names is None and types is not None else names or ()
+        if unknown := [name for name in names if name not in fields]:
+            raise Error(f"the scan has no column {unknown[0]!r}")
+        fields.update((field.name, field) for field in types or ())
+        added = {FILENAME.name} if self._with_filename else set()
+        schema = pa.schema(fields[name] for name in names if name not in added)
+        read = {*schema.names, *feature_names(schema, sequences=True)}
+        pad = self._scan.options.get("pad") or {}
+        return {
+            "columns": None,
+            "schema": schema,
+            "whole_schema": self._scan.steps.whole_schema or self.schema,
+            "is_inferred": not self._is_chosen and len(schema) + len(added) == len(fields),
+            "with_filename": not added.isdisjoint(names),
+            "pad": {name: value for name, value in pad.items() if name in read},
+        }
 
     def _with_names(self, schema: pa.Schema) -> pa.Schema:
         if self._with_filename and FILENAME.name in schema.names:
@@ -153,9 +178,9 @@ class Batches:
         size = self._scan.steps.batch_size
         return map(self._decoder.padded, resized(batches, size) if size else batches)
 
-    def _learn_kinds(self) -> None:
+    def _learn_kinds(self, blocks: Generator[Block]) -> None:
         """Read ahead until each named feature has a kind, so that its column keeps one type."""
-        with closing(self._first_pass("")) as blocks:
+        with closing(blocks):
             while self._decoder.lacks_kinds and (block := next(blocks, None)) is not None:
                 self._decoder.learn(block)
 
@@ -170,7 +195,7 @@ class Batches:
         if self._may_look_ahead:
             self._may_look_ahead, self._has_looked_ahead = False, self._decoder.lacks_kinds
             if self._has_looked_ahead:
-                self._learn_kinds()
+                self._learn_kinds(self._first_pass(""))
         if self._has_looked_ahead and not self._decoder.is_sparse:
             block = Decoded(widened(block.batch, self._decoder.schema), block)
         if not self._with_filename:

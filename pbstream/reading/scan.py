@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from google.protobuf.message import Message
 
     from pbstream.reading.batches import Batches
+    from pbstream.reading.tasks import Task
 
 # More could not be fed by the one thread that reads, and each holds two results.
 MAX_THREADS = 8
@@ -75,8 +76,8 @@ class Policy:
 class Scan:
     """The files of a source, listed once, with what is wanted of them. It pickles.
 
-    To attach an engine, call `check_names` and `splits` on its driver, and `blocks` or `batches` on
-    its workers. The arguments are those of `read_batches`, and `select` and `drop`.
+    To attach an engine, send its workers `tasks`. Or call `check_names` and `splits` on its driver,
+    and `blocks` on its workers. The arguments are those of `read_batches`, and `select` and `drop`.
     """
 
     @public
@@ -162,7 +163,9 @@ class Scan:
 
         if message_type := Samples(self.inputs, self.reading).own_type():
             writing = self.steps.writing and replace(self.steps.writing, message_type=message_type)
-            self.__dict__ = vars(self.changed(message_type=message_type, writing=writing))
+            typed = self.changed(message_type=message_type, writing=writing)
+            vars(self).clear()  # in place, as a `cached_property` may be about to store in it
+            vars(self).update(vars(typed))
         return message_type is not None
 
     @property
@@ -215,19 +218,44 @@ class Scan:
     def threads(self) -> int:
         return 1 if self.is_live else self.policy.threads or min(core_count(), MAX_THREADS)
 
+    @property
+    def paths(self) -> list[str]:
+        return [input.name for input in self.inputs]
+
+    @property
+    def size(self) -> int:
+        """The stored bytes of the files."""
+        return sum(input.size or 0 for input in self.inputs)
+
+    def settled(self, **options: Any) -> Scan:
+        """The same with its names checked and its schema found, so that no pass does either."""
+        _ = self.schema
+        self.check_names()
+        return self.changed(
+            **self.columns.settled_options, **options, is_checked=self.is_rereadable
+        )
+
     def narrowed(
         self,
         *,
         columns: Sequence[str] | None = None,
+        schema: pa.Schema | None = None,
         where: str | None = None,
         limit: int | None = None,
     ) -> Scan:
-        """The same files, with only these columns, a further condition, or a lower limit."""
-        changes: dict[str, Any] = {} if columns is None else {"columns": columns}
+        """The same files, with a further condition or a lower limit.
+
+        Args:
+            columns, schema: Some columns of `self.schema`, by name or with other types.
+        """
+        changes: dict[str, Any] = {}
+        if columns is not None or schema is not None:
+            changes = self.columns.narrowing(columns, schema)
         if where is not None:
             if callable(self.steps.where) or self.policy.limit is not None:
                 raise Error("a scan with a predicate or a limit takes no further condition")
             changes["where"] = f"({self.steps.where}) and ({where})" if self.steps.where else where
+            changes["is_checked"] = False
         if limit is not None:
             changes["limit"] = limit if self.policy.limit is None else min(limit, self.policy.limit)
         return self.changed(**changes)
@@ -237,6 +265,12 @@ class Scan:
         check_count("size", size, 1)
         for split in self.wanted_splits():
             yield from splits_of(split, self.reading, size) if split.size > size else [split]
+
+    def tasks(self, size: int = DEFAULT_SPLIT_SIZE) -> list[Task]:
+        """All the work of reading `batches`, in order, in pieces of about `size` stored bytes."""
+        from pbstream.reading.tasks import tasks_of
+
+        return tasks_of(self, size)
 
     def blocks(self, splits: Iterable[Split] | None = None) -> Pass:
         """An iterable of the records of these splits, or of all, as blocks."""
@@ -272,6 +306,8 @@ class Scan:
             findings, tail: What a pass has found already, and its further steps.
             is_through: Whether that pass came to its end. Only then is a pipe judged.
         """
+        if self.options.get("is_checked"):
+            return
         if tail is None:
             is_chosen = self.steps.columns is not None or self.options.get("schema") is not None
             tail = [self.columns.step] if is_chosen and not self.steps.maps else []

@@ -33,6 +33,7 @@ class StepOptions:
         parses: Whether records that do not parse are faults even if nothing needs their fields.
         judges_type: Whether a file that seems to hold another type is a fault.
         decodes: Whether the records become columns, which have no place for unknown fields.
+        whole_schema: What `schema` was before it was narrowed. `defaults` take their types from it.
         first_types: Those of `columns`, for tasks whose records lack one.
         shared_path: What the names of all the inputs start with, for `sample`.
         keys: Those that the records are to carry, if any.
@@ -60,6 +61,7 @@ class StepOptions:
     parses: bool = False
     judges_type: bool = False
     decodes: bool = False
+    whole_schema: Any = None
     first_types: Any = None
     shared_path: str = ""
     keys: KeyOptions | None = None
@@ -105,7 +107,7 @@ class StepOptions:
         from pbstream.columns.edit.defaults import Defaults
 
         message_type = needed_type(self.message_type, option("defaults"))
-        return Defaults(message_type, self.defaults, self.schema)
+        return Defaults(message_type, self.defaults, self.whole_schema or self.schema)
 
     def build(self, marker: Any = None) -> Iterator[Step]:
         """The steps. Each is imported only if it is wanted, as most need Arrow."""

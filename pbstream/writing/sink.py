@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from pbstream.core.errors import Error, option
 from pbstream.core.keywords import SinkKeywords, picked, public
-from pbstream.core.threads import ordered_map
+from pbstream.core.threads import core_count, ordered_map
 from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import needed_type
 from pbstream.storage.filesystem import (
@@ -35,6 +35,7 @@ from pbstream.writing.parts import Part, PartFile
 from pbstream.writing.shards import Shard, Staged, build_file, commit_files, shards_of
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from google.protobuf.message import Message
 
     from pbstream.columns.encode.encoder import Encoder
@@ -293,6 +294,27 @@ class Sink:
         if self.run is None and isinstance(self.output, Stream):
             return self.output.paths
         return [self.path] if self.options.append else paths
+
+    def publish(self, parts: Sequence[Part], map: Callable[..., Any] | None = None) -> list[str]:
+        """`lay_out`, `build` and `commit`. An engine's `map` builds the files on its workers."""
+        shards = self.lay_out(parts, [] if self.label is None else [self.label])
+        return self.commit(map(self.build, shards) if map else self.build_all(shards, core_count()))
+
+    def existing(self) -> list[str]:
+        """The files that the target names now, of all partitions."""
+        if not isinstance(output := self.output, Output):
+            return []
+        partitions = self.template.existing(output.filesystem).values() if self.template else ()
+        names = output.replaced() + [name for files in partitions for name in files]
+        return [output.name.folder + name for name in names]
+
+    def check_columns(self, schemas: Iterable[pa.Schema]) -> None:
+        """Raise if `schema` names a column that is in none of the tables that workers wrote."""
+        import pyarrow as pa
+
+        for schema in schemas if self.options.schema is not None else ():
+            self.row_encoder.fits(pa.RecordBatch.from_pylist([], schema))
+        self.row_encoder.check_seen()
 
     def close(self, *, failed: bool = False) -> None:
         """Remove all that was staged. Without a commit before it, the old output stays."""

@@ -1,6 +1,10 @@
 """Each case has its extra in its name, by which `tools.check_packages` picks it."""
 
+import os
+import subprocess
+import sys
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from importlib.util import find_spec
 from threading import Thread
 
 import fsspec
@@ -8,6 +12,7 @@ import pytest
 
 import pbstream
 from pbstream.protos import Example
+from tests.isolation import ENGINE_SETTINGS
 
 
 @pytest.mark.parametrize(
@@ -56,3 +61,41 @@ def test_messages_through_a_shuffle_on_beam(pipeline, low):
         examples = pipeline | ReadRecords("in.tfrecord", Example, where="label < 5")
         examples | beam.Reshuffle() | WriteRecords("out@2.tfrecord")
     assert sorted(pbstream.read("out-*", Example), key=lambda e: pbstream.to_dict(e)["id"]) == low
+
+
+def test_a_query_on_polars(examples):
+    pl = pytest.importorskip("polars")
+    from pbstream.polars import scan
+
+    lazy = scan("in.tfrecord", Example, schema="infer")
+    assert lazy.head(20).filter(pl.col("label") == 3).select("id").collect().rows() == [(3,), (13,)]
+
+
+ON_RAY = """
+import pbstream.ray, ray
+ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100 << 20)
+dataset = pbstream.ray.read("in.tfrecord", pbstream.protos.Example, where="label < 5")
+pbstream.ray.write(dataset, "out@2.tfrecord", pbstream.protos.Example)
+"""
+ON_SPARK = """
+import pbstream.spark, pyspark.sql
+builder = pyspark.sql.SparkSession.builder.master("local").config("spark.ui.enabled", False)
+spark = builder.getOrCreate()
+pbstream.spark.register(spark)
+frame = spark.read.load("in.tfrecord", "pbstream", type="Example", where="label < 5")
+pbstream.spark.save(frame, "out@2.tfrecord", type="Example")
+spark.stop()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("package", "script"), [("ray", ON_RAY), ("pyspark", ON_SPARK)], ids=["ray", "spark"]
+)
+def test_a_job_on_an_engine(package, script, low, loopback_only):
+    if not find_spec(package):
+        pytest.skip(f"{package} is not installed")
+    subprocess.run(
+        [sys.executable, "-c", script], env={**os.environ, **ENGINE_SETTINGS}, check=True
+    )
+    assert list(pbstream.read("out-*", Example)) == low

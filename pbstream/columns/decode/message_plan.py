@@ -138,6 +138,8 @@ class MessagePlan:
                 f"give it the type pyarrow.binary() in {option('schema')}"
             )
         problem = f"{field.full_name} is invalid or out of range for {kind}"
+        if pa.types.is_temporal(kind) and kind.unit != "ns":
+            problem += ", or has finer digits"
         if pa.types.is_timestamp(kind) and not self._cuts_times:
             problem += f"; {option('timestamps', 'us')} holds the years 1 to 9999 in microseconds"
         return (

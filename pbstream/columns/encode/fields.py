@@ -27,6 +27,7 @@ from pbstream.columns.encode.arrays import (
 )
 from pbstream.columns.encode.casting import (
     Rounding,
+    conform,
     is_bytes,
     is_number,
     is_text,
@@ -193,6 +194,8 @@ class MessageNodes:
             numbers = _enum_numbers(field, array, name)
         elif is_number(array.type):
             numbers = to_number(array, SCALAR_TYPES[field.type], name, Rounding.SMALL)
+        elif pa.types.is_decimal(array.type) and pa.types.is_integer(SCALAR_TYPES[field.type]):
+            numbers = conform(array, pa.field(name, SCALAR_TYPES[field.type]), name)
         else:
             raise _mismatch(field, array, name)
         if field.type in _FIXED:

@@ -112,7 +112,7 @@ def _weight(array: pa.Array) -> int:
     if isinstance(kind, pa.BaseExtensionType):
         return _weight(array.storage)
     if kind.id in VIEWS:
-        return int(_sizes(array).sum()) + 4 * len(array)
+        return int(_sizes(array).sum()) + 4 * len(array) if len(array) else 0
     if isinstance(kind, pa.DictionaryType):
         return int(_sizes(array.dictionary, np.asarray(array.indices.drop_null())).sum())
     if isinstance(kind, pa.RunEndEncodedType):
