@@ -46,8 +46,14 @@ def gather(
     raw: cython.p_const_uchar
     at: cython.Py_ssize_t = 0
     first: cython.Py_ssize_t
+    last: cython.Py_ssize_t
     row: cython.Py_ssize_t
     with cython.nogil:
+        if cython.compiled:  # these loads wait for memory side by side, and the copies would not
+            for row in range(count):
+                raw = cython.cast(cython.p_const_uchar, addresses[places[PLACE * row]])
+                first, last = places[PLACE * row + 1] - before, places[PLACE * row + 2] + after - 1
+                starts[row] = raw[first] + raw[last] if first <= last else 0
         for row in range(count):
             if cython.compiled:
                 raw = cython.cast(cython.p_const_uchar, addresses[places[PLACE * row]])

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import struct
+from array import array
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,8 @@ FRAME = (12, 4)
 # A row's place, its frame, and the indices that sort it.
 ROW_OVERHEAD = 80
 BLOCK_SIZE = 1 << 19
+# A block costs as much time as copying about this many bytes.
+LEAST_STRETCH = 64 << 10
 _HEADER = struct.Struct("<qq")
 
 
@@ -92,7 +96,19 @@ class Rows:
         return Rows(self.data, places, keys, self.is_framed)
 
     def blocks(self) -> Iterator[Block]:
-        """The records, copied into blocks that are small enough to stay in the cache."""
+        """The records in order. They are copied only if they keep changing buffers."""
+        changes = np.flatnonzero(np.diff(self.places[:, BUFFER])) + 1
+        if not len(self) or self.lengths.sum() < LEAST_STRETCH * len(changes):
+            yield from self._gathered()
+            return
+        for start, stop in pairwise([0, *changes, len(self)]):
+            places = self.places[start:stop]
+            starts, ends = (array("q", places[:, side].tobytes()) for side in (START, END))
+            data = self.data[places[0, BUFFER]]
+            yield Block(data, starts, ends, None, "tfrecord" if self.is_framed else None)
+
+    def _gathered(self) -> Iterator[Block]:
+        """The records end to end, in blocks that are small enough to stay in the cache."""
         margins, framing = (FRAME, "tfrecord") if self.is_framed else ((0, 0), None)
         ends, addresses = (
             np.cumsum(self.lengths + sum(margins)),
@@ -121,7 +137,7 @@ class Rows:
         table = stream.getvalue()
         yield _HEADER.pack(len(table), self.is_framed)
         yield table
-        yield from (block.data for block in self.blocks())
+        yield from (block.data for block in self._gathered())
 
     def dump(self) -> bytes:
         return b"".join(self.chunks())
