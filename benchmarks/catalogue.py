@@ -13,6 +13,7 @@ AREAS = (
     "compressed",
     "columns",
     "jobs",
+    "reshaping",
     "typed",
     "training",
     "command",

@@ -7,25 +7,9 @@ python pipelines/split.py 'all-*' 'sets/{destination}@*.tfrecord' --key user --r
 """
 
 import argparse
-from functools import partial
 
-import apache_beam as beam
-
-import pbstream
-from pbstream.beam import ReadRecords, WriteRecords, package_staged
+from pbstream.beam import run_convert
 from pbstream.protos import Example
-
-SETS = ("train", "validation", "test")
-
-
-def set_of(example: Example, key: str, validation: int, test: int) -> str:
-    feature = example.features.feature.get(key)
-    kind = feature and feature.WhichOneof("kind")
-    values = list(getattr(feature, kind).value) if kind else []
-    if not values:
-        raise pbstream.Error(f"a record has no value for the key {key!r}")
-    percentile = pbstream.stable_hash(values) % 100
-    return SETS[(percentile >= 100 - validation - test) + (percentile >= 100 - test)]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -36,18 +20,24 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--validation", type=int, default=10, help="in percent")
     parser.add_argument("--test", type=int, default=10, help="in percent")
     parser.add_argument("--overwrite", action="store_true")
-    parser.add_argument("--runner", required=True)
     args, beam_args = parser.parse_known_args(argv)
     if min(args.validation, args.test) < 0 or args.validation + args.test > 100:
         parser.error("--validation and --test are shares of 100")
 
-    destination = partial(set_of, key=args.key, validation=args.validation, test=args.test)
-    pipeline = beam.Pipeline(argv=[f"--runner={args.runner}", *beam_args])
-    with package_staged(pipeline), pipeline:
-        examples = pipeline | ReadRecords(args.source, Example)
-        _ = examples | WriteRecords(
-            args.target, destination=destination, destinations=SETS, overwrite=args.overwrite
-        )
+    percentile = f"hash(features[{args.key!r}]) % 100"
+    name = (
+        f'"train" if {percentile} < {100 - args.validation - args.test} '
+        f'else "validation" if {percentile} < {100 - args.test} else "test"'
+    )
+    summary = run_convert(
+        args.source,
+        args.target,
+        Example,
+        beam_args,
+        partition_by={"destination": name},
+        overwrite=args.overwrite,
+    )
+    print(summary)
 
 
 if __name__ == "__main__":

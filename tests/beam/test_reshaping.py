@@ -4,7 +4,15 @@ import pbstream
 from pbstream.beam import Convert, run_convert
 from pbstream.protos import Example
 from tests.beam.support import IN_PROCESS, TWICE, TWO_PROCESSES, pipeline
-from tests.jobs.reshaping import check, ids, make_rows, random_options, target_for, write_rows
+from tests.jobs.reshaping import (
+    check,
+    expected,
+    ids,
+    make_rows,
+    random_options,
+    target_for,
+    write_rows,
+)
 
 ROWS = make_rows(1, 3000)
 EVERY_ROUND = {
@@ -39,6 +47,19 @@ def test_results_are_those_of_plain_python(source, tmp_path, seed):
 @pytest.mark.slow
 def test_every_round_on_two_processes(source, tmp_path):
     convert_on(TWO_PROCESSES, source, tmp_path, EVERY_ROUND)
+
+
+@pytest.mark.slow
+def test_on_flink(source, tmp_path, runner_named, worker_threads):
+    parted, shuffled = tmp_path / "parted", tmp_path / "shuffled@*.pb"
+    with pipeline([*runner_named("Flink"), *worker_threads]) as p:
+        sizes = {"memory": "2MB", "split_size": 100_000}
+        target = target_for(parted, EVERY_ROUND)
+        _ = p | "Parted" >> Convert(source, target, Example, **sizes, **EVERY_ROUND)
+        _ = p | "Shuffled" >> Convert(source, shuffled, shuffle=5, **sizes)
+    assert {each.name[2:]: ids(each) for each in parted.iterdir()} == expected(ROWS, EVERY_ROUND)[0]
+    pbstream.convert(source, tmp_path / "here.pb", shuffle=5)
+    assert ids(shuffled) == ids(tmp_path / "here.pb")
 
 
 def test_seeds_give_what_they_give_on_one_machine(source, tmp_path):

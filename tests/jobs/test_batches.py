@@ -55,7 +55,7 @@ class Sevens:
         return held
 
 
-@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_finish_gives_back_what_a_function_holds(source, tmp_path, jobs):
     summary = convert(source, tmp_path / "out", Example, map=Sevens(), select="id", jobs=jobs)
     assert (summary.read, summary.written, summary.dropped) == (ROWS, ROWS, 0)

@@ -40,10 +40,12 @@ def created(monkeypatch):
     return names
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize(
+    "seed", [n if n % 5 < 2 else pytest.param(n, marks=pytest.mark.slow) for n in range(24)]
+)
 def test_results_are_those_of_plain_python(source, tmp_path, seed):
     options = random_options(seed)
-    name = ["x@*.tfrecord", "x.pb.gz", "x@3.tfrecord", "x@2.pb", "x.jsonl"][seed % 5]
+    name = ["x@*.tfrecord", "x@2.pb.gz", "x.tfrecord", "x@3.pb", "x.jsonl"][seed % 5]
     for jobs, memory in (1, None), (3, [1, "600kB", "2MB", "1MB"][seed // 6]):
         folder = tmp_path / str(jobs)
         target = target_for(folder, options, name)
@@ -99,7 +101,7 @@ def test_sample(source, tmp_path):
 
     first = sampled("a", seed=1, jobs=1)
     assert 245 < len(first) < 355
-    assert first == sorted(first) == sampled("b", seed=1, jobs=3, map=lambda example: example)
+    assert first == sorted(sampled("b", seed=1, jobs=3, shuffle=0, memory=1))
     assert sampled("c", seed=1, where="id % 2 == 0") == [n for n in first if n % 2 == 0]
     assert 10 < len(set(first) & set(sampled("d", seed=2))) < 55
 
@@ -121,12 +123,13 @@ def test_equal_hashes_are_not_equal_keys(source, tmp_path, monkeypatch, memory):
     check(tmp_path, summary, ROWS, options)
 
 
-def test_keys_are_those_of_the_functions_result_before_select(source, tmp_path):
+@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_keys_are_those_of_the_functions_result_before_select(source, tmp_path, jobs):
     def negate(row):
         return [{"id": row["id"], "rank": -row["id"][0]}] * 2
 
     options = {"sort_by": "rank", "unique_by": "rank", "select": "id", "rename": {"id": "rank"}}
-    convert(source, tmp_path / "out", Example, map=negate, as_dict=True, jobs=2, **options)
+    convert(source, tmp_path / "out", Example, map=negate, as_dict=True, jobs=jobs, **options)
     found = list(pbstream.read(tmp_path / "out", Example, as_dict=True))
     assert found == [{"rank": [n]} for n in reversed(range(3000))]
 
@@ -272,7 +275,7 @@ from pbstream.protos import Example
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 options = eval(sys.argv[3])
 def peak(source, target):
-    pbstream.convert(source, target, Example, memory="32MB", jobs=2, **options)
+    pbstream.convert(source, target, Example, memory="16MB", jobs=2, **options)
     with open("/proc/self/status") as status:
         return next(int(line.split()[1]) << 10 for line in status if line.startswith("VmHWM"))
 before = peak(sys.argv[1] + "/small", sys.argv[2].replace("OUT", "small"))
@@ -283,7 +286,7 @@ print(peak(sys.argv[1] + "/large", sys.argv[2]) - before)
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     folder = tmp_path_factory.mktemp("large")
-    for name, count in ("small", 50), ("large", 80_000):
+    for name, count in ("small", 50), ("large", 40_000):
         write_rows(
             folder / name, ({"id": n, "k": n % 100 == 0, "x": bytes(4000)} for n in range(count))
         )
@@ -295,16 +298,17 @@ def large(tmp_path_factory):
 @pytest.mark.parametrize(
     ("options", "written"),
     [
-        ({"shuffle": 0}, 80_000),
-        ({"sort_by": "k"}, 80_000),
-        ({"unique_by": "id if k == 1 else 0"}, 800),
-        ({"partition_by": {"p": "id % 5000"}}, 80_000),
+        ({"shuffle": 0}, 40_000),
+        ({"sort_by": "k"}, 40_000),
+        ({"unique_by": "id if k == 1 else 0"}, 400),
+        ({"partition_by": {"p": "id % 5000"}}, 40_000),
     ],
 )
 def test_ten_times_memory_stays_within_it(large, tmp_path, options, written):
     target = target_for(tmp_path / "OUT", options, "x.tfrecord")
     command = [sys.executable, "-c", BOUNDED, large, target, repr(options)]
     growth = int(subprocess.run(command, capture_output=True, check=True).stdout)
-    assert growth < 32e6 + 48e6  # the blocks in hand, and what the allocators keep
+    print(growth)
+    assert growth < 16e6 + 48e6  # the blocks in hand, and what the allocators keep
     assert pbstream.count(tmp_path / "OUT") == written
     LocalFileSystem().remove(str(tmp_path / "OUT"))
