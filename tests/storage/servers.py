@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from hashlib import sha1
 from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 HOST = "127.0.0.1"
 
@@ -193,7 +193,7 @@ class Hub(Handler):
 
     def do_GET(self):
         url, commits = urlsplit(self.path), self.server.commits
-        route = r"(?:/api)?/datasets/me/data(?:/(revision|tree|resolve|paths-info)/([^/]+)/?(.*))?"
+        route = r"(?:/api)?/datasets/me/data(?:/(revision|tree|resolve)/([^/]+)/?(.*))?"
         if not (found := re.fullmatch(route, url.path)):
             return self.answer(404, b"", {"X-Error-Code": "RepoNotFound"})
         kind, path = found[1], unquote(found[3] or "")
@@ -204,15 +204,9 @@ class Hub(Handler):
                 return self.answer(404, b"", {"X-Error-Code": "EntryNotFound"})
             return self.answer_range(files[path])
         folders = {name[: at.start()] for name in files for at in re.finditer("/", name)}
-        if kind == "paths-info":
-            names = [
-                name
-                for name in parse_qs(self.body().decode())["paths"]
-                if name in {*files, *folders}
-            ]
-        elif kind == "tree" and path and path not in folders:
+        if kind == "tree" and path and path not in folders:
             return self.answer(404, b"", {"X-Error-Code": "EntryNotFound"})
-        elif kind == "tree":
+        if kind == "tree":
             start, is_flat = path and f"{path}/", "recursive=true" in url.query.lower()
             names = [name for name in sorted({*files, *folders}) if name.startswith(start)]
             names = [name for name in names if is_flat or "/" not in name[len(start) :]]
@@ -228,8 +222,6 @@ class Hub(Handler):
             for name in names
         ]
         return self.answer(200, json.dumps(listed).encode())
-
-    do_POST = do_GET
 
 
 def free_ports(count):

@@ -9,6 +9,7 @@ import zipfile
 from glob import glob
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import pbstream
@@ -61,7 +62,9 @@ def by_loader(source, **options):
     torch = pytest.importorskip("pbstream.torch")
     return sum(
         len(each["id"].values)
-        for each in torch.BatchDataset(source, Example, batch_size=99, **options)
+        for each in torch.BatchDataset(
+            source, Example, batch_size=99, schema={"id": pa.int64()}, **options
+        )
     )
 
 
