@@ -37,6 +37,8 @@ _SIZE = userstate.ReadModifyWriteStateSpec("size", beam.coders.VarIntCoder())
 _END = userstate.TimerSpec("end", TimeDomain.WATERMARK)
 _DUE = userstate.TimerSpec("due", TimeDomain.REAL_TIME)
 _HELD_STATE, _SIZE_STATE = beam.DoFn.StateParam(_HELD), beam.DoFn.StateParam(_SIZE)
+_EARLY_END = userstate.TimerSpec("end", TimeDomain.WATERMARK)  # a spec has only one callback
+_EARLY_END_TIMER = beam.DoFn.TimerParam(_EARLY_END)
 _END_TIMER, _DUE_TIMER = beam.DoFn.TimerParam(_END), beam.DoFn.TimerParam(_DUE)
 
 
@@ -163,12 +165,23 @@ class _FormPanesEarly(_FormPanes):
         time: Any = beam.DoFn.TimestampParam,
         held: Any = _HELD_STATE,
         size: Any = _SIZE_STATE,
-        end: Any = _END_TIMER,
+        end: Any = _EARLY_END_TIMER,
         due: Any = _DUE_TIMER,
     ) -> Any:
         if not size.read():
             due.set(Timestamp.now() + self._frequency)
         return super().process(element, time, held, size, end)
+
+    @userstate.on_timer(_EARLY_END)  # type: ignore[untyped-decorator]
+    def at_end(
+        self,
+        key: Any = beam.DoFn.KeyParam,
+        held: Any = _HELD_STATE,
+        size: Any = _SIZE_STATE,
+        due: Any = _DUE_TIMER,
+    ) -> Any:
+        due.clear()  # it would hold the watermark back, and Flink would never end the job
+        return _pane(key, held, size)
 
     @userstate.on_timer(_DUE)  # type: ignore[untyped-decorator]
     def when_due(

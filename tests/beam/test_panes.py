@@ -3,6 +3,7 @@
 import itertools
 import os
 import pickle
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -74,6 +75,16 @@ def test_late_records_and_repeated_firings_are_written_once(tmp_path, request, r
     assert sorted(ids(tmp_path / "eager/odd=1")) == [1, 3, 11]
     assert sorted(ids(tmp_path / f"tables/t-{SECOND}-*.parquet")) == [11, 12]
     assert hidden(tmp_path) == []
+
+
+def test_records_do_not_wait_for_a_long_window(tmp_path):
+    stream = Stream().advance_watermark_to(0)
+    for payload in (b"a", b"b"):
+        stream.add_elements([payload]).advance_processing_time(2 * time.time())
+    with pipeline(DIRECT) as p:
+        days = p | stream.advance_watermark_to_infinity() | beam.WindowInto(FixedWindows(86_400))
+        _ = days | WriteRecords(tmp_path / "a.tfrecord", triggering_frequency=10)
+    assert sorted(map(records, tmp_path.iterdir())) == [[b"a"], [b"b"]]
 
 
 def test_a_full_pane_does_not_wait_for_its_window(tmp_path, monkeypatch):
