@@ -241,6 +241,7 @@ class _Settle(JobStep):
         plan = self._knowing(next(item for item in items if isinstance(item, Learnt)))
         with Ledger(plan, plan.faults(pickle.loads(self._setting.on_error)).report) as ledger:
             for _, _, task, outcome in works:
+                assert outcome is not None
                 if ledger.room == 0:
                     break
                 if again := ledger.redo(task, outcome):

@@ -20,7 +20,7 @@ from pbstream.columns.encode.arrays import LIST_TYPES
 from pbstream.core.errors import Error, option
 
 # What Arrow's test says of a type; the type in a row; and what the column is cast to for that.
-_SCALARS = (
+_SCALARS: tuple[tuple[Any, Any, Any], ...] = (
     (pa.types.is_boolean, bool, None),
     (pa.types.is_integer, int, pa.int64()),
     (pa.types.is_floating, float, pa.float64()),

@@ -146,7 +146,7 @@ class Write(beam.PTransform):  # type: ignore[misc]
         if frequency is not None and not (type(frequency) in (int, float) and frequency > 0):
             raise Error(f"{option('triggering_frequency')} takes seconds, not {frequency!r:.80}")
         self._new_sink, self._target, self._frequency = new_sink, target, frequency
-        self._new_routing = partial(Routing, **routing)
+        self._new_routing: Callable[..., Routing] = partial(Routing, **routing)
         self._sink = self._new_routing(new_sink(target, run="")).sink
 
     def display_data(self) -> dict[str, Any]:

@@ -99,3 +99,25 @@ def test_a_job_on_an_engine(package, script, low, loopback_only):
         [sys.executable, "-c", script], env={**os.environ, **ENGINE_SETTINGS}, check=True
     )
     assert list(pbstream.read("out-*", Example)) == low
+
+
+def test_rows_into_partitions_on_beam(pipeline, low):
+    from pbstream.beam import ReadRecords, WriteRecords
+
+    with pipeline:
+        rows = pipeline | ReadRecords("in.tfrecord", Example, as_rows=True, where="label < 5")
+        rows | WriteRecords("out/{label}/part@*.tfrecord", partition_by="label")
+    assert pbstream.count("out") == len(low)
+
+
+def test_panes_on_beam():
+    beam = pytest.importorskip("apache_beam")
+    from apache_beam.testing.test_stream import TestStream
+
+    from pbstream.beam import WriteRecords
+
+    stream = TestStream().advance_watermark_to(0).add_elements([b"record"])
+    with beam.Pipeline(argv=["--runner=BundleBasedDirectRunner", "--streaming"]) as pipeline:
+        records = pipeline | stream.advance_watermark_to_infinity()
+        records | WriteRecords("logs/{window}/part@*.tfrecord", triggering_frequency=60)
+    assert list(pbstream.read("logs")) == [b"record"]
