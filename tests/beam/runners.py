@@ -140,7 +140,7 @@ class Servers(ExitStack):
             named = ["--runner=PrismRunner"] * (name == "Prism")
             return [*named, f"--prism_location={tool('PBSTREAM_PRISM')}"]
         if name == "Flink":
-            (settings := self.folder / "embedded").mkdir()
+            (settings := self.folder / "embedded").mkdir(exist_ok=True)
             (settings / "flink-conf.yaml").write_text(EMBEDDED_FLINK_SETTINGS)
             return [*self.job_server(name, f"--flink-conf-dir={settings}"), "--parallelism=2"]
         return self.job_server(name, "--spark-master-url=local[2]")
