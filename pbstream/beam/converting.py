@@ -27,7 +27,7 @@ from pbstream.beam.plumbing import (
     worker_count,
 )
 from pbstream.beam.publishing import Publish, summary_or_raise
-from pbstream.beam.shipping import own_modules_by_value
+from pbstream.beam.shipping import packed_for_workers
 from pbstream.core.checks import check_count
 from pbstream.core.errors import Error, RecordError, option, raise_error
 from pbstream.core.keywords import public
@@ -91,10 +91,9 @@ class Convert(beam.PTransform):  # type: ignore[misc]
         self._new_plan = partial(JobPlan, target, message_type, given, locate, source=self._sources)
         self._plan = self._new_plan("")
         self._plan.check()  # a bad option fails before the job is sent
-        self._functions = [value for value in given.values() if callable(value)]
-        with own_modules_by_value(self._functions):
-            self._plan.pack()
-            self._on_error = cloudpickle.dumps(given.get("on_error", "raise"))
+        self._plan.pack()
+        self._functions = [given.get(name) for name in ("where", "map", "map_batches", "on_error")]
+        self._on_error = given.get("on_error", "raise")
         self._shown = shown(
             source=self._sources, target=self.target, message_type=message_type, **given
         )
@@ -110,12 +109,15 @@ class Convert(beam.PTransform):  # type: ignore[misc]
     def expand(self, begin: Any) -> beam.PCollection:
         return self.result(begin) | "Report" >> beam.Map(report)
 
+    def _pack(self) -> tuple[bytes, bytes]:
+        return self._plan.pack(), cloudpickle.dumps(self._on_error)
+
     def result(self, begin: Any) -> beam.PCollection:
         """The steps, up to a PCollection that holds the `Summary` or else the `Error`."""
         workers = self._jobs or worker_count(begin.pipeline)
         self._plan = self._new_plan(unique_name())
-        with own_modules_by_value(self._functions):
-            setting = Setting(self._plan.pack(), self._on_error, self._shown, workers)
+        plan, on_error = packed_for_workers(self._pack, self._functions, begin.pipeline)
+        setting = Setting(plan, on_error, self._shown, workers)
         items = (
             begin
             # Dask never has more partitions than the first step has elements.

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import pickle
 import sys
 import sysconfig
 import zipfile
 from base64 import urlsafe_b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 import apache_beam as beam
 import cloudpickle
@@ -25,6 +27,8 @@ from apache_beam.options.pipeline_options import (
 
 from pbstream.core.errors import Error
 from pbstream.jobs.dependencies import is_own
+
+T = TypeVar("T")
 
 PACKAGE = Path(__file__).parents[1]
 WORKERS_PLATFORM = "linux-x86_64"
@@ -105,12 +109,32 @@ def _digest(data: bytes) -> str:
     return urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
 
 
-@contextmanager
-def own_modules_by_value(functions: Iterable[object]) -> Iterator[None]:
-    """In this block, pickles carry what they use of the user's own modules, and not just names.
+def packed_for_workers(
+    pack: Callable[[], T], functions: Iterable[object], pipeline: beam.Pipeline
+) -> T:
+    """Call `pack`, so that its pickles carry what they use of the user's own modules.
 
-    Those are the modules that are not installed, and that lie in the tree of a function's own.
+    If that cannot be pickled, they only name the modules, provided that workers may have them.
     """
+    if type(pipeline.runner).__name__ == "FnApiRunner":
+        return pack()
+    try:
+        with _own_modules_by_value(functions):
+            return pack()
+    except (Error, TypeError, pickle.PicklingError) as error:
+        setup = pipeline.options.view_as(SetupOptions)
+        is_provided = setup.setup_file or setup.extra_packages or setup.requirements_file
+        if is_provided or not _starts_stock_container(pipeline):
+            return pack()
+        raise Error(
+            f"the function's module cannot be sent to workers ({error.__cause__ or error}). Make "
+            "it a package, and pass --setup_file=setup.py or --extra_package=WHEEL"
+        ) from error
+
+
+@contextmanager
+def _own_modules_by_value(functions: Iterable[object]) -> Iterator[None]:
+    """Those that are not installed, and that lie in the same tree as a function's module."""
     roots = set(filter(None, map(_root, functions)))
     known = cloudpickle.list_registry_pickle_by_value()
     modules = [

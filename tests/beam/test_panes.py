@@ -80,7 +80,7 @@ def test_late_records_and_repeated_firings_are_written_once(tmp_path, request, r
 def test_records_do_not_wait_for_a_long_window(tmp_path):
     stream = Stream().advance_watermark_to(0)
     for payload in (b"a", b"b"):
-        stream.add_elements([payload]).advance_processing_time(2 * time.time())
+        stream.add_elements([payload]).advance_processing_time(2 * int(time.time()))
     with pipeline(DIRECT) as p:
         days = p | stream.advance_watermark_to_infinity() | beam.WindowInto(FixedWindows(86_400))
         _ = days | WriteRecords(tmp_path / "a.tfrecord", triggering_frequency=10)

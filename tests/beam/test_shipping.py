@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+import threading
 import zipfile
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 from apache_beam.options.pipeline_options import SetupOptions
 
 import pbstream
-from pbstream.beam import package_staged, run_convert, shipping
+from pbstream.beam import Convert, package_staged, run_convert, shipping
 from tests.beam.support import ids, pipeline, write_examples
 
 FLINK = ["--runner=FlinkRunner", "--flink_master=cluster:8081"]
@@ -54,6 +55,21 @@ def test_another_platform_is_refused_before_submitting(tmp_path, monkeypatch):
     with pytest.raises(pbstream.Error, match="--extra_package=WHEEL"):
         run_convert(tmp_path / "in", tmp_path / "out", None, FLINK)
     assert os.listdir(tmp_path) == []
+
+
+LOCK = threading.Lock()
+
+
+def locked(record):
+    with LOCK:
+        return record
+
+
+def test_a_module_that_cannot_travel_is_refused_unless_workers_get_it():
+    with pytest.raises(pbstream.Error, match="--setup_file"):
+        _ = pipeline(FLINK) | Convert("in", "out", map=locked)
+    summary = pipeline([*FLINK, "--setup_file=setup.py"]) | Convert("in", "out", map=locked)
+    assert summary.element_type is pbstream.Summary
 
 
 @pytest.mark.slow
