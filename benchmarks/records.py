@@ -115,6 +115,18 @@ def disk_alone(w: Workload, out: str) -> None:
     synced(file.name)
 
 
+def our_shuffle(w: Workload, out: str) -> int:
+    return consume(pbstream.read(w.path, shuffle=0))[0]
+
+
+def their_shuffle(w: Workload, out: str) -> int:
+    import tensorflow as tf
+
+    held = 700 if w.name == "images" else 10_000  # what pbstream's default buffer holds
+    batches = tf.data.TFRecordDataset(w.path).shuffle(held, 0).batch(peers.batch_size(w))
+    return sum(len(batch.numpy()) for batch in batches)
+
+
 TASKS = [
     Task(
         "read, bytes",
@@ -124,6 +136,12 @@ TASKS = [
         {"read + CRC": read_and_checksum},
         goal=12,
         tiny_bound=0.0002,
+    ),
+    Task(
+        "read, shuffled",
+        our_shuffle,
+        floors(also=["tiny", "wide", "images"]),
+        {"tf.data": their_shuffle},
     ),
     Task(
         "read, gzip",

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pbstream
-from benchmarks.harness import Task, consume, floors, synced
-from benchmarks.peers import batch_size
+from benchmarks.harness import Task, floors, synced
 from benchmarks.workloads import Workload
 
 BATCH_SIZE = 256
@@ -27,18 +26,6 @@ def tfrecord2idx(w: Workload, out: str) -> str:
 def tally(batches: Iterable[Any]) -> tuple[int, int]:
     sums = [(len(batch["label"]), int(batch["label"].sum())) for batch in batches]
     return sum(rows for rows, _ in sums), sum(total for _, total in sums)
-
-
-def our_shuffle(w: Workload, out: str) -> int:
-    return consume(pbstream.read(w.path, shuffle=0))[0]
-
-
-def their_shuffle(w: Workload, out: str) -> int:
-    import tensorflow as tf
-
-    held = 700 if w.name == "images" else 10_000  # what pbstream's default buffer holds
-    batches = tf.data.TFRecordDataset(w.path).shuffle(held, 0).batch(batch_size(w))
-    return sum(len(batch.numpy()) for batch in batches)
 
 
 def our_loader(w: Workload, out: str, shuffle: int | None = None) -> tuple[int, int]:
@@ -116,12 +103,6 @@ TASKS = [
         floors(10, 10),
         {"tfrecord": lambda w, out: their_loader(w, out, 10_000)},
         needs=["tenth", "schema"],
-    ),
-    Task(
-        "read, shuffled",
-        our_shuffle,
-        floors(also=["tiny", "wide", "images"]),
-        {"tf.data": their_shuffle},
     ),
     Task(
         "Dataset[i]",

@@ -85,9 +85,12 @@ class Share:
         def settled(cut: int) -> int:
             number = bisect_right(ends, cut) - 1
             nearest = min(ends[number : number + 2], key=lambda end: abs(end - cut))
-            if fits or self._splits or 4 * count * abs(nearest - cut) <= total:
-                return nearest % total
             first, last = ends[number : number + 2]
+            # Looking into a file costs requests, which many files of like sizes do not need.
+            is_one_of_many = 2 * len(stretches) >= count and (last - first) * count <= 3 * total
+            is_near = 4 * count * abs(nearest - cut) <= total
+            if fits or self._splits or is_one_of_many or is_near:
+                return nearest % total
             entry = self._entry_near(stretches[number], Fraction(cut - first, last - first))
             return (nearest if entry is None else first + ceil(entry * (last - first))) % total
 

@@ -27,6 +27,8 @@ from pbstream.torch.tensors import Batch
 
 # The slots of the memory that a dataset shares with its copies in workers.
 EPOCH, IS_EPOCH_SET, IS_WITH_WORKERS = range(3)
+# The records that settle the forms of columns. As a block, it is too large to be joined to others.
+OPENING_SIZE = 1 << 19
 
 
 class BatchDataset(IterableDataset):  # type: ignore[misc]
@@ -173,7 +175,7 @@ class BatchDataset(IterableDataset):  # type: ignore[misc]
 
 def _settled_view(scan: Scan) -> NumpyView:
     """The source's first records settle each column's form, for every worker and epoch alike."""
-    opening = quiet(scan).changed(shuffle=None)
+    opening = quiet(scan).changed(shuffle=None, block_size=OPENING_SIZE)
     view = opening.columns.numpy_view()
     with closing(opening.columns.of(opening.columns.new_pass())) as batches:
         if (first := next(batches, None)) is not None:
