@@ -69,7 +69,7 @@ def test_index(cli):
     assert cli("index", "ab", "-o", "ab", "--overwrite").status == 1
     assert cli("count", "ab").out == "2\n"
     pbstream.write("ab.gz", [b"a"])
-    assert "pbstream convert" in cli("index", "ab.gz").err
+    assert "indexed 1 record in ab.gz" in cli("index", "ab.gz").err  # it carries its own table
 
 
 @pytest.mark.parametrize("part", [["--where", "id >= 0"], ["--limit", "5"]])
