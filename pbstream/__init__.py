@@ -117,8 +117,8 @@ if not TYPE_CHECKING:
             if name in names:
                 value = globals()[name] = getattr(import_module(f"pbstream.{module}"), name)
                 return value
-        if name == "protos":
-            return import_module("pbstream.protos")
+        if name in ("protos", "tfds"):
+            return import_module(f"pbstream.{name}")
         raise AttributeError(f"module 'pbstream' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

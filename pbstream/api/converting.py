@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from pbstream.core.errors import Error
 from pbstream.core.keywords import JobKeywords, public
 from pbstream.core.progress import Progress
 from pbstream.core.summary import Summary
+from pbstream.formats.memory import as_source
 from pbstream.jobs.plan import JobPlan
 from pbstream.local.engine import run_locally
 from pbstream.reading.sources import Source
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 @public
 def convert(
-    source: Source,
+    source: Source | Any,
     target: Target,
     message_type: type[Message] | None = None,
     *,
@@ -33,7 +34,7 @@ def convert(
     `where` language on the function's result. The output appears whole or not at all.
 
     Args:
-        source: As for `read`.
+        source: As for `read`, or a table in memory as for `write_batches`.
         target: A path, shard set (`out@8`, `out@*`), URL or binary file. Its name chooses the
             format and compression; otherwise the input's framing is kept.
         message_type: The records' class. Without one, functions are given bytes.
@@ -81,5 +82,6 @@ def convert(
     """
     if target is None:
         raise Error("convert needs a target; to check records and write none, use verify")
+    source = as_source(source)
     plan = JobPlan(target, message_type, options, source=source)
     return run_locally(source, plan, {**options, "progress": progress})

@@ -133,7 +133,7 @@ class Dataset(Generic[T]):
             ),
             None,
         )
-        self._count = sum(len(file.edges) - 1 for file in open_files.files)
+        self._count = sum(len(file.wanted) for file in open_files.files)
 
     def __len__(self) -> int:
         return self._count
@@ -217,7 +217,7 @@ class Dataset(Generic[T]):
     def __repr__(self) -> str:
         """The same in every run on the same files, as Grain's checkpoints require."""
         files, kind = self._open_files.files, self._steps.message_type
-        layout = ascii([(input.name, input.size, len(edges)) for input, _, edges, _ in files])
+        layout = ascii([(file.input.name, file.input.size, file.wanted.stop + 1) for file in files])
         return (
             f"Dataset({files[0].input.name if files else None!r}, "
             f"{kind.DESCRIPTOR.full_name if kind else 'bytes'}, "

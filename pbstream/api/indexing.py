@@ -56,6 +56,7 @@ def write_index(
         carries its own table stands for itself there.
     """
     inputs = resolve(source, locator_for(storage_options), allow_missing=allow_missing)
+    inputs = [input._replace(stated=None) for input in inputs]  # an index is of a whole shard
     options = ReadOptions(framing=framing)
     names = index_names(index, inputs)
     layouts = map_inputs(partial(_indexed_layout, options=options), inputs, names)

@@ -61,7 +61,7 @@ def verify(
 
     A shard set, glob or folder must also have every shard that its files' names promise.
     """
-    found, errors = _survey(source, options)
+    found, errors = _survey(source, options, all_splits=True)
     inputs = found.inputs
     given = {
         **options,
@@ -110,9 +110,11 @@ def repair(
     return replace(summary, read=summary.read + len(missing), failed=summary.failed + len(missing))
 
 
-def _survey(source: Source, options: Mapping[str, Any]) -> tuple[Survey, list[RecordError]]:
+def _survey(
+    source: Source, options: Mapping[str, Any], *, all_splits: bool = False
+) -> tuple[Survey, list[RecordError]]:
     """What the source stands for, and an error for each missing shard."""
-    found = survey(source, locator_for(options.get("storage_options")))
+    found = survey(source, locator_for(options.get("storage_options")), all_splits=all_splits)
     if options.get("allow_missing"):
         return found, []
     found._replace(missing=[]).check()

@@ -22,6 +22,7 @@ from pbstream.cli.options import (
 from pbstream.cli.sources import NAME_THE_TYPE, Opened, needed_by, with_standard_input
 from pbstream.cli.targets import document_target
 from pbstream.cli.terminal import counted, note, out_json, say_unknown
+from pbstream.cli.tfds import tfds_facts
 
 if TYPE_CHECKING:
     from pbstream.stats import Statistics
@@ -154,6 +155,8 @@ def _facts(total: "Statistics", source: Opened) -> dict[str, Any]:
         "guessed": source.is_guess,
         **total.to_dict(),
     }
+    if described := tfds_facts(source.inputs):
+        facts["tfds"] = described
     if source.message_type is None:
         payloads = [payload for sample in samples for payload in sample.block.payloads()]
         facts["sample"] = {"records": len(payloads), "fields": _numbered_fields(payloads)}

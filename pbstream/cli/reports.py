@@ -20,6 +20,7 @@ from pbstream.cli.terminal import (
     styled,
     width_of,
 )
+from pbstream.cli.tfds import say_feature, with_class_names
 from pbstream.stats.wording import say_distinct, say_number, say_range, say_shape, say_share
 
 Facts = dict[str, Any]
@@ -37,6 +38,7 @@ def print_schema(facts: Facts) -> None:
     ]
     _print_table(["name", "kind", "length", "present"], rows, right=(2, 3))
     _print_sample(facts)
+    print_tfds(facts.get("tfds"))
 
 
 def print_statistics(facts: Facts) -> None:
@@ -50,11 +52,26 @@ def print_statistics(facts: Facts) -> None:
     present = [each for each in facts["features"] if each["present"]]
     for feature in present:
         out()
-        _print_feature(feature, facts["records"])
+        _print_feature(with_class_names(feature, facts.get("tfds")), facts["records"])
     if absent := [escaped(each["name"]) for each in facts["features"] if not each["present"]]:
         out()
         out(styled(cut(f"never set ({len(absent)}): {', '.join(absent)}", screen_width()), "faint"))
     _print_sample(facts)
+    print_tfds(facts.get("tfds"))
+
+
+def print_tfds(facts: Facts | None) -> None:
+    """The features as a TFDS folder declares them."""
+    if not facts:
+        return
+    splits = ", ".join(f"{name} ({count:,})" for name, count in facts["splits"].items())
+    out()
+    out(styled(escaped(f"{facts['name']} {facts['version']}: {splits}"), "heading"))
+    rows = [
+        [_name(each), *(Cell(escaped(text)) for text in say_feature(each))]
+        for each in facts["features"]
+    ]
+    _print_table(["feature", "kind", "dtype", "shape", "classes"], rows, right=())
 
 
 def _print_heading(facts: Facts) -> None:

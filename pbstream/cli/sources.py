@@ -66,7 +66,9 @@ class Opened:
         self._followed = None
         if follows and isinstance(sources[0], str) and self._wait_for_a_record(sources[0]):
             self._followed = sources[0]
-        found = survey(sources, locator_for(reading.storage_options))
+        found = survey(
+            sources, locator_for(reading.storage_options), all_splits=on_missing == "keep"
+        )
         self.inputs, self._names = found.inputs, sources
         self._unnamed = missing_from_expansion(self.inputs)
         if not reading.allow_missing:
@@ -124,6 +126,10 @@ class Opened:
                 note(doubt)
         elif self.types.type_name is None:
             self.message_type = samples.stored_type()
+            if not self.message_type and self.inputs and all(each.stated for each in self.inputs):
+                from pbstream.protos import Example
+
+                self.message_type = Example
             if not self.message_type and (guess := samples.guessed_type()):
                 self.message_type, self.is_guess = guess, True
                 note(f"guessed the type {guess.DESCRIPTOR.full_name} (--type sets it)")

@@ -16,7 +16,7 @@ from pbstream.cli.terminal import (
     styled,
     width_of,
 )
-from pbstream.cli.values import fields_of, is_number, shown
+from pbstream.cli.values import fields_of, is_number, shown, with_names
 from pbstream.core.block import Block
 
 PAGE = 50  # records that are laid out together
@@ -35,7 +35,14 @@ class _Record(NamedTuple):
 class Table:
     """Prints records as they come. A heading is repeated only when the columns change."""
 
-    def __init__(self, message_type: type[Message] | None, width: int, names_files: bool) -> None:
+    def __init__(
+        self,
+        message_type: type[Message] | None,
+        width: int,
+        names_files: bool,
+        class_names: dict[str, list[str]] | None = None,
+    ) -> None:
+        self._class_names = class_names or {}
         self._type = message_type
         self._width = width
         self._names_files = names_files
@@ -60,6 +67,8 @@ class Table:
     def _record(self, block: Block, row: int) -> _Record:
         _, index, offset = block.position(row)
         found = fields_of(block.payload(row), self._type, self._width == UNBOUNDED)
+        for name in self._class_names.keys() & found.keys():
+            found[name] = with_names(found[name], self._class_names[name])
         fields = {escaped(name.replace("\\", "\\\\")): value for name, value in found.items()}
         texts = {name: shown(value, self._width) for name, value in fields.items()}
         # After a damaged stretch, nobody knows how many records went before.

@@ -14,6 +14,7 @@ from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from pbstream.cli.terminal import UNBOUNDED, byte_size, cut, escaped, width_of
+from pbstream.cli.tfds import labelled
 from pbstream.messages import descriptors
 from pbstream.messages.dump import MAX_DEPTH, dump_fields, reading_of
 from pbstream.messages.images import describe_image
@@ -80,6 +81,15 @@ class _Feature(NamedTuple):
     """A list that is shown as its value if it has just one."""
 
     values: list[Any]
+
+
+def with_names(value: Any, names: list[str]) -> Any:
+    """A feature of class labels, with its name after each number."""
+    if not isinstance(value, _Feature):
+        return value
+    return _Feature(
+        [Word(labelled(each, names)) if type(each) is int else each for each in value.values]
+    )
 
 
 def _fields(message: Any, prefix: str, most: int) -> Fields:

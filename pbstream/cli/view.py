@@ -160,10 +160,17 @@ def _show(source: Opened, view: ViewOptions, faults: FaultOptions, jobs: int | N
 
 def _printer(source: Opened, form: str | None, full: bool) -> Callable[[Block], None]:
     if form is None:
+        from pbstream.cli.reports import print_tfds
         from pbstream.cli.table import Table
+        from pbstream.cli.tfds import class_names, tfds_facts
 
         width = UNBOUNDED if full else screen_width()
-        return Table(source.message_type, width, names_files=len(source.inputs) > 1).show
+        described = tfds_facts(source.inputs)
+        print_tfds(described)
+        if described:
+            out()
+        names = class_names(described)
+        return Table(source.message_type, width, len(source.inputs) > 1, names).show
     if not sys.stdout.isatty():
         return lambda block: write_all(sys.stdout.buffer, frame(block, "lines"))
     is_json = form == "jsonl" or source.message_type is None

@@ -41,10 +41,12 @@ def as_source(source: Any) -> Any:
 
 def _is_table(data: Any) -> bool:
     """A series or an array is not, as it may hold paths."""
+    if isinstance(data, Mapping):  # or sources and their weights
+        return not any(isinstance(value, int | float) for value in data.values())
     if hasattr(data, "dtype") or hasattr(data, "type"):
         return bool(getattr(getattr(data, "dtype", None), "names", None))
     marks = "__arrow_c_stream__", "__arrow_c_array__", "to_batches", "columns", "column_names"
-    return isinstance(data, Mapping) or any(hasattr(type(data), mark) for mark in marks)
+    return any(hasattr(type(data), mark) for mark in marks)
 
 
 class Table:

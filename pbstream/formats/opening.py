@@ -17,6 +17,7 @@ from pbstream.formats.detection import detect_compression, detect_framing, refus
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import format_of, suffixes_of
 from pbstream.formats.restarts import find_table, inflating, reader_of
+from pbstream.formats.stated import as_stated
 from pbstream.framing.names import FRAMINGS
 from pbstream.framing.window import Chunks, Window
 from pbstream.storage.chunks import follow_chunks, read_chunks
@@ -81,7 +82,10 @@ class Reading:
         try:
             if self.refusal:
                 raise self.refusal
-            yield from format_of(self.layout).read(self)
+            items = format_of(self.layout).read(self)
+            yield from (
+                as_stated(items, self.split, self.recover) if self.split.input.stated else items
+            )
         except RecordError as fault:  # one that ends the file
             yield fault
 

@@ -50,7 +50,7 @@ class Checkpoints:
         if streams := [input.name for input in inputs if input.size is None]:
             need = f"{option('resume')} needs files, to tell that they are unchanged"
             raise Error(f"{need}; {streams[0]} is none")
-        files = [(input.name, input.size, input.version, input.start) for input in inputs]
+        files = [(*input.entry, input.start, input.stated) for input in inputs]
         options = sorted(self._scan.options.items())
         mark = Fingerprint(pbstream.__version__, options, self._skips, files).digest.encode()
         notes = self._files.list(self._output.name.work_folder)

@@ -93,6 +93,8 @@ def _by_index(split: Split, options: ReadOptions) -> int | None:
         return None
     if not (stamp := fresh_stamp(split.input, options.framing)):
         return None
+    if (stated := split.input.stated) and (stated.is_slice or stated.records != stamp.records):
+        return None
     if split.stop is None:
         return stamp.records
     if not (edges := fresh_edges(split.input, options.framing)):

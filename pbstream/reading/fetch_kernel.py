@@ -24,11 +24,12 @@ class OpenFile:
 
     edges: cython.const[cython.longlong][::1]
     framing: cython.int
+    first_row: cython.longlong  # that is wanted
     checked: cython.double
     handle = cython.declare(object, visibility="public")
 
-    def __init__(self, edges: Any, framing: int) -> None:
-        self.edges = edges
+    def __init__(self, edges: Any, framing: int, first_row: int) -> None:
+        self.edges, self.first_row = edges, first_row
         self.framing = framing
         self.checked = 0
         self.handle = None
@@ -67,7 +68,8 @@ class Fetcher:
         """The file and the row of a record."""
         number: cython.longlong = self._number(key)
         file: cython.Py_ssize_t = self._file_of(number)
-        return file, number - self._firsts[file]
+        entry: OpenFile = self._open_files[file]
+        return file, number - self._firsts[file] + entry.first_row
 
     def many(self, keys: Any) -> list[bytes]:
         return [self.one(key) for key in keys]
@@ -76,8 +78,8 @@ class Fetcher:
     def one(self, key: Any) -> bytes:
         number: cython.longlong = self._number(key)
         file: cython.Py_ssize_t = self._file_of(number)
-        row: cython.Py_ssize_t = number - self._firsts[file]
         entry: OpenFile = self._open_files[file]
+        row: cython.Py_ssize_t = number - self._firsts[file] + entry.first_row
         size: cython.longlong = entry.edges[row + 1] - entry.edges[row]
         if entry.framing >= 0 and size <= self._longest:
             handle = entry.handle or self._open_file(file)

@@ -24,6 +24,7 @@ from pbstream.formats.framed.lengths import settled_layout
 from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import FORMATS, format_of
+from pbstream.formats.stated import wrong_length
 from pbstream.framing.frames import UNLIMITED
 from pbstream.framing.names import CODES, FRAMINGS
 from pbstream.reading.fetch_kernel import Fetcher, OpenFile
@@ -38,13 +39,25 @@ Held: TypeAlias = tuple[int, int, Block]
 
 
 class IndexedFile(NamedTuple):
+    """`rows` are the records that are wanted, if the file is in a slice of a TFDS split."""
+
     input: Input
     layout: Layout
     edges: array[int]
     directory: Directory | None = None
+    rows: range | None = None
+
+    @property
+    def wanted(self) -> range:
+        return range(len(self.edges) - 1) if self.rows is None else self.rows
 
     @classmethod
     def of(cls, input: Input, index: str | None, options: ReadOptions) -> IndexedFile:
+        if stated := input.stated:
+            file = cls.of(input._replace(stated=None), index, options)
+            if len(file.wanted) != stated.records:
+                raise wrong_length(input, len(file.wanted))
+            return file._replace(rows=range(stated.first, stated.stop))
         if not (input.is_local or index or input.start) and options.framing in (None, "tfrecord"):
             fresh = fresh_edges(input, "tfrecord")  # it spares a download of the file's opening
             if fresh and fresh[-1] == input.size:
@@ -112,7 +125,9 @@ class OpenFiles:
         self._most_open = min(most_open, _descriptors_to_spare())
         # Another machine may have copies of the files, with times of their own.
         self._may_be_copies = set(range(len(files)) if machine not in ("", platform.node()) else ())
-        self._open_files = [OpenFile(file.edges, _code(file.layout)) for file in files]
+        self._open_files = [
+            OpenFile(file.edges, _code(file.layout), file.wanted.start) for file in files
+        ]
         self._open: deque[OpenFile] = deque()
         self._versions = [file.input.version for file in files]
         self._fetched: Held = -1, 0, Block.of([])
@@ -123,7 +138,7 @@ class OpenFiles:
 
     def fetcher(self) -> Fetcher:
         """It refers to this object and not the reverse, so no cycle keeps files open."""
-        firsts = array("q", accumulate((len(file.edges) - 1 for file in self.files), initial=0))
+        firsts = array("q", accumulate((len(file.wanted) for file in self.files), initial=0))
         longest = min(self._options.max_record_size, UNLIMITED)
         return Fetcher(self._open_files, firsts, longest, self._open_file, self._read_slowly)
 
@@ -151,7 +166,7 @@ class OpenFiles:
 
     def _check_unchanged(self, number: int) -> None:
         """A remote file needs no check, as each request names its version."""
-        input, _, edges, _ = self.files[number]
+        input, _, edges, *_ = self.files[number]
         if not (input.filesystem and input.is_local):
             return
         entry = input.filesystem.entry(input.name)
@@ -199,7 +214,7 @@ class OpenFiles:
         if held[0] == number and 0 <= row - held[1] < len(held[2]):
             return held
         self._check_unchanged(number)
-        input, layout, edges, _ = self.files[number]
+        input, layout, edges, *_ = self.files[number]
         table = layout.table
         assert table is not None
         segment = table.segment_of(edges[row])

@@ -48,7 +48,7 @@ class Stretch(NamedTuple):
 def share_of(inputs: Sequence[Input], options: ReadOptions, start: Position | None) -> list[Split]:
     """The splits of `options.shard` from `start` on, in the order of their files."""
     whole = cache(lambda file: whole_split(inputs[file], options))
-    first = [input.name for input in inputs].index(start.path) if start else 0
+    first = _input_with(start, inputs) if start else 0
     splits = []
     for stretch in stretches_of(inputs, options, whole):
         input, resume = inputs[stretch.file], start if stretch.file == first else None
@@ -62,6 +62,15 @@ def share_of(inputs: Sequence[Input], options: ReadOptions, start: Position | No
     return splits
 
 
+def _input_with(start: Position, inputs: Sequence[Input]) -> int:
+    """Several slices may be of one file."""
+    named = [file for file, input in enumerate(inputs) if input.name == start.path]
+    for file in named:
+        if (stated := inputs[file].stated) and stated.first <= (start.index or 0) <= stated.stop:
+            return file
+    return named[0]
+
+
 def stretches_of(
     inputs: Sequence[Input], options: ReadOptions, whole: Callable[[int], Split]
 ) -> list[Stretch]:
@@ -70,7 +79,7 @@ def stretches_of(
     worker, workers = options.subshard
     if count * workers == 1:
         return list(map(Stretch, range(len(inputs))))
-    ends = list(accumulate((input.size or 0 for input in inputs), initial=0))
+    ends = list(accumulate((input.weight for input in inputs), initial=0))
 
     def edge(low: Fraction, high: Fraction, index: int, count: int) -> Fraction:
         step = (high - low) / count
@@ -92,8 +101,8 @@ def stretches_of(
             at, part = index * workers + worker, Fraction(1, count * workers)
             stretches.append(Stretch(file, at * part, (at + 1) * part, count))
         elif ends[file] < high and low < ends[file + 1]:
-            start, stop = ((bound - ends[file]) / input.size for bound in (low, high))
-            hands = count if input.size == ends[-1] else 1
+            start, stop = ((bound - ends[file]) / input.weight for bound in (low, high))
+            hands = count if input.weight == ends[-1] else 1
             stretches.append(Stretch(file, max(start, Fraction(0)), min(stop, Fraction(1)), hands))
     return stretches
 

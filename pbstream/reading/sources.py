@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import inf
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 from pbstream.core.block import Position
 from pbstream.core.errors import Error, NoMatchError, option
 from pbstream.formats.registry import format_named, framing_by_name
+from pbstream.reading.tfds_folder import TfdsFolder, folder_among
 from pbstream.storage.filesystem import (
     WILDCARD,
     Entry,
@@ -35,6 +37,7 @@ OneSource: TypeAlias = "str | os.PathLike[str] | UniversalPath | Readable | Posi
 Source: TypeAlias = "OneSource | Iterable[OneSource] | Mapping[Any, float]"
 
 FEWEST_LISTED_TOGETHER = 3
+TFDS_SPLIT = re.compile(r"(.+)#([^/#]+)", re.DOTALL)
 
 
 class Survey(NamedTuple):
@@ -94,10 +97,11 @@ def resolve_weighted(
     return inputs, tuple(weights)
 
 
-def survey(source: Source, locator: Locator = locate) -> Survey:
+def survey(source: Source, locator: Locator = locate, *, all_splits: bool = False) -> Survey:
+    """With `all_splits`, a TFDS folder stands for them all, in place of being refused."""
     sources = list(each_source(source))
     names = [_name_of(one) for one in sources]
-    surveys = iter(_survey_names([name for name in names if name is not None], locator))
+    surveys = iter(_survey_names([name for name in names if name is not None], locator, all_splits))
     whole = Survey([], [], [], [] if sources else [NoMatchError("the list of sources is empty")])
     for one, name in zip(sources, names, strict=True):
         if name is None:
@@ -191,7 +195,7 @@ def _given(source: OneSource) -> Input:
     return Input(stream_name(stream), stream=stream, stream_start=start)
 
 
-def _survey_names(names: list[object], locator: Locator) -> Sequence[Survey]:
+def _survey_names(names: list[object], locator: Locator, all_splits: bool) -> Sequence[Survey]:
     """Many names on a store are looked up by a listing for each folder, or else side by side."""
     located = [locate_given(name, locator) for name in names]
     folders: dict[tuple[str, str], list[int]] = defaultdict(list)
@@ -208,18 +212,29 @@ def _survey_names(names: list[object], locator: Locator) -> Sequence[Survey]:
     def survey_one(at: int) -> Survey:
         if at in known:
             return Survey([Input.of(located[at][0], known[at])], [], [], [])
-        return _survey_name(*located[at])
+        return _survey_name(*located[at], all_splits)
 
     if len(located) - len(known) < 2:
         return [survey_one(at) for at in range(len(located))]
     return located[0][0].each(survey_one, range(len(located)))
 
 
-def _survey_name(filesystem: FileSystem, path: str) -> Survey:
+def _survey_name(filesystem: FileSystem, path: str, all_splits: bool) -> Survey:
+    lack = None
+    if marked := TFDS_SPLIT.fullmatch(path):
+        try:
+            return _survey_split(TfdsFolder.at(filesystem, marked[1]), marked[2])
+        except NoMatchError as error:  # a file may have such a name
+            lack = f"no such file, and {error.wording}"
     pattern, container = _unchained(path, filesystem)
     matches: Matches = match(filesystem, pattern)
     inputs = [Input.of(filesystem, entry) for entry in matches.files]
     missing, passed_over = matches.missing, matches.leftovers
+    is_everything = not WILDCARD.search(path) or split(path)[1] in ("*", "**")
+    if is_everything and (tfds := folder_among(filesystem, list(matches.patterns))):
+        whole = _survey_split(tfds, "all" if all_splits else tfds.only_split())
+        others = matches.patterns.keys() - {input.name for input in whole.inputs}
+        return whole._replace(passed_over=sorted({*passed_over, *others}))
     if matches.patterns:
         from pbstream.reading import folders
 
@@ -233,8 +248,12 @@ def _survey_name(filesystem: FileSystem, path: str) -> Survey:
         inputs = named + records
     if container:
         inputs = [input._replace(name=input.name + container) for input in inputs]
-    unmatched = [] if inputs else [NoMatchError(f"{path}: {matches.lack}")]
+    unmatched = [] if inputs else [NoMatchError(f"{path}: {lack or matches.lack}")]
     return Survey(inputs, missing, sorted(set(passed_over)), unmatched)
+
+
+def _survey_split(folder: TfdsFolder, spec: str) -> Survey:
+    return Survey(*folder.inputs(spec), [], [])
 
 
 def _unchained(path: str, filesystem: FileSystem) -> tuple[str, str]:

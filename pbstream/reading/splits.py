@@ -30,14 +30,15 @@ def whole_split(input: Input, options: ReadOptions) -> Split:
     stamp = fresh_stamp(input, options.framing) if options.needs.is_nothing else None
     layout = Layout(stamp.framing, "none") if stamp else probe(input, options, enters=True)
     whole = Split.of(input)._replace(layout=layout)
-    if input.start or not (whole.layout and whole.layout.framing):
+    if input.start or input.is_slice or not (whole.layout and whole.layout.framing):
         return whole
     return whole._replace(stop=format_of(whole.layout).extent(whole, options))
 
 
 def splits_of(split: Split, options: ReadOptions, size: int) -> Iterator[Split]:
     """A whole file in splits of about `size` stored bytes, if workers can read them apart."""
-    if split != Split.of(input := split.input):
+    # Only one who reads all of a shard can tell that it has its stated length.
+    if split != Split.of(input := split.input) or input.stated:
         yield split
         return
     if not input.is_local:

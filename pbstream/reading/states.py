@@ -98,6 +98,7 @@ def unpacked(state: Mapping[str, Any], identity: dict[str, str]) -> dict[str, An
 def _described(inputs: Sequence[Input]) -> list[object]:
     described: list[object] = [
         (filesystem.split(input.name)[1], input.size, input.start and input.start.offset)
+        + (input.stated[1:] if input.stated and input.is_slice else ())
         for input in inputs
     ]
     for input in inputs[:: len(inputs) // SAMPLED_FILES + 1]:

@@ -19,6 +19,19 @@ class Readable(Protocol):
     def read(self, size: int, /) -> bytes | None: ...
 
 
+class Stated(NamedTuple):
+    """A shard's count of records by its TFDS folder, and the range of them that is wanted."""
+
+    folder: str
+    records: int
+    first: int
+    stop: int
+
+    @property
+    def is_slice(self) -> bool:
+        return self.stop - self.first < self.records
+
+
 class Input(NamedTuple):
     """One file, or one stream of the caller's.
 
@@ -40,6 +53,7 @@ class Input(NamedTuple):
     is_match: bool = False
     folders: FolderValues | None = None
     notes: Any = None
+    stated: Stated | None = None
 
     @classmethod
     def of(cls, filesystem: FileSystem, entry: Entry) -> Input:
@@ -48,6 +62,17 @@ class Input(NamedTuple):
     @property
     def entry(self) -> Entry:
         return Entry(self.name, self.size, self.version)
+
+    @property
+    def is_slice(self) -> bool:
+        return self.stated is not None and self.stated.is_slice
+
+    @property
+    def weight(self) -> int:
+        """About how many of its stored bytes are wanted."""
+        if not (self.size and self.stated and self.stated.is_slice):
+            return self.size or 0
+        return max(self.size * (self.stated.stop - self.stated.first) // self.stated.records, 1)
 
     @property
     def is_local(self) -> bool:

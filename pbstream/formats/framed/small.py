@@ -12,7 +12,7 @@ SMALL_FILE = 1 << 16
 def read_small(split: Split, options: ReadOptions) -> Block | None:
     """The records of a small local file of good TFRecord. None for any other file."""
     input, largest = split.input, min(SMALL_FILE, options.block_size)
-    if not input.is_local or not 0 < (input.size or 0) <= largest:
+    if input.stated or not input.is_local or not 0 < (input.size or 0) <= largest:
         return None
     is_plain = options.framing in (None, "tfrecord") and options.compression in (None, "none")
     if split.start or split.stop is not None or options.follow or not is_plain:

@@ -1,0 +1,66 @@
+"""Decode images with Pillow, to the channels and the type that their feature states."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as np
+
+from pbstream.core.errors import Error, option
+from pbstream.tfds.features import Feature
+
+FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")  # some others would start outside programs
+MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+DEEP_COLOUR = ("RGB;16B", "RGBA;16B")
+
+
+def pillow() -> Any:
+    try:
+        from PIL import Image
+    except ImportError:
+        raise Error(
+            "decoding images needs Pillow: install pbstream[images], or pass "
+            f"{option('decode_images', False)} for their files' bytes"
+        ) from None
+    return Image
+
+
+def decode_image(data: bytes, feature: Feature) -> np.ndarray:
+    """An array of height, width and channels, or a `ValueError`."""
+    height, width, channels = feature.item_shape
+    library = pillow()
+    try:
+        image = library.open(io.BytesIO(data), formats=FORMATS)
+        if (height or image.height, width or image.width) != (image.height, image.width):
+            raise ValueError(f"it has an image of {image.height} by {image.width}")
+        if feature.dtype == "float32":  # each value's four bytes are a pixel
+            return np.asarray(_in_mode(image, 4)).view("<f4")
+        if image.mode.startswith("I"):
+            pixels = np.asarray(image).astype(np.uint16)[..., None].repeat(channels or 1, 2)
+        elif feature.dtype == "uint16" and image.tile and image.tile[0].args in DEEP_COLOUR:
+            pixels = _deep_colour(image, library.open(io.BytesIO(data), formats=FORMATS))
+        else:
+            pixels = np.atleast_3d(np.asarray(_in_mode(image, channels)))
+    except (OSError, SyntaxError, library.DecompressionBombError) as error:
+        reason = (
+            "in no known format" if isinstance(error, library.UnidentifiedImageError) else error
+        )
+        raise ValueError(f"its image does not decode ({reason})") from None
+    if channels and pixels.shape[2] != channels:
+        raise ValueError(f"it has an image of {pixels.shape[2]} channels")
+    if pixels.dtype == feature.dtype:
+        return pixels
+    return (pixels >> 8).astype(np.uint8) if pixels.itemsize == 2 else pixels * np.uint16(257)
+
+
+def _in_mode(image: Any, channels: int | None) -> Any:
+    usual = image.mode if image.mode in MODES.values() else "RGB"
+    mode = MODES.get(channels or 0, usual)
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _deep_colour(high: Any, low: Any) -> np.ndarray:
+    """Pillow keeps one byte of each 16-bit colour. With the byte order swapped, the other."""
+    low.tile = [tile._replace(args=tile.args.replace(";16B", ";16L")) for tile in low.tile]
+    return np.asarray(high).astype(np.uint16) << 8 | np.asarray(low)
