@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from google.protobuf.message import Message
 
     from pbstream.reading.batches import Batches
-    from pbstream.reading.tasks import Task
+    from pbstream.reading.tasks import ScanTask
 
 # More could not be fed by the one thread that reads, and each holds two results.
 MAX_THREADS = 8
@@ -266,7 +266,7 @@ class Scan:
         for split in self.wanted_splits():
             yield from splits_of(split, self.reading, size) if split.size > size else [split]
 
-    def tasks(self, size: int = DEFAULT_SPLIT_SIZE) -> list[Task]:
+    def tasks(self, size: int = DEFAULT_SPLIT_SIZE) -> list[ScanTask]:
         """All the work of reading `batches`, in order, in pieces of about `size` stored bytes."""
         from pbstream.reading.tasks import tasks_of
 

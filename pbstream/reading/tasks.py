@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 OPENING_COST = 64 << 10
 
 
-class Task(NamedTuple):
+class ScanTask(NamedTuple):
     """Some neighbouring splits of a scan. It pickles, and holds none of the scan's other files."""
 
     scan: Scan
@@ -37,17 +37,17 @@ class Task(NamedTuple):
         return self.scan.batches(self.splits)
 
 
-def tasks_of(scan: Scan, size: int) -> list[Task]:
+def tasks_of(scan: Scan, size: int) -> list[ScanTask]:
     check_shareable(scan)
     # An engine runs a task on each core.
     bare = scan.settled(threads=scan.policy.threads or 1)
     bare.inputs = []
-    tasks: list[Task] = []
+    tasks: list[ScanTask] = []
     room = 0
     for split in scan.splits(size):
         cost = split.size + OPENING_COST
         if cost > room:
-            tasks.append(Task(bare, []))
+            tasks.append(ScanTask(bare, []))
             room = size
         tasks[-1].splits.append(split)
         room -= cost
