@@ -166,3 +166,17 @@ def test_an_attempt_that_outlives_an_aborted_job_leaves_nothing(out):
     with pytest.raises(pbstream.Error, match="job has ended"):
         shipped(writer).write(iter([pa.record_batch({"id": [2]})]))
     assert os.listdir(out) == before
+
+
+def test_java_gives_no_offsets_for_an_empty_array(out):
+    """Arrow allows that. Whatever lies at the address must not be taken for an offset."""
+    nothing = pa.py_buffer(b"\x7f" * 8).slice(0, 0)
+    texts = pa.Array.from_buffers(pa.binary(), 0, [None, nothing, nothing])
+    steps = pa.Array.from_buffers(pa.list_(pa.binary()), 0, [None, nothing], children=[texts])
+    offsets = [None, pa.py_buffer(bytes(8))]
+    column = pa.Array.from_buffers(pa.list_(steps.type), 1, offsets, children=[steps])
+    store({"frames": column}, out, type="SequenceExample")
+    [clip] = pbstream.read(out, pbstream.protos.SequenceExample)
+    assert {name: len(each.feature) for name, each in clip.feature_lists.feature_list.items()} == {
+        "frames": 0
+    }

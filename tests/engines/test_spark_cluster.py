@@ -57,6 +57,7 @@ def spark(loopback_only, tmp_path_factory):
             "spark.scheduler.minRegisteredResourcesRatio": 1,
             "spark.scheduler.maxRegisteredResourcesWaitingTime": "120s",
             "spark.task.maxFailures": 2,
+            "spark.sql.session.timeZone": "Asia/Tokyo",
             "spark.ui.enabled": False,
             "spark.sql.warehouse.dir": str(scratch),
         }
@@ -104,6 +105,17 @@ def test_any_type_comes_back_whole_in_each_save_mode(spark, moderns, proto, tmp_
     for mode, times in ("errorifexists", 1), ("append", 2), ("ignore", 2), ("overwrite", 1):
         pbstream.spark.save(frame, str(out), mode, **options)
         assert list(pbstream.read(out, type(moderns[0]))) == moderns * times
+
+
+def test_times_and_empty_inner_lists_come_back_whole(spark, proto, tmp_path, out):
+    WellKnown = pbstream.message_type("WellKnown", proto)
+    first = {"seconds": -62135596800, "nanos": 1000}
+    messages = [WellKnown(timestamp=first, duration={"seconds": -5, "nanos": -3000}), WellKnown()]
+    pbstream.write(tmp_path / "in.pb", messages)
+    options = {"type": "WellKnown", "proto": proto}
+    frame = spark.read.load(str(tmp_path / "in.pb"), "pbstream", **options)
+    frame.write.save(f"file://{out}", "pbstream", "overwrite", **options)
+    assert list(pbstream.read(out, WellKnown)) == messages
 
 
 def test_damage_is_our_error_and_leaves_no_output(spark, source, damage, out):

@@ -29,8 +29,23 @@ def to_batches(data: Any, descriptor: AnyDescriptor) -> Iterator[pa.RecordBatch]
     for piece, is_lent in _pieces(data, False):
         is_arrow = isinstance(piece, pa.RecordBatch)
         for batch in [piece] if is_arrow else _table(piece, descriptor, rows).to_batches():
+            batch = _with_offsets(batch)
             yield from map(_copied, slices(batch)) if is_lent else [batch]
             rows += batch.num_rows
+
+
+def _with_offsets(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Java leaves out the offsets of an empty inner array, and PyArrow's `nbytes` then crashes."""
+    hollow: set[int] = set()
+    for index, kind in enumerate(batch.schema.types):
+        is_flat = batch.num_rows and pa.types.is_primitive(getattr(kind, "value_type", kind))
+        if kind.num_fields and not is_flat:
+            buffers = batch[index].buffers()
+            hollow.update(index for each in buffers if each is not None and not each.size)
+    if not hollow:
+        return batch
+    columns = [pa.concat_arrays([c]) if n in hollow else c for n, c in enumerate(batch.columns)]
+    return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
 
 
 def _copied(batch: pa.RecordBatch) -> pa.RecordBatch:
