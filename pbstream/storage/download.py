@@ -24,6 +24,7 @@ LEAST_AHEAD = 64 << 10
 MOST_AHEAD = 96 << 20  # shared by the files that are being read through
 MOST_OPENINGS = 128 << 20
 MOST_FILES = 4096
+MOST_SPARE = 16 << 20
 RAMP = 16  # times the bytes read so far, so that a reader that stops early has wasted little
 REQUEST_THREADS = 64
 
@@ -96,7 +97,8 @@ class Download(io.RawIOBase):
         self._store, self._entry, self._size = store, entry, entry.size or 0
         self._position = self._run_start = 0
         self._expected_stop: int | None = None
-        self._ranges: deque[_Range] = deque()  # they adjoin
+        self._ranges: deque[_Range] = deque()  # in order, with no gaps
+        self._spare: deque[_Range] = deque()  # a format that jumps about often comes back
         self._process = SHARED.process
 
     def expect(self, stop: int | None) -> None:
@@ -112,13 +114,13 @@ class Download(io.RawIOBase):
         pieces = []
         try:
             for each in self._ranges:
-                if each.start >= stop:
-                    break
-                if each.stop > start:
+                if start < min(each.stop, stop):
                     data = memoryview(each.data.result())
-                    pieces.append(data[max(start - each.start, 0) : stop - each.start])
+                    pieces.append(data[start - each.start : stop - each.start])
+                    start = each.stop
         except BaseException:
             self._drop_ranges()
+            self._spare.clear()
             raise
         self._position = stop
         return b"".join(pieces)
@@ -137,12 +139,13 @@ class Download(io.RawIOBase):
         if self._process != SHARED.process:  # the threads stayed in the parent
             self._process = SHARED.process
             ranges.clear()
+            self._spare.clear()
         if not ranges or not ranges[0].start <= start <= ranges[-1].stop + OPENING_SIZE:
             self._run_start = start
         if ranges and not ranges[0].start <= start <= ranges[-1].stop:
             self._drop_ranges()
         while len(ranges) > 2 and ranges[1].stop <= start:  # one stays, for a step back
-            ranges.popleft()
+            self._set_aside(ranges.popleft())
         if not ranges and start < _opening_size(self._entry):
             ranges.append(SHARED.opening(self._store, self._entry))
 
@@ -159,13 +162,24 @@ class Download(io.RawIOBase):
         room = MOST_AHEAD // len(SHARED.streaming) if is_streaming else RANGE_SIZE
         limit = min(stop + max(min(ahead, room), LEAST_AHEAD), end)
         while asked < stop or (is_streaming and asked < min(asked + RANGE_SIZE, end) <= limit):
-            start, asked = asked, min(asked + RANGE_SIZE, limit)
-            self._ranges.append(SHARED.request(self._store, self._entry, start, asked))
+            spare = next((each for each in self._spare if each.start <= asked < each.stop), None)
+            if spare:
+                self._spare.remove(spare)
+            span = asked, min(asked + RANGE_SIZE, limit)
+            self._ranges.append(spare or SHARED.request(self._store, self._entry, *span))
+            asked = self._ranges[-1].stop
+
+    def _set_aside(self, passed: _Range) -> None:
+        if self._expected_stop is None and passed.start and not passed.data.cancelled():
+            self._spare.append(passed)
+            while sum(each.stop - each.start for each in self._spare) > MOST_SPARE:
+                self._spare.popleft()
 
     def _drop_ranges(self) -> None:
         for each in self._ranges:
             if each.start and self._process == SHARED.process:  # an opening is shared
                 each.data.cancel()
+                self._set_aside(each)
         self._ranges.clear()
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
@@ -183,6 +197,7 @@ class Download(io.RawIOBase):
 
     def close(self) -> None:
         self._drop_ranges()
+        self._spare.clear()
         SHARED.streaming.discard(self)
         super().close()
 

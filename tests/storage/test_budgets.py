@@ -7,6 +7,7 @@ import pytest
 
 import pbstream
 from pbstream.protos import Example
+from pbstream.storage import download
 from tests.storage.places import OBJECT_STORES, on
 from tests.storage.test_stores import MIB, large
 from tests.wire import T
@@ -125,6 +126,23 @@ def test_a_large_object_comes_once_by_concurrent_ranges(place):
     assert place.proxy.downloaded < 2 * MIB
 
 
+@on("gcs", "fsspec")
+@pytest.mark.parametrize("name", ["file.tfrecord.gz", "file.parquet"])
+def test_large_objects_of_other_layouts_come_once(place, name, tmp_path):
+    examples = [pbstream.example({"noise": noise}) for noise in large(24)]
+    pbstream.write(tmp_path / name, examples, Example)
+    place.put(name, data := (tmp_path / name).read_bytes())
+    for read in (
+        lambda: len(pbstream.read_table(place / name, Example)),
+        lambda: pbstream.convert(place / name, tmp_path / "out", Example).written,
+    ):
+        download.SHARED.reset()
+        place.proxy.reset(delay=LATENCY)
+        assert read() == len(examples)
+        assert place.proxy.downloaded <= 1.1 * len(data)
+        assert place.proxy.peak >= 3
+
+
 @on("gcs")
 def test_a_large_object_in_splits(place, tmp_path):
     records = [random.Random(number).randbytes(1000) for number in range(1000)] * 64
@@ -140,8 +158,6 @@ def test_a_large_object_in_splits(place, tmp_path):
 
 @on("gcs", "fsspec")
 def test_reading_ahead_is_bounded(place, monkeypatch):
-    from pbstream.storage import download
-
     monkeypatch.setattr(download, "MOST_AHEAD", 8 * MIB)
     place.put("file", T(*large(24)))
     with pbstream.read(place / "file") as reader:

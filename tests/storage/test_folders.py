@@ -61,7 +61,7 @@ def by_transform(source, **options):
 def by_loader(source, **options):
     torch = pytest.importorskip("pbstream.torch")
     return sum(
-        len(each["id"].values)
+        len(each["id"])
         for each in torch.BatchDataset(
             source, Example, batch_size=99, schema={"id": pa.int64()}, **options
         )
