@@ -47,10 +47,13 @@ def split(
       pbstream split 'all-*' 'out/{split}@*.tfrecord' train=0.8 val=0.1 test=0.1 --by user
       pbstream split all.pb 'out/{split}.pb' train=95% test=5% --by id --shuffle 0
     """
-    paths = [word for word in words if not _SHARE.fullmatch(word)]
-    shares = [found for found in map(_SHARE.fullmatch, words) if found]
-    if not any("{split}" in path for path in paths):
+    after = next((at for at, word in enumerate(words, 1) if "{split}" in word), None)
+    if after is None:
         raise UsageError("the target needs {split} in it, as in 'out/{split}@*.tfrecord'")
+    paths = [*words[:after], *(word for word in words[after:] if not _SHARE.fullmatch(word))]
+    shares = [found for found in map(_SHARE.fullmatch, words[after:]) if found]
+    if len(paths) > after and not paths[after].startswith("-"):
+        raise UsageError(f"after the target come shares such as train=0.8, not {paths[after]!r}")
     key = _choice(by, [(s[1], Fraction(s[2]) / (100 if s[3] else 1)) for s in shares])
     return convert(
         context=context,

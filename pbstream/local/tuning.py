@@ -33,7 +33,8 @@ class Tuning:
         steps, processes = plan.scan.steps, plan.learnt.holds_gil
         self.workers, total = jobs or core_count(), sum(input.size or 0 for input in inputs)
         planned = self.workers if steps.map_batches is None else WORKERS_FOR_BATCHES
-        are_shards = plan.sink.count is None and not plan.exchange
+        is_bounded = plan.sink.options.max_records or plan.sink.options.max_bytes
+        are_shards = plan.sink.count is None and not (plan.exchange or is_bounded)
         self.size = split_size(total, workers=planned, parts_are_shards=are_shards)
         # A file that cannot be split is better shared out, unless reading it is all the work.
         is_light = not (plan.writes or processes)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection
+from itertools import accumulate
 
 from pbstream.core.errors import Error, OutputExistsError, option
-from pbstream.storage.filesystem import FileSystem, split
+from pbstream.storage.filesystem import FileSystem, join, split
+from pbstream.storage.names import Name
 from pbstream.storage.templates import Template
 
 
@@ -43,6 +45,8 @@ def check_partitions(
             f"of {folder}{left[0]}: set {option('overwrite', 'touched')} to keep them, or "
             f"{option('overwrite', 'all')} to delete them"
         )
+    for name in touched - existing.keys() if filesystem.is_local else ():
+        _refuse_obstacle(filesystem, folder, name)
     names = [str(name) for name in touched | (set() if overwrite == "all" else existing.keys())]
     counts = Counter(map(str.casefold, names))
     if (alike := [n for n in names if counts[n.casefold()] > 1]) and _ignores_case(
@@ -52,6 +56,16 @@ def check_partitions(
             f"{folder}{alike[0]}: another partition differs from this one only in case, and this "
             "file system would take them for the same"
         )
+
+
+def _refuse_obstacle(filesystem: FileSystem, folder: str, name: Name) -> None:
+    """A file in a folder's place, or the reverse, would stop the commit once it was decided."""
+    *folders, _ = str(name).split("/")
+    for path in accumulate(folders, join, initial=folder):
+        if (entry := filesystem.entry(path)) and not entry.is_folder:
+            raise Error(f"{path} is a file, and a partition needs a folder of that name")
+    if not name.sharded and filesystem.exists(path := folder + str(name)):
+        raise Error(f"{path} is a folder, and a partition needs a file of that name")
 
 
 def _ignores_case(template: Template, filesystem: FileSystem) -> bool:

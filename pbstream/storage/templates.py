@@ -54,6 +54,10 @@ class Template:
             )
         return template
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Without what is cached, which would change a job's fingerprint."""
+        return Template, (self.folder, self.pattern)
+
     @cached_property
     def names(self) -> list[str]:
         return list(dict.fromkeys(PLACEHOLDER.findall(self.pattern)))

@@ -192,9 +192,9 @@ class PartWriter(Collector):
                 self.abandon()
                 raise
 
-    def _new_file(self) -> Any:
+    def _new_file(self, threads: int | None = None) -> Any:
         name = f"part-{self.attempt}-{len(self.parts)}"
-        return self.sink.new_file(name, is_whole=self._is_whole)
+        return self.sink.new_file(name, is_whole=self._is_whole, threads=threads)
 
     @cached_property
     def _casts(self) -> Step | None:

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from pbstream.core.threads import core_count
 from pbstream.writing.part_writer import PartWriter
 from pbstream.writing.parts import Part
 from pbstream.writing.sink import Sink
 
 MOST_OPEN_FILES = 32
 MOST_WRITERS = 1024
+FILES_WITH_THREADS = 8
 
 
 class PartitionWriters:
@@ -33,6 +35,11 @@ class PartitionWriters:
                 self.finish()
             self.by_key[key] = _Member(self._sink_for(key), self._with_open_file, self._is_whole)
         return self.by_key[key]
+
+    def end_files(self) -> None:
+        """Close the open files. Further records for their partitions begin new ones."""
+        while self._with_open_file:
+            self._with_open_file[0].end_file()
 
     def finish(self) -> list[Part]:
         """The parts of every writer so far."""
@@ -58,11 +65,17 @@ class _Member(PartWriter):
         self._with_open_file = with_open_file
         super().__init__(sink, is_whole=is_whole)
 
-    def _new_file(self) -> Any:
-        if len(self._with_open_file) == MOST_OPEN_FILES:
-            self._with_open_file[0].end_file()
-        self._with_open_file.append(self)
-        return super()._new_file()
+    def _new_file(self, threads: int | None = None) -> Any:
+        others = self._with_open_file
+        if self in others:
+            others.remove(self)
+        if len(others) == MOST_OPEN_FILES:
+            others[0].end_file()
+        others.append(self)
+        # Each compressing thread has segments in hand, so later files get fewer, and then none.
+        cores = core_count() if self._is_whole else 1
+        is_early = len(others) <= max(cores, FILES_WITH_THREADS)
+        return super()._new_file(max(cores // len(others), min(cores, 2)) if is_early else 1)
 
     def end_file(self) -> None:
         if self in self._with_open_file:

@@ -218,7 +218,12 @@ class Sink:
         return PartWriter(self)
 
     def new_file(
-        self, name: str, encoding: Encoding | None = None, *, is_whole: bool = False
+        self,
+        name: str,
+        encoding: Encoding | None = None,
+        *,
+        is_whole: bool = False,
+        threads: int | None = None,
     ) -> Any:
         """A file for a `PartWriter`, or with an `encoding` a worker's own. It is open."""
         output, options = self.output, self.options
@@ -235,7 +240,7 @@ class Sink:
             files if is_final or self.keeps_work else files.for_scratch(),
             path,
             encoding or Encoding.of(options),
-            threads=None if is_whole else 1,
+            threads=threads if is_whole else 1,
             durable=self.keeps_work,
         )
         file.part = file.part._replace(partition=self.label or "")

@@ -76,6 +76,7 @@ def test_split_keeps_records_that_lack_the_key_apart(cli, data):
     [
         (["{split}", "a=0.5", "b=0.6"], "add up to 1.1"),
         (["{split}", "a=0.5", "a=0.5"], "each once"),
+        (["{split}", "a=0.5", "b=0.5", "c=x"], "not 'c=x'"),
         (["out", "a=0.5", "b=0.5"], "needs {split}"),
         (["{split}", "a=0.5", "b=0.5", "--overwrite=yes"], "=touched or =all"),
     ],

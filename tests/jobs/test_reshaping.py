@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections import Counter
 from itertools import pairwise, permutations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -72,6 +73,30 @@ def test_a_seed_gives_one_order_and_one_file(source, tmp_path):
         target = tmp_path / f"parts{limit}" / "{p}.pb"
         convert(source, target, Example, shuffle=7, limit=limit, partition_by={"p": "id % 2"})
         assert ids(target.with_name("1.pb")) == [n for n in order[:limit] if n % 2]
+
+
+@pytest.mark.parametrize("options", [{}, {"partition_by": {"p": "id % 40"}}])
+def test_bounded_compressed_shards_do_not_depend_on_jobs(tmp_path, options):
+    write_rows(tmp_path / "in", ({"id": n, "x": b"%d" % n * 500} for n in range(2000)))
+    found = []
+    for jobs in 1, 4:
+        target = target_for(tmp_path / str(jobs), options, "x@*.pb.gz")
+        done = convert(tmp_path / "in", target, Example, jobs=jobs, max_bytes="1.5MB", **options)
+        found.append([Path(path).read_bytes() for path in done.paths])
+    assert found[0] == found[1]
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("name", ["in.tfrecord", "in.pb"])
+def test_records_of_any_size(tmp_path, name):
+    records = [b"", b"\x08\x01", b"", b"\x08\x02" * 20_000, b"\x08\x03" * 20_000] * 6
+    pbstream.write(tmp_path / name, records)
+    convert(tmp_path / name, tmp_path / "out.tfrecord", shuffle=1, memory=1)
+    found = list(pbstream.read(tmp_path / "out.tfrecord"))
+    assert found != records
+    assert sorted(found) == sorted(records)
+    convert(tmp_path / name, tmp_path / "unique.tfrecord", unique_by=True, memory=1)
+    assert list(pbstream.read(tmp_path / "unique.tfrecord")) == list(dict.fromkeys(records))
 
 
 def test_the_shuffle_is_uniform(tmp_path):
@@ -308,7 +333,6 @@ def test_ten_times_memory_stays_within_it(large, tmp_path, options, written):
     target = target_for(tmp_path / "OUT", options, "x.tfrecord")
     command = [sys.executable, "-c", BOUNDED, large, target, repr(options)]
     growth = int(subprocess.run(command, capture_output=True, check=True).stdout)
-    print(growth)
     assert growth < 16e6 + 48e6  # the blocks in hand, and what the allocators keep
     assert pbstream.count(tmp_path / "OUT") == written
     LocalFileSystem().remove(str(tmp_path / "OUT"))

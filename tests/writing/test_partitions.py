@@ -79,6 +79,14 @@ def test_all_partitions_are_one_commit(tmp_path, monkeypatch, step):
     assert not [name for name in os.listdir(tmp_path) if name.startswith(".")]
 
 
+@pytest.mark.parametrize(("pattern", "kind"), [("{k}/x.pb", "file"), ("{k}", "folder")])
+def test_an_obstacle_is_refused_before_the_commit(tmp_path, pattern, kind):
+    (tmp_path / "2").touch() if kind == "file" else (tmp_path / "2").mkdir()
+    with pytest.raises(pbstream.Error, match=f"2 is a {kind}"):
+        write(tmp_path / pattern, [1, 2])
+    assert os.listdir(tmp_path) == ["2"]
+
+
 def test_filled_names_have_commits_of_their_own(tmp_path):
     sink = pbstream.Sink(tmp_path / "{window}" / "{k}.pb").filled(window="../{k}")
     assert sink.path == f"{tmp_path}/%2E.%2F%7Bk%7D/{{k}}.pb"

@@ -49,11 +49,14 @@ class RowWriter:
             self._writers[""]  # an empty stream may need a header
 
     def write(self, rows: Rows) -> None:
+        """Partitions are expected to follow one another, so only one file is open at a time."""
         if LABEL not in rows.keys:
             self._write(self._writers[""], rows)
             return
         labels, indices, edges = _by_partition(rows)
         for label, (start, stop) in zip(labels, pairwise(edges), strict=True):
+            if label not in self._writers.by_key:
+                self._writers.end_files()
             self._write(self._writers[label], _bare(rows).take(indices[start:stop]))
 
     def write_while_few(self, rows: Rows) -> Rows:
