@@ -43,8 +43,8 @@ class MemberCodec(Codec):
         """A decompressor for one member, and the exception that it raises."""
         raise NotImplementedError
 
-    def inner_decompressor(self, history: bytes = b"") -> tuple[Decompressor, type[Exception]]:
-        """The same for the rest of a member. `history` is the output that it may refer back to."""
+    def inner_decompressor(self) -> tuple[Decompressor, type[Exception]]:
+        """The same for the rest of a member."""
         raise NotImplementedError
 
     def decompress(
@@ -72,7 +72,7 @@ class Decompression:
 
     Args:
         reread: Gives the compressed bytes between two offsets again, if the source can.
-        history: If the chunks start inside a member, the output before them.
+        is_inside: Whether the chunks start inside a member.
 
     Attributes:
         member: Where the member that gave the last chunk starts.
@@ -84,14 +84,14 @@ class Decompression:
         codec: MemberCodec,
         chunk_size: int,
         reread: Reread | None,
-        history: bytes | None = None,
+        is_inside: bool = False,
     ) -> None:
         self.member = Restart(0, 0)
         self._chunks = iter(chunks)
         self._codec = codec
         self._chunk_size = chunk_size
         self._reread = reread
-        self._inner_history = history  # None where a whole member comes next
+        self._is_inside = is_inside
         self._unused = b""
         self._taken = 0  # compressed bytes, those in `_unused` apart
         self._given = 0  # decompressed bytes
@@ -109,14 +109,12 @@ class Decompression:
                     reported_at = self._given
                     yield fault
                 yield from self._find_restart()
-            elif self._inner_history is not None:
-                self._inner_history = None
+            elif self._is_inside:
+                self._is_inside = False
                 yield from self._pass(self._codec.trailer_size)
 
     def _decompressor(self) -> tuple[Decompressor, type[Exception]]:
-        if self._inner_history is None:
-            return self._codec.decompressor()
-        return self._codec.inner_decompressor(self._inner_history)
+        return self._codec.inner_decompressor() if self._is_inside else self._codec.decompressor()
 
     def _take(self) -> bytes | None:
         chunk, self._unused = self._unused or next(self._chunks, None), b""
@@ -199,9 +197,8 @@ class Decompression:
             if not chunk:
                 yield chunk
             elif found := re.search(pattern, tail := tail[-overlap:] + chunk):
-                is_flush = found[0] == self._codec.flush_mark
-                self._inner_history = b"" if is_flush else None
-                self._put_back(tail[found.end() if is_flush else found.start() :])
+                self._is_inside = found[0] == self._codec.flush_mark
+                self._put_back(tail[found.end() if self._is_inside else found.start() :])
                 return
 
     def _pass(self, size: int) -> Iterator[bytes]:

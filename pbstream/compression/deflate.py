@@ -39,16 +39,21 @@ class _Deflate(MemberCodec):
     def decompressor(self) -> tuple[Decompressor, type[Exception]]:
         return _inflater(self.name.upper())
 
-    def inner_decompressor(self, history: bytes = b"") -> tuple[Decompressor, type[Exception]]:
-        return _inflater("DEFLATE", history)
+    def inner_decompressor(self) -> tuple[Decompressor, type[Exception]]:
+        return _inflater("DEFLATE")
 
     def resume(self, chunks: Iterable[bytes], chunk_size: int, seed: bytes = b"") -> Chunks:
         """A seed is a count of bits, the byte whose last bits they are, and the output before."""
-        if seed and seed[0]:
+        if seed:
             from pbstream.compression.deflate_points import lead_in
 
-            chunks = chain([lead_in(seed[0], seed[1])], chunks)
-        return iter(Decompression(chunks, self, chunk_size, None, history=seed[2:]))
+            chunks = chain([lead_in(seed[0], seed[1], seed[2:])], chunks)
+        unwanted = len(seed[2:])
+        for chunk in Decompression(chunks, self, chunk_size, None, is_inside=True):
+            if unwanted and isinstance(chunk, bytes):
+                chunk, unwanted = chunk[unwanted:], max(unwanted - len(chunk), 0)
+            if chunk:
+                yield chunk
 
     def compress(self, pieces: Sequence[Data], level: int | None) -> list[bytes]:
         from isal import isal_zlib
@@ -132,12 +137,11 @@ class Zlib(_Deflate):
         return FINAL_BLOCK + struct.pack(">HH", high, low)
 
 
-def _inflater(wrapping: str, history: bytes = b"") -> tuple[Decompressor, type[Exception]]:
+def _inflater(wrapping: str) -> tuple[Decompressor, type[Exception]]:
     from isal import igzip_lib
 
-    options: dict[str, Any] = {"zdict": history} if history else {}
     flag = getattr(igzip_lib, f"DECOMP_{wrapping}")
-    return igzip_lib.IgzipDecompressor(flag=flag, **options), igzip_lib.IsalError  # type: ignore[return-value]
+    return igzip_lib.IgzipDecompressor(flag=flag), igzip_lib.IsalError  # type: ignore[return-value]
 
 
 def _deflated(data: Any, library: Any, level: int) -> bytes:

@@ -62,16 +62,18 @@ def find_points(file: BinaryIO, spacing: int, trailer_size: int) -> Iterator[Res
                     due = plain + spacing
 
 
-def lead_in(bits: int, byte: int) -> bytes:
-    """Empty blocks, and then the last `bits` of `byte`, which together fill whole bytes.
+def lead_in(bits: int, byte: int, history: bytes) -> bytes:
+    """Whole bytes: a block that holds `history`, empty blocks, and the last `bits` of `byte`.
 
-    No inflater in Python can start inside a byte. This brings one to that very bit.
+    No inflater in Python can start inside a byte, and isal before 1.9 crashes on a dictionary.
+    This brings one to that very bit, with that history.
     """
     blocks = EMPTY_DYNAMIC if bits % 2 else ""
     while (len(blocks) + bits) % 8:
         blocks += EMPTY_FIXED
-    value = int(blocks[::-1], 2) | byte >> (8 - bits) << len(blocks)
-    return value.to_bytes((len(blocks) + bits) // 8, "little")
+    value = int(blocks[::-1] or "0", 2) | byte >> (8 - bits) << len(blocks)
+    stored_block = struct.pack("<BHH", 0, len(history), len(history) ^ 0xFFFF) + history
+    return stored_block + value.to_bytes((len(blocks) + bits) // 8, "little")
 
 
 class _Padded(io.RawIOBase):

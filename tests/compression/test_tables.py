@@ -281,11 +281,12 @@ def test_an_index_lets_other_files_be_entered(kind, framing, close_points, cli):
     assert_entered_anywhere("a", records)
 
 
-@pytest.mark.parametrize("bits", range(1, 8))
-def test_a_lead_in_is_empty_and_ends_at_its_bit(bits):
+@pytest.mark.parametrize("bits", range(8))
+def test_a_lead_in_gives_the_history_and_ends_at_its_bit(bits):
     rest = int.from_bytes(zlib.compress(b"abc" * 9, wbits=-15), "little") << 8 - bits
     stored = rest.to_bytes(20, "little")
-    assert zlib.decompress(deflate_points.lead_in(bits, stored[0]) + stored[1:], -15) == b"abc" * 9
+    lead_in = deflate_points.lead_in(bits, stored[0], b"old")
+    assert zlib.decompress(lead_in + stored[1:], -15) == b"old" + b"abc" * 9
 
 
 def test_an_index_travels_with_its_file_and_is_dropped_when_stale(close_points):
