@@ -23,6 +23,7 @@ from pbstream.cli.sources import NAME_THE_TYPE, Opened, needed_by, with_standard
 from pbstream.cli.targets import document_target
 from pbstream.cli.terminal import counted, note, out_json, say_unknown
 from pbstream.cli.tfds import tfds_facts
+from pbstream.storage.filesystem import target_locator
 
 if TYPE_CHECKING:
     from pbstream.stats import Statistics
@@ -94,9 +95,10 @@ def stats(
     from pbstream.stats.page import render_html
 
     losses = Losses()
+    locator = target_locator(html, sources, reading.for_reading)
     with (
         Opened(with_standard_input(sources), types, reading) as source,
-        document_target(html, source.inputs, overwrite=overwrite) as save,
+        document_target(html, source.inputs, overwrite=overwrite, locator=locator) as save,
     ):
         total = _gather(
             source,

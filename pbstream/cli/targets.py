@@ -103,11 +103,11 @@ def complete_commit(target: str, overwrite: bool | str, locator: Locator) -> Non
 
 @contextmanager
 def document_target(
-    name: str | None, inputs: list[Input], *, overwrite: bool
+    name: str | None, inputs: list[Input], *, overwrite: bool, locator: Locator
 ) -> Iterator[Callable[[str], None]]:
     """Gives a function that saves a text whole. An existing file is refused before any work."""
     target: Target = sys.stdout.buffer if name in (None, "-") else str(name)
-    output = output_for(target, overwrite=overwrite)
+    output = output_for(target, overwrite=overwrite, locator=locator)
     if not isinstance(output, Output):
         stream = output
 

@@ -215,6 +215,7 @@ def test_storage_options_reach_the_driver_from_every_front(vault, tmp_path, capf
         run(["convert", f"{tmp_path}/saved", "vault://d/t", "--target-storage-options", flag[1]])
         == 0
     )
+    assert run(["stats", url, "--html", "vault://d/page", *flag]) == 0
     assert run(["count", url, "--storage-options", "{key: hush}"]) == 2
     assert "hush" not in capfd.readouterr().err
     with pytest.raises(pbstream.Error, match=r"vault://d/in: .* \*\*\* is not the key"):
