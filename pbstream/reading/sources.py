@@ -172,7 +172,7 @@ def each_source(source: Source) -> Iterator[OneSource]:
         )
     elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview):
         for one in source:
-            yield from each_source(one)
+            yield from each_source(cast(OneSource, one))
     else:
         raise Error(
             "a source is a path, glob, URL, binary file or a list of them, "
