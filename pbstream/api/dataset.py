@@ -153,7 +153,7 @@ class Dataset(Generic[T]):
         """The records with these numbers, in this order."""
         keys = keys.tolist() if hasattr(keys, "tolist") else list(keys)
         store, fetcher = self._store, self._fetcher
-        records: list[Any]
+        records: Any
         if self._open_files.are_compressed:
             places = list(map(fetcher.locate, keys))
             records = self._open_files.by_segments(places, store.each if store else map)
