@@ -37,6 +37,11 @@ JOBS = {
     "read and write, gzip": ("pbstream.write(target + '.gz', pbstream.read(source))", 100, None),
     "convert(map=)": ("pbstream.convert(source, target, Example, map=bump)", 100, 1.7),
     "convert(where=)": ("pbstream.convert(source, target, Example, where='label < 5')", 300, 1.7),
+    "convert(shuffle=), spilling": (
+        "pbstream.convert(source, target, shuffle=0, memory='64MB')",
+        300,
+        None,
+    ),
     "read_batches": ("for _ in pbstream.read_batches(source, Example): pass", 300, 1.7),
     "Dataset": ("pbstream.Dataset(source)[5]", 400, None),
 }

@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from pbstream.cli.convert import Running, Steps, convert
+from pbstream.cli.convert import convert
 from pbstream.cli.failures import UsageError
+from pbstream.cli.job_options import Running, Steps
 from pbstream.cli.options import FaultOptions, JobOptions, Json, TypeOptions, option
 from pbstream.cli.reshaping import Reshaping
 
