@@ -51,9 +51,9 @@ def row(task: Task, name: str, results: dict[str, Any]) -> Row:
             notes.append(f"{size / rivals[peer][2] - 1:+.0%} in size")
             problems += ["too large"] * (size > 1.1 * rivals[peer][2])
     aims = f"{floor} / {task.goal or '-'}" if floor else ""
-    if name == "10 records" and task.tiny_bound:
-        aims = duration(task.tiny_bound)
-        problems += ["over the bound"] * (seconds > task.tiny_bound)
+    if bound := task.tiny_bound if name == "10 records" else task.bound:
+        aims = duration(bound)
+        problems += ["over the bound"] * (seconds > bound)
     remarks = "; ".join(notes + [f"**{problem}**" for problem in problems])
     return [task.name, name, duration(seconds), *versus, aims, remarks], not problems
 

@@ -16,6 +16,7 @@ AREAS = (
     "reshaping",
     "typed",
     "training",
+    "containers",
     "command",
     "stores",
     "beam",

@@ -37,6 +37,7 @@ class Task:
         floors: The workloads, each with the least speed-up that is promised, if any.
         peers: Rivals by name. One that does not suit a workload returns `NotImplemented`.
         limits: Parts of the work done alone, which say how much faster it could get.
+        bound: The most seconds that it may take.
         tiny_bound: The most seconds that ten records may take. There no ratio is promised.
         less_start_up: Whether the time that the sample takes is subtracted.
         needs: The workload's attributes to make ready before timing.
@@ -50,6 +51,7 @@ class Task:
     peers: Mapping[str, Contender] = field(default_factory=dict)
     limits: Mapping[str, Contender] = field(default_factory=dict)
     goal: float | None = None
+    bound: float | None = None
     tiny_bound: float | None = None
     less_start_up: bool = False
     needs: Sequence[str] = ()

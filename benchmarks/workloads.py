@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import pbstream
+from benchmarks import episodes
 from pbstream.protos import Example, SequenceExample
 
 DEPTH = 12
@@ -129,6 +130,7 @@ RECIPES: dict[str, tuple[Callable[[random.Random, int], Any], int, int]] = {
     "20 MB records": (labelled(images(20_000_000, 20_000_000)), 10, 10),
     "sequences": (sequences, 5000, 100_000),
     "deep": (deep, 20_000, 500_000),
+    "episodes": (episodes.episode, 200, 600),
     "10 records": (labelled(wide), 10, 10),
     "5000 files": (labelled(tiny), 100_000, 100_000),
 }
@@ -222,6 +224,26 @@ class Workload:
         if not Path(f"{self.path}.shard-00000-of-00008").exists():
             pbstream.convert(self.path, f"{self.path}.shard@8")
         return f"{self.path}.shard-*"
+
+    @cached_property
+    def array_record(self) -> str:
+        """Made by the `array-record` package, with its default of a record a chunk and zstd."""
+        path = self.path + ".zstd.array_record"
+        if not Path(path).exists():
+            from array_record.python.array_record_module import ArrayRecordWriter
+
+            writer = ArrayRecordWriter(path, "group_size:1")
+            for payload in pbstream.read(self.path):
+                writer.write(payload)
+            writer.close()
+        return path
+
+    @cached_property
+    def tfds_folder(self) -> str:
+        folder = Path(self.path + ".tfds")
+        if not (folder / "dataset_info.json").exists():
+            episodes.make_folder(self.path, folder)
+        return str(folder)
 
     def converted(self, suffix: str, **options: Any) -> str:
         path = self.path + suffix

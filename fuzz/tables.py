@@ -1,95 +1,84 @@
-"""Fuzz the tables of restart points, and reading by them.
+"""Fuzz the reader of CSV, and the decoding of TFDS features.
 
     python -m fuzz.tables -max_total_time=600
 
-An input is a list of edits to a file with a table, or to the table that `write_index` made. The
-rows of a table are also forged, with checksums that hold.
+Bad input is an `Error`, and a file gives the same rows in pieces of any size.
 """
 
-import gzip
-import struct
+import io
+import json
+import random
 import sys
-import tempfile
-from pathlib import Path
+from contextlib import suppress
 
 import atheris
 
-with atheris.instrument_imports(include=["pbstream"]):
-    import pbstream.api.dataset
-    import pbstream.api.reader
-    from pbstream.compression.registry import codec_named
-    from pbstream.compression.segments import Compressor
-    from pbstream.formats.framed import tabled
-    from tests.formats.support import numbered
-    from tests.wire import T
+with atheris.instrument_imports(include=["pbstream.formats.csv", "pbstream.tfds"]):
+    import pbstream
+    from pbstream.core.block import Block
+    from pbstream.formats.csv import rows
+    from pbstream.protos import Example
+    from pbstream.reading.tfds_folder import MISSHAPEN
+    from pbstream.tfds.decoding import ExampleDecoder
+    from pbstream.tfds.features import Feature, features_in
+    from tests.tfds.support import features, image, steps, tensor
 
-RECORDS = numbered(12, 30)
-FOLDER = tempfile.TemporaryDirectory()
-PATH, INDEX = Path(FOLDER.name, "a"), Path(FOLDER.name, ".indexes", "a.restarts")
-EDIT = struct.Struct("<BHB")
+CELLS = ["1", "007", "1.5", "1,5", "", " ", "NA", "true", '"a\nb"', '5"', '""""', "é", "1e999"]
 
 
-def with_own_table(compression, forgery=b""):
-    compressor = Compressor(compression)
-    pieces = compressor.compress([(T(*RECORDS[at : at + 4]), 4) for at in (0, 4, 8)])
-    segments = [segment for _, segment in pieces]
-    for field, row, value in edits(forgery):
-        name = ("records", "size", "stored_size")[field % 3]
-        segments[row % 3] = segments[row % 3]._replace(**{name: value << row % 25})
-    stored = b"".join(data for data, _ in pieces)
-    return codec_named(compression).header + stored + compressor.ending(segments, "tfrecord")
+def read_csv(data, piece_size):
+    rows.PIECE_SIZE = piece_size
+    errors = []
+    source = io.BytesIO(b"a,b\n" * (data[0] % 2) + data[1:])
+    options = {"framing": "csv", "compression": "none", "on_error": errors.append}
+    return list(pbstream.read(source, Example, **options)), errors
 
 
-def indexed():
-    tabled.LEAST_SPACING = 40_000
-    records = numbered(12, 10_000)
-    PATH.write_bytes(data := gzip.compress(T(*records[:6])) + gzip.compress(T(*records[6:])))
-    pbstream.write_index(PATH)
-    return records, data, INDEX.read_bytes()
+def check_csv(data):
+    with suppress(pbstream.Error):
+        whole, errors = read_csv(data, 1 << 20)
+        if data[0] % 2 and not errors:
+            assert repr(read_csv(data, 8)) == repr((whole, []))
 
 
-def edits(data):
-    return EDIT.iter_unpack(data[: len(data) // EDIT.size * EDIT.size])
-
-
-def edited(data, script):
-    for kind, at, value in edits(script):
-        at %= len(data) + 1
-        data = [
-            data[:at] + bytes([value]) + data[at + 1 :],
-            data[:at] + bytes([value]) + data[at:],
-            data[:at] + data[at + value :],
-            (data + data[at:])[:9999],
-        ][kind % 4]
-    return data
+def check_features(data):
+    text, _, record = data.partition(b"\0")
+    try:
+        found = list(features_in(json.loads(text), Feature(())))
+    except MISSHAPEN:
+        return
+    if all(feature.path for feature in found):
+        with suppress(pbstream.Error):
+            list(ExampleDecoder(found, True, 1).groups(Block.of([record])))
 
 
 def test_one_input(data):
-    if not data:
-        return
-    kind, script, records = data[0] % 6, data[1:33], RECORDS
-    INDEX.unlink(missing_ok=True)
-    if kind < 2:
-        PATH.write_bytes(edited(with_own_table(("gzip", "zstd")[kind]), script))
-    elif kind < 4:
-        PATH.write_bytes(with_own_table(("gzip", "zstd")[kind % 2], script))
-    else:
-        records, foreign, index = FOREIGN
-        PATH.write_bytes(edited(foreign, script) if kind == 4 else foreign)
-        INDEX.write_bytes(edited(index, script) if kind == 5 else index)
-    fronts = (
-        lambda: list(pbstream.read(PATH, on_error=lambda error: None)),
-        lambda: [each for n in range(3) for each in pbstream.read(PATH, shard=(n, 3))],
-        lambda: pbstream.Dataset(PATH)[::5],
+    if len(data) > 1:
+        (check_features if data.startswith(b"{") else check_csv)(data)
+
+
+def sound_input(rng):
+    if rng.random() < 0.5:
+        lines = (",".join(rng.choices(CELLS, k=2)) for _ in range(rng.randrange(6)))
+        return b"\1" + "\n".join(lines).encode()
+    shape = rng.choices([-1, 0, 1, 2], k=rng.randrange(3))
+    encoding = rng.choice(["none", "bytes", "zlib"])
+    leaf = rng.choice(
+        [tensor(rng.choice(["int8", "bool"]), *shape, encoding=encoding), image(1, 1, 3)]
     )
-    for front in fronts:
-        try:
-            assert set(front()) <= set(records)
-        except pbstream.Error:
-            continue
+    described = rng.choice([features, steps])(x=rng.choice([leaf, steps(x=leaf)]))
+    keys = "x", "x/shape", "x/value", "x/x", "x/x/ragged_flat_values", "x/x/ragged_row_lengths_0"
+    stored = {key: rng.choice([[1], [1, 1], [b"\1"], [b"\0\1"]]) for key in rng.sample(keys, 4)}
+    return json.dumps(described).encode() + b"\0" + pbstream.example(stored).SerializeToString()
+
+
+def mutate(data, max_size, seed):
+    rng = random.Random(seed)
+    if rng.random() < 0.4:
+        data = sound_input(rng)[:max_size]
+    return data if data and rng.random() < 0.2 else atheris.Mutate(data, max_size)
 
 
 if __name__ == "__main__":
-    FOREIGN = indexed()
-    atheris.Setup(sys.argv, test_one_input)
+    atheris.Setup(sys.argv, test_one_input, custom_mutator=mutate)
     atheris.Fuzz()

@@ -20,7 +20,7 @@ from pbstream.core.checks import names_in
 from pbstream.core.errors import DecodeError, Error, NoMatchError, option
 from pbstream.core.keywords import Names, public
 from pbstream.core.threads import ahead
-from pbstream.reading.scan import STEP_BLOCK_SIZE, Scan
+from pbstream.reading.scan import Scan
 from pbstream.reading.sources import lacking
 from pbstream.reading.tfds_folder import TfdsFolder
 from pbstream.storage.filesystem import locate_given, locator_for
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from pbstream.tfds.decoding import ExampleDecoder, Nested
 
 MOST_OPEN_SHARDS = 64
+BLOCK_SIZE = 4 << 20  # each column of each block has a fixed cost, and episodes are large
 
 
 class IterationKeywords(TypedDict, total=False):
@@ -171,7 +172,7 @@ class Examples:
         return ExampleDecoder(self._features, self._decodes_images, self._options["threads"])
 
     def _scan(self, options: Mapping[str, Any]) -> Scan:
-        given = {**self._options, **options, "block_size": STEP_BLOCK_SIZE}
+        given = {**self._options, **options, "block_size": BLOCK_SIZE}
         return Scan.of(None, None, given).over(self._inputs)
 
     def _examples(self, scan: Scan) -> Iterator[Nested]:

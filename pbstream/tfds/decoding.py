@@ -16,7 +16,7 @@ from pbstream.core.errors import DecodeError, raise_error
 from pbstream.core.threads import core_count, ordered_map
 from pbstream.protos import Example
 from pbstream.tfds.features import UNKNOWN, Feature
-from pbstream.tfds.images import decode_image, pillow
+from pbstream.tfds.images import Opener, decode_image, pillow
 from pbstream.tfds.values import Shaper, Stored
 
 Nested: TypeAlias = dict[str, Any]
@@ -26,7 +26,7 @@ GROUP_PIXELS = (
     32 << 20
 )  # the bytes of images that are decoded together, unless one example has more
 ASSUMED_RATIO = 32  # of an image's pixels to its file, where its size is not stated
-TASKS_PER_THREAD = 8
+TASKS_PER_THREAD = 4
 WORTH_THREADS = 1 << 18
 _STORED_TYPES = {"int64_list": np.int64, "float_list": np.float32, "bytes_list": object}
 
@@ -44,7 +44,7 @@ class ExampleDecoder:
         if self._images:
             pillow()
         columns = (column for shaper in self._shapers for column in shaper.columns.items())
-        schema = {key: pa.large_list(kind) for key, kind in columns}
+        schema = {key: pa.list_(kind) for key, kind in columns}
         self._decoder = Decoder(Example, schema=schema) if schema else None
 
     def groups(self, block: Block) -> Iterator[list[Nested]]:
@@ -121,9 +121,10 @@ def _pixels(frame: Frame) -> int:
 
 def _decode_all(frames: list[Frame]) -> list[np.ndarray | ValueError]:
     images: list[np.ndarray | ValueError] = []
+    opener = Opener()
     for frame in frames:
         try:
-            images.append(decode_image(*frame))
+            images.append(decode_image(*frame, opener))
         except ValueError as failure:  # it is raised where its record is known
             images.append(failure)
     return images

@@ -26,20 +26,42 @@ def pillow() -> Any:
     return Image
 
 
-def decode_image(data: bytes, feature: Feature) -> np.ndarray:
+class Opener:
+    """Pillow parses a JPEG's header in Python, so that is done once for frames that share one."""
+
+    def __init__(self) -> None:
+        self.library = pillow()
+        self._last: tuple[bytes, Any] | None = None
+
+    def open(self, data: bytes) -> Any:
+        if self._last and data.startswith(self._last[0]):
+            mode, size, arguments = self._last[1]
+            return self.library.frombytes(mode, size, data, "jpeg", arguments)
+        file = io.BytesIO(data)
+        image = self.library.open(file, formats=FORMATS)
+        if image.format == "JPEG":  # it has been read up to its pixels
+            self._last = data[: file.tell()], (image.mode, image.size, image.tile[0].args)
+        return image
+
+
+def decode_image(data: bytes, feature: Feature, opener: Opener) -> np.ndarray:
     """An array of height, width and channels, or a `ValueError`."""
     height, width, channels = feature.item_shape
-    library = pillow()
+    library = opener.library
     try:
-        image = library.open(io.BytesIO(data), formats=FORMATS)
+        image = opener.open(data)
         if (height or image.height, width or image.width) != (image.height, image.width):
             raise ValueError(f"it has an image of {image.height} by {image.width}")
         if feature.dtype == "float32":  # each value's four bytes are a pixel
             return np.asarray(_in_mode(image, 4)).view("<f4")
         if image.mode.startswith("I"):
             pixels = np.asarray(image).astype(np.uint16)[..., None].repeat(channels or 1, 2)
-        elif feature.dtype == "uint16" and image.tile and image.tile[0].args in DEEP_COLOUR:
-            pixels = _deep_colour(image, library.open(io.BytesIO(data), formats=FORMATS))
+        elif (
+            feature.dtype == "uint16"
+            and image.format == "PNG"
+            and image.tile[0].args in DEEP_COLOUR
+        ):
+            pixels = _deep_colour(image, opener.open(data))
         else:
             pixels = np.atleast_3d(np.asarray(_in_mode(image, channels)))
     except (OSError, SyntaxError, library.DecompressionBombError) as error:

@@ -32,7 +32,7 @@ class Shaper:
         is_image = feature.kind == "image"
         self._is_encoded = is_image or feature.encoding != "none"
         self._dtype = np.dtype(object if feature.dtype == STRING else feature.dtype)
-        kinds = {"O": pa.large_binary(), "f": pa.float32()}
+        kinds = {"O": pa.binary(), "f": pa.float32()}
         kind = kinds.get("O" if self._is_encoded else self._dtype.kind, pa.int64())
         levels = range(len(feature.lengths) - 1)
         flat = "/ragged_flat_values" * bool(levels)

@@ -1,10 +1,13 @@
 """Each case has its extra in its name, by which `tools.check_packages` picks it."""
 
+import io
+import json
 import os
 import subprocess
 import sys
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from importlib.util import find_spec
+from pathlib import Path
 from threading import Thread
 
 import fsspec
@@ -121,3 +124,15 @@ def test_panes_on_beam():
         records = pipeline | stream.advance_watermark_to_infinity()
         records | WriteRecords("logs/{window}/part@*.tfrecord", triggering_frequency=60)
     assert list(pbstream.read("logs")) == [b"record"]
+
+
+def test_images_of_a_tfds_folder():
+    pillow = pytest.importorskip("PIL.Image")
+    pillow.new("RGB", (3, 2), "white").save(file := io.BytesIO(), "JPEG")
+    pbstream.write("a-train.tfrecord@1", [pbstream.example({"x": [file.getvalue()] * 9})])
+    video = {"video": {"shape": {"dimensions": [-1, 2, 3, 3]}, "dtype": "uint8"}}
+    info = {"name": "a", "splits": [{"name": "train", "shardLengths": ["1"]}]}
+    Path("dataset_info.json").write_text(json.dumps(info))
+    Path("features.json").write_text(json.dumps({"featuresDict": {"features": {"x": video}}}))
+    [found] = pbstream.tfds.load(".", "train")
+    assert found["x"].shape == (9, 2, 3, 3) and found["x"].min() == 255

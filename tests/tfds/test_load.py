@@ -1,5 +1,6 @@
 """`pbstream.tfds.load` on folders written by hand, bad ones among them."""
 
+import io
 import json
 import pickle
 import sys
@@ -7,6 +8,7 @@ import zlib
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import pbstream
 from pbstream.tfds import dataset, decoding, load
@@ -72,6 +74,21 @@ def test_an_episode_has_a_leading_step_axis(monkeypatch, threads):
         assert np.array_equal(each["steps"]["observation"]["image"], FRAMES)
         assert each["steps"]["action"].shape == (3, 2) and each["steps"]["action"].flags.writeable
     assert len(full) == 5 and empty["steps"]["observation"]["image"].shape == (0, 4, 5, 3)
+
+
+def test_frames_that_share_a_jpeg_header_decode_as_they_would_alone():
+    files = []
+    for pixels in *FRAMES, FRAMES[0][:2], FRAMES[1]:
+        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG")
+        files.append(file.getvalue())
+    described = features(steps=steps(x=image(-1, -1, 3)))
+    examples = loaded(
+        described, {"steps/x": files * 4}, {"steps/x": [files[0], files[1][:-30]] * 8}
+    )
+    for found, file in zip(examples[0]["steps"]["x"], files * 4, strict=True):
+        assert np.array_equal(found, Image.open(io.BytesIO(file)))
+    with pytest.raises(pbstream.DecodeError, match="record 1"):
+        examples[1]
 
 
 def test_only_what_is_selected_is_decoded(monkeypatch):
@@ -169,3 +186,13 @@ def test_grain_and_pytorch_take_it():
     assert sorted(ids(grain.MapDataset.source(examples).shuffle(0))) == list(range(40))
     batches = torch.utils.data.DataLoader(examples, batch_size=8, num_workers=2)
     assert torch.cat([batch["id"] for batch in batches]).tolist() == list(range(40))
+
+
+def test_the_example_makes_batches_of_windows(monkeypatch, capsys):
+    from examples import rlds_batches
+
+    monkeypatch.setattr(rlds_batches, "WINDOW", 2)
+    monkeypatch.setattr(rlds_batches, "MIXED_WINDOWS", 5)
+    rlds_batches.main(make_folder("d", EPISODE, {"train": [[episode()] * 20]}), "train")
+    shapes = "{'image': (32, 4, 5, 3), 'actions': (32, 2, 2)}"
+    assert f"epoch 1: 20 episodes, 2 batches such as {shapes}" in capsys.readouterr().out
