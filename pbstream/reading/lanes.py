@@ -34,6 +34,7 @@ Piece: TypeAlias = tuple[Block, int, int, int]
 """A block, a range of its rows, and the number of their file."""
 
 SMALLEST_RECORD = 16
+MOST_GROUPS = 256  # of a table's, among which its lanes' starts are chosen
 LANE_BLOCK_SIZE = 1 << 18
 # Small remote files are requested before their turn: so many by all lanes, of at most this size.
 FILES_AHEAD, LARGEST_AHEAD = 32, 1 << 20
@@ -119,7 +120,8 @@ class Share:
         if not format_of(whole.layout).takes_schema:
             return part
         # A table is decoded from the start of a row group.
-        starts = (split.start for split in format_of(whole.layout).cut(whole, self.options, 1))
+        groups = format_of(whole.layout).cut(whole, self.options, whole.size // MOST_GROUPS + 1)
+        starts = (split.start for split in groups)
         length = stretch.high - stretch.low
         parts = ((Fraction(start, whole.stop) - stretch.low) / length for start in starts)
         inner = [each for each in parts if 0 < each < 1]

@@ -28,7 +28,7 @@ from pbstream.torch.tensors import Batch
 # The slots of the memory that a dataset shares with its copies in workers.
 EPOCH, IS_EPOCH_SET, IS_WITH_WORKERS = range(3)
 # The records that settle the forms of columns. As a block, it is too large to be joined to others.
-OPENING_SIZE = 1 << 19
+OPENING_SIZE = 300_000
 
 
 class BatchDataset(IterableDataset):  # type: ignore[misc]

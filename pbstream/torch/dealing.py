@@ -12,7 +12,7 @@ from pbstream.core.faults import Faults
 from pbstream.reading.counting import count_records
 from pbstream.reading.scan import Scan
 
-MOST_SHARES = 1 << 14
+MOST_SHARES = 1 << 13
 COUNTING_OPTIONS = ("framing", "compression", "max_record_size", "weights", "shard", "subshard")
 
 
