@@ -27,8 +27,16 @@ class Destination:
         self.path, self._type, self._options = arguments(texts, pbstream.Sink)
         if "overwrite" in self._options or "schema" in self._options:
             raise pbstream.Error("in Spark, mode() and cast() stand for overwrite and schema")
-        self._is_folder = not set(".@{") & set(self.path.rpartition("/")[2])
-        self._target = f"{self.path.rstrip('/')}/{IN_FOLDER}" if self._is_folder else self.path
+        self._target = self.path
+        self._is_folder = not set(".@{") & set(self.path.rpartition("/")[2]) and not self._is_file()
+        if self._is_folder:
+            self._target = f"{self.path.rstrip('/')}/{IN_FOLDER}"
+
+    def _is_file(self) -> bool:
+        try:
+            return bool(self.sink().existing())
+        except pbstream.Error:  # a folder; any other cause is met again
+            return False
 
     def sink(self, overwrite: Any = False) -> pbstream.Sink:
         return pbstream.Sink(self._target, self._type, overwrite=overwrite, **self._options)

@@ -144,6 +144,12 @@ def test_save_modes(out, name):
     assert list(out.rglob(".*")) == []
 
 
+def test_a_file_with_no_suffix_is_not_taken_for_a_folder(out):
+    pbstream.write_batches(out / "plain", {"id": [1]}, Example)
+    store({"id": [2]}, out / "plain")
+    assert ids_in(out / "plain") == [1, 2]
+
+
 def test_jobs_may_append_to_a_folder_at_the_same_time(out):
     first = data_source({"path": out}).writer(None, False)
     message = first.write(iter([pa.record_batch({"id": [1]})]))
