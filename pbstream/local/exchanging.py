@@ -79,7 +79,7 @@ def _write(
     """Threads sort ahead, and this one writes, so that the bytes depend on the records alone."""
 
     def begun(pieces: Sequence[Piece]) -> Iterator[Rows]:
-        rows = round.ordered(pieces)
+        rows = map(Rows.compacted, round.ordered(pieces))
         return chain(list(islice(rows, 1)), rows)
 
     written = 0

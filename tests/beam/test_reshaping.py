@@ -70,6 +70,14 @@ def test_seeds_give_what_they_give_on_one_machine(source, tmp_path):
     assert ids(tmp_path / "beam@2.parquet") == ids(tmp_path / "here.pb")
 
 
+def test_dead_letters_are_committed_with_the_partitions(tmp_path):
+    source = write_rows(tmp_path / "in", [{"id": n, "k": [n] * (1 + n % 2)} for n in range(5)])
+    options = {"partition_by": ["k"], "dead_letter": tmp_path / "dead"}
+    summary = run_convert(source, tmp_path / "out/{k}.pb", Example, IN_PROCESS, **options)
+    assert (summary.failed, summary.partitions) == (2, dict.fromkeys("024", 1))
+    assert (ids(tmp_path / "out"), pbstream.count(tmp_path / "dead")) == ([0, 2, 4], 2)
+
+
 def test_a_refusal_in_a_round_leaves_nothing(source, tmp_path):
     key = "text if id < 1000 else id"
     with pytest.raises(pbstream.Error, match="a key needs one kind"):

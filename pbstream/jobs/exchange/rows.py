@@ -124,8 +124,13 @@ class Rows:
             start, done = stop, done + size
 
     def compacted(self) -> Rows:
-        """A copy that keeps no other record's bytes alive."""
-        return Rows.load(self.dump())
+        """A copy whose records lie in order, and that keeps no other record's bytes alive."""
+        places, data, start = self.places.copy(), list[bytes](), 0
+        for block in self._gathered():
+            own, start = places[start : start + len(block)], start + len(block)
+            own[:, BUFFER], own[:, START], own[:, END] = len(data), block.starts, block.ends
+            data.append(block.data)
+        return Rows(data, places, self.keys, self.is_framed)
 
     def chunks(self) -> Iterator[Any]:
         """What `load` takes, once joined: a header, an Arrow stream, and the records."""
