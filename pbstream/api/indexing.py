@@ -22,8 +22,8 @@ from pbstream.formats.restarts import table_path
 from pbstream.framing.names import FRAMINGS
 from pbstream.reading.open_files import whole_file
 from pbstream.reading.sources import Source, resolve
-from pbstream.storage.filesystem import is_path, locator_for, path_text
 from pbstream.storage.inputs import Input, map_inputs
+from pbstream.storage.locating import is_path, locator_for, path_text
 
 IndexNames: TypeAlias = "str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None"
 

@@ -15,7 +15,7 @@ from pbstream.jobs.guards import refuse_as_target
 from pbstream.jobs.plan import JobPlan
 from pbstream.local.engine import run_locally
 from pbstream.reading.sources import Source, Survey, survey
-from pbstream.storage.filesystem import locator_for
+from pbstream.storage.locating import locator_for
 from pbstream.storage.output import Target
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from pbstream.core.keywords import WriteKeywords, picked, public
 from pbstream.core.summary import Summary
 from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import check_type
-from pbstream.storage.filesystem import locator_for
+from pbstream.storage.locating import locator_for
 from pbstream.storage.output import Target
 from pbstream.writing.part_writer import CLOSED, FORKED, PartWriter
 from pbstream.writing.sink import Sink

@@ -36,8 +36,8 @@ from pbstream.jobs.ledger import Ledger
 from pbstream.jobs.plan import JobPlan, Learnt
 from pbstream.jobs.planning import Task, split_size
 from pbstream.jobs.processing import Outcome
-from pbstream.storage.filesystem import locator_for, path_text, target_locator
 from pbstream.storage.inputs import Input
+from pbstream.storage.locating import locator_for, path_text, target_locator
 from pbstream.storage.names import Name
 from pbstream.storage.output import unique_name
 

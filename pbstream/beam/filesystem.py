@@ -20,8 +20,10 @@ from apache_beam.options.value_provider import RuntimeValueProvider
 
 from pbstream.core.errors import Error
 from pbstream.reading.sources import each_source
-from pbstream.storage import filesystem as storage
-from pbstream.storage.filesystem import LOCAL, URL, Entry, FileSystem, is_path, path_text
+from pbstream.storage import locating
+from pbstream.storage.disk import LOCAL
+from pbstream.storage.filesystem import Entry, FileSystem
+from pbstream.storage.locating import URL, is_path, path_text
 from pbstream.storage.remote import Page
 from pbstream.storage.stores import azure, gcs, s3
 from pbstream.storage.stores.files import SeekingFileSystem
@@ -161,7 +163,7 @@ def locate(path: str) -> tuple[FileSystem, str]:
         return hdfs, path
     if _is_registered(scheme):
         return BeamFileSystem(FileSystems), path
-    return storage.locate(path)
+    return locating.locate(path)
 
 
 def _is_registered(scheme: str) -> bool:

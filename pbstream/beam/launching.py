@@ -19,7 +19,7 @@ from pbstream.beam.shipping import package_staged
 from pbstream.core.errors import Error
 from pbstream.core.keywords import public
 from pbstream.core.summary import Summary
-from pbstream.storage.filesystem import Locator
+from pbstream.storage.locating import Locator
 from pbstream.storage.names import Name
 from pbstream.storage.output import unique_name
 from pbstream.storage.templates import Template

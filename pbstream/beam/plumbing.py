@@ -18,8 +18,8 @@ from pbstream.beam.filesystem import has_lineage
 from pbstream.core.errors import Error, error_from_plain, error_to_plain
 from pbstream.core.threads import core_count
 from pbstream.storage.credentials import public_name
-from pbstream.storage.filesystem import is_path, path_text
 from pbstream.storage.inputs import Input
+from pbstream.storage.locating import is_path, path_text
 
 DEFAULT_WORKERS = 16
 

@@ -34,8 +34,8 @@ from pbstream.messages.records_kernel import Records, Selection
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import resolve_with
 from pbstream.steps.base import Findings
-from pbstream.storage.filesystem import locate_given, locator_for, path_text, target_locator
 from pbstream.storage.inputs import Input
+from pbstream.storage.locating import locate_given, locator_for, path_text, target_locator
 from pbstream.storage.names import INDEX_SUFFIXES, LEFTOVER
 from pbstream.writing.sink import Sink
 

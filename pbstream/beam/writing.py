@@ -24,7 +24,7 @@ from pbstream.core.summary import Summary
 from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import check_type
 from pbstream.steps.base import Findings
-from pbstream.storage.filesystem import locator_for, path_text
+from pbstream.storage.locating import locator_for, path_text
 from pbstream.storage.output import unique_name
 from pbstream.writing.partitions import PartitionWriters, partition_counts
 from pbstream.writing.parts import Part

@@ -29,7 +29,7 @@ from pbstream.cli.targets import (
 )
 from pbstream.cli.terminal import note
 from pbstream.core.summary import Summary
-from pbstream.storage.filesystem import target_locator
+from pbstream.storage.locating import target_locator
 
 
 def convert(

@@ -23,7 +23,7 @@ from pbstream.cli.sources import NAME_THE_TYPE, Opened, needed_by, with_standard
 from pbstream.cli.targets import document_target
 from pbstream.cli.terminal import counted, note, out_json, say_unknown
 from pbstream.cli.tfds import tfds_facts
-from pbstream.storage.filesystem import target_locator
+from pbstream.storage.locating import target_locator
 
 if TYPE_CHECKING:
     from pbstream.stats import Statistics

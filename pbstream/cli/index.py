@@ -18,7 +18,7 @@ from pbstream.cli.options import (
 from pbstream.cli.terminal import counted, note, out_json
 from pbstream.framing.names import FRAMINGS
 from pbstream.reading.sources import missing_from_expansion, survey
-from pbstream.storage.filesystem import locator_for
+from pbstream.storage.locating import locator_for
 from pbstream.storage.output import Output, output_for
 
 

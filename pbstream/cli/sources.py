@@ -19,8 +19,8 @@ from pbstream.reading.samples import Samples
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import lacking, missing_from_expansion, resolve, survey
 from pbstream.storage.credentials import public_name
-from pbstream.storage.filesystem import locator_for
 from pbstream.storage.inputs import Input, stream_name
+from pbstream.storage.locating import locator_for
 from pbstream.storage.shards import Shard, sets_among
 
 NAME_THE_TYPE = "name it with --type, and --proto for one of your own"

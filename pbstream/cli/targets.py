@@ -16,9 +16,9 @@ from pbstream.cli.terminal import counted, escaped_lines, note, out_json, say_un
 from pbstream.core.errors import Error
 from pbstream.core.summary import Summary
 from pbstream.formats.registry import format_named, framing_by_name
-from pbstream.storage.filesystem import Locator
 from pbstream.storage.hive import NULL_FOLDER
 from pbstream.storage.inputs import Input
+from pbstream.storage.locating import Locator
 from pbstream.storage.output import Output, Target, output_for, write_all
 
 MOST_PARTITIONS_SHOWN = 10

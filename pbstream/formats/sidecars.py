@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from pbstream.storage.filesystem import LOCAL, URL, FileSystem, split
+from pbstream.storage.disk import LOCAL
+from pbstream.storage.filesystem import FileSystem, split
 from pbstream.storage.inputs import Input
+from pbstream.storage.locating import URL
 
 # A hidden folder, since TensorFlow's wildcards match hidden files too.
 FOLDER = ".indexes"

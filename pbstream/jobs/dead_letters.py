@@ -9,7 +9,7 @@ from pbstream.core.block import Block
 from pbstream.core.errors import RecordError, error_from_plain, error_to_plain
 from pbstream.formats.options import WriteOptions
 from pbstream.framing.names import LARGEST_RECORD
-from pbstream.storage.filesystem import Locator
+from pbstream.storage.locating import Locator
 from pbstream.storage.output import Target
 from pbstream.writing.encoding import Encoding
 from pbstream.writing.sink import Sink

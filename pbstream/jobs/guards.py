@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from pbstream.core.errors import Error, option
 from pbstream.reading.sources import Source, each_source
-from pbstream.storage.filesystem import is_path, path_text, split
+from pbstream.storage.filesystem import split
 from pbstream.storage.inputs import Input
+from pbstream.storage.locating import is_path, path_text
 from pbstream.storage.names import Name
 from pbstream.storage.output import Output
 from pbstream.writing.sink import Sink

@@ -32,8 +32,8 @@ from pbstream.reading.samples import Samples
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import Source, resolve
 from pbstream.steps.key_options import KeyOptions
-from pbstream.storage.filesystem import Locator, locate, locator_for, target_locator
 from pbstream.storage.inputs import Input
+from pbstream.storage.locating import Locator, locate, locator_for, target_locator
 from pbstream.storage.output import Output, Target
 from pbstream.writing.sink import Sink
 

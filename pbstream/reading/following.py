@@ -14,8 +14,8 @@ from pbstream.formats.options import ReadOptions
 from pbstream.reading.sources import Source, resolve
 from pbstream.reading.splits import read_splits
 from pbstream.storage.chunks import POLL_SECONDS
-from pbstream.storage.filesystem import Locator, locate
 from pbstream.storage.inputs import Input
+from pbstream.storage.locating import Locator, locate
 
 
 def follow(

@@ -26,8 +26,8 @@ from pbstream.reading.splits import read_splits, splits_of
 from pbstream.steps.base import Findings, Step
 from pbstream.steps.chain import Chain
 from pbstream.steps.options import StepOptions
-from pbstream.storage.filesystem import Locator, locate
 from pbstream.storage.inputs import Input
+from pbstream.storage.locating import Locator, locate
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -14,24 +14,14 @@ from pbstream.core.block import Position
 from pbstream.core.errors import Error, NoMatchError, option
 from pbstream.formats.registry import format_named, framing_by_name
 from pbstream.reading.tfds_folder import TfdsFolder, folder_among
-from pbstream.storage.filesystem import (
-    WILDCARD,
-    Entry,
-    FileSystem,
-    Locator,
-    is_path,
-    locate,
-    locate_given,
-    locator_for,
-    path_text,
-    split,
-)
+from pbstream.storage.filesystem import WILDCARD, Entry, FileSystem, split
 from pbstream.storage.hive import folder_values
 from pbstream.storage.inputs import Input, Readable, binary, stream_name
+from pbstream.storage.locating import Locator, is_path, locate, locate_given, locator_for, path_text
 from pbstream.storage.matching import Matches, listed_together, match
 
 if TYPE_CHECKING:
-    from pbstream.storage.filesystem import UniversalPath
+    from pbstream.storage.locating import UniversalPath
 
 OneSource: TypeAlias = "str | os.PathLike[str] | UniversalPath | Readable | Position | Input"
 Source: TypeAlias = "OneSource | Iterable[OneSource] | Mapping[Any, float]"

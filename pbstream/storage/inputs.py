@@ -9,7 +9,8 @@ from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar, cast
 
 from pbstream.core.block import Position
 from pbstream.core.errors import Error
-from pbstream.storage.filesystem import LOCAL, Entry, FileSystem
+from pbstream.storage.disk import LOCAL
+from pbstream.storage.filesystem import Entry, FileSystem
 from pbstream.storage.hive import FolderValues
 
 R = TypeVar("R")

@@ -12,22 +12,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, BinaryIO, Protocol, TypeAlias, cast
 
 from pbstream.core.errors import Error, OutputExistsError, option
-from pbstream.storage.filesystem import (
-    OPEN_DESCRIPTOR,
-    UNSUPPORTED,
-    FileSystem,
-    Locator,
-    UniversalPath,
-    is_path,
-    join,
-    locate,
-    locate_given,
-    lock,
-    split,
-    unlock,
-)
+from pbstream.storage.disk import OPEN_DESCRIPTOR, UNSUPPORTED, lock, unlock
+from pbstream.storage.filesystem import FileSystem, join, split
 from pbstream.storage.inputs import binary, stream_name
 from pbstream.storage.journal import Journal, place
+from pbstream.storage.locating import Locator, UniversalPath, is_path, locate, locate_given
 from pbstream.storage.names import Name
 from pbstream.storage.partitioned import check_partitions, replaced_files
 from pbstream.storage.templates import Template

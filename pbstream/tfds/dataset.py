@@ -23,8 +23,8 @@ from pbstream.core.threads import ahead
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import lacking
 from pbstream.reading.tfds_folder import TfdsFolder
-from pbstream.storage.filesystem import locate_given, locator_for
 from pbstream.storage.inputs import Input
+from pbstream.storage.locating import locate_given, locator_for
 from pbstream.tfds.features import UNKNOWN, Feature
 from pbstream.tfds.info import Info
 

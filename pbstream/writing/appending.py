@@ -16,7 +16,8 @@ from pbstream.formats.opening import Reading, probe
 from pbstream.formats.options import ReadOptions, WriteOptions
 from pbstream.formats.registry import format_of
 from pbstream.framing.names import LARGEST_RECORD
-from pbstream.storage.filesystem import FileSystem, lock, split, unlock
+from pbstream.storage.disk import lock, unlock
+from pbstream.storage.filesystem import FileSystem, split
 from pbstream.storage.inputs import Input
 from pbstream.storage.syncing import SyncingFile
 from pbstream.writing.encoding import Encoding, FileEncoder

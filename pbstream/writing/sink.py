@@ -15,17 +15,9 @@ from pbstream.core.keywords import SinkKeywords, picked, public
 from pbstream.core.threads import core_count, ordered_map
 from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import needed_type
-from pbstream.storage.filesystem import (
-    LOCAL,
-    FileSystem,
-    Locator,
-    is_path,
-    join,
-    locate,
-    locate_given,
-    locator_for,
-    path_text,
-)
+from pbstream.storage.disk import LOCAL
+from pbstream.storage.filesystem import FileSystem, join
+from pbstream.storage.locating import Locator, is_path, locate, locate_given, locator_for, path_text
 from pbstream.storage.names import Name
 from pbstream.storage.output import Output, Stream, Target, output_for, unique_name
 from pbstream.storage.templates import Template

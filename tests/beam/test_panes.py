@@ -18,7 +18,7 @@ from pbstream.beam import WriteBatches, WriteRecords, panes
 from pbstream.core.block import Block
 from pbstream.formats.options import WriteOptions
 from pbstream.protos import Example
-from pbstream.storage.filesystem import LocalFileSystem
+from pbstream.storage.disk import LocalFileSystem
 from pbstream.writing.sink import Sink
 from tests.beam.runners import wait_for
 from tests.beam.support import hidden, ids, pipeline, records, run_pipeline, write_examples

@@ -10,7 +10,7 @@ from apache_beam.testing.util import assert_that, equal_to
 import pbstream
 from pbstream.beam import Convert, ReadRecords, WriteRecords, run_convert
 from pbstream.protos import Example
-from pbstream.storage.filesystem import LOCAL, LocalFileSystem
+from pbstream.storage.disk import LOCAL, LocalFileSystem
 from pbstream.storage.shared_output import SharedOutput
 from tests.beam.support import (
     IN_PROCESS,

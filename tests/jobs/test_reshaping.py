@@ -15,7 +15,7 @@ import pbstream
 from pbstream import convert
 from pbstream.jobs.exchange.rows import Rows
 from pbstream.protos import Example
-from pbstream.storage.filesystem import LocalFileSystem
+from pbstream.storage.disk import LocalFileSystem
 from tests.jobs.reshaping import check, ids, make_rows, random_options, target_for, write_rows
 
 ROWS = make_rows(0, 3000)

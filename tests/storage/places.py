@@ -3,7 +3,7 @@
 import pytest
 
 import pbstream
-from pbstream.storage import filesystem
+from pbstream.storage import locating
 
 OBJECT_STORES = "gcs s3 azure"
 
@@ -32,7 +32,7 @@ class Place:
     @property
     def locator(self):
         if not self.on_beam:
-            return filesystem.locate
+            return locating.locate
         from apache_beam.io.filesystems import FileSystems
         from apache_beam.options.pipeline_options import PipelineOptions
 

@@ -4,7 +4,7 @@ import gzip
 import random
 
 import pbstream
-from pbstream.storage.filesystem import LocalFileSystem
+from pbstream.storage.disk import LocalFileSystem
 from tests.wire import framed, varint
 
 

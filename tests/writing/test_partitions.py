@@ -4,7 +4,7 @@ import random
 import pytest
 
 import pbstream
-from pbstream.storage.filesystem import LocalFileSystem
+from pbstream.storage.disk import LocalFileSystem
 
 ODD = ["../x", "a/b", "", None, ".", "..", "a%2Fb", "x@4", "*", "_temporary", "__EMPTY__", "x.idx"]
 ODD += ["__HIVE_DEFAULT_PARTITION__", "null", "é =+", b"\xff\0", "{k}", "beam-temp-1", "a\\b"]

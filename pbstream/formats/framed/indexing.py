@@ -18,9 +18,10 @@ from pbstream.formats.framed.lengths import record_ends
 from pbstream.formats.options import ReadOptions
 from pbstream.framing import scan_kernel
 from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE
-from pbstream.storage.filesystem import FileSystem, locate
+from pbstream.storage.filesystem import FileSystem
 from pbstream.storage.handles import Handle
 from pbstream.storage.inputs import Input
+from pbstream.storage.locating import locate
 
 # Up to this size, walking a file costs too little to be worth any doubt.
 ALWAYS_WALKED = 32 << 20

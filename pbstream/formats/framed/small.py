@@ -4,7 +4,7 @@ from pbstream.core.block import Block
 from pbstream.formats.base import Split
 from pbstream.formats.options import ReadOptions
 from pbstream.framing.deframer import whole_tfrecord
-from pbstream.storage.filesystem import LOCAL
+from pbstream.storage.disk import LOCAL
 
 SMALL_FILE = 1 << 16
 
