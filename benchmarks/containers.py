@@ -105,7 +105,7 @@ TASKS = [
             f"ArrayRecord, {name}",
             lambda w, out, fetch=fetch: fetch(our_dataset(w)),  # type: ignore[misc]
             floors(also=["tiny", "wide", "tokens"]),
-            {"array-record": lambda w, out, fetch=fetch: fetch(their_dataset(w))},  # type: ignore[misc]
+            {"array-record": lambda w, out, fetch=fetch: fetch(their_dataset(w))},
             needs=["array_record"],
             opens=True,
         )

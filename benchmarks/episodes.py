@@ -16,7 +16,7 @@ from pbstream.protos import Example
 
 SIDE = 128
 SHARDS = 8
-STEP = {
+STEP: dict[str, Any] = {
     "observation/state": ("float32", 7),
     "action": ("float32", 7),
     "reward": ("float32",),

@@ -18,6 +18,7 @@ from pbstream.core.errors import (
 )
 
 if TYPE_CHECKING:
+    from pbstream import tfds as tfds
     from pbstream.api.converting import convert
     from pbstream.api.dataset import Dataset
     from pbstream.api.describing import statistics

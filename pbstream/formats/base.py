@@ -95,6 +95,7 @@ class Format:
     Attributes:
         needs_type: Whether it stores fields and not bytes, so that only a type makes records of it.
         takes_schema: Whether it is a table, whose columns the `schema` option casts.
+        states_type: Whether a file of records says what their type is, if that is known.
         is_kept: Whether a job's target takes this format from its input, if no name chooses one.
         is_cut_cheaply: Whether `cut` reads little of a plain file, even for small splits.
         is_checked: Whether it has checksums, or a syntax that damage would break.
@@ -106,6 +107,7 @@ class Format:
 
     needs_type = False
     takes_schema = False
+    states_type = False
     is_kept = False
     is_cut_cheaply = False
     is_checked = True
@@ -121,7 +123,10 @@ class Format:
         return False
 
     def annotate(self, inputs: list[Input]) -> list[Input]:
-        """The files of one source that are named for this format, with any `notes` it needs."""
+        """The files of one source that are named for this format, with their `notes`.
+
+        It is called only if the format's entry in the registry says that it `annotates`.
+        """
         return inputs
 
     def read(self, reading: Reading) -> Iterator[Item]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pbstream.compression.registry import compression_by_suffix
 from pbstream.core.errors import Error
 from pbstream.formats.base import Format, Layout
+from pbstream.storage.inputs import Input
 from pbstream.storage.names import SHARD_MARK, Name, own_link
 
 
@@ -18,6 +19,7 @@ class Entry(NamedTuple):
     place: str
     suffixes: tuple[str, ...] = ()
     is_written: bool = True
+    annotates: bool = False
 
 
 _FRAMED = "pbstream.formats.framed.format:Framed"
@@ -34,8 +36,8 @@ FORMATS = {
     "riegeli": Entry("pbstream.formats.riegeli.format:Riegeli", ("riegeli",)),
     "txtpb": Entry("pbstream.formats.text.format:TextFormat", ("txtpb",)),
     "jsonl": Entry("pbstream.formats.text.format:JsonLines", ("jsonl", "ndjson")),
-    "csv": Entry("pbstream.formats.csv.format:Csv", ("csv",), is_written=False),
-    "tsv": Entry("pbstream.formats.csv.format:Csv", ("tsv",), is_written=False),
+    "csv": Entry("pbstream.formats.csv.format:Csv", ("csv",), is_written=False, annotates=True),
+    "tsv": Entry("pbstream.formats.csv.format:Csv", ("tsv",), is_written=False, annotates=True),
     "memory": Entry("pbstream.formats.memory:Memory", is_written=False),
 }
 DEFAULT_FORMAT = "tfrecord"
@@ -75,6 +77,19 @@ def suffixes_of(path: str) -> tuple[str | None, str | None]:
     if compression:
         suffixes.pop()
     return suffixes[-1] if suffixes else None, compression
+
+
+def annotate(inputs: list[Input]) -> None:
+    """Give their notes to the files of one source whose formats have some."""
+    for name, entry in FORMATS.items():
+        for suffix in entry.suffixes if entry.annotates else ():
+            # Parsing each of many names would take long.
+            maybe = [at for at, input in enumerate(inputs) if f".{suffix}" in input.name.lower()]
+            own = [at for at in maybe if framing_by_name(inputs[at].name) == name]
+            if own := [at for at in own if inputs[at].size and inputs[at].notes is None]:
+                noted = format_named(name).annotate([inputs[at] for at in own])
+                for at, input in zip(own, noted, strict=True):
+                    inputs[at] = input
 
 
 def framing_by_name(path: str) -> str | None:

@@ -187,6 +187,11 @@ class JobPlan:
         scan = self.scan.changed().over(inputs)
         format = format_of(Samples(inputs, scan.reading).first_layout())
         framing = self.sink.options.framing or (format.name if format.is_kept else None)
+        # The source's own type is also wanted to check `schema`, or for a copy to state it.
+        is_stated = format.states_type and framing == format.name
+        is_cast = format.takes_schema and scan.steps.schema is not None
+        if (is_stated or is_cast) and not (scan.message_type or scan.chain.functions):
+            scan.take_own_type()
         schema, first_types = prepass.column_types(scan, self.sink.options)
         holds_gil = format.holds_gil or scan.chain.runs_per_record or bool(scan.chain.functions)
         shared_path = commonprefix([input.name for input in inputs])  # noqa: RUF071

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from pbstream.core.block import Position
 from pbstream.core.errors import Error, NoMatchError, option
-from pbstream.formats.registry import format_named, framing_by_name
+from pbstream.formats.registry import annotate
 from pbstream.reading.tfds_folder import TfdsFolder, folder_among
 from pbstream.storage.filesystem import WILDCARD, Entry, FileSystem, split
 from pbstream.storage.hive import folder_values
@@ -111,19 +111,8 @@ def survey(source: Source, locator: Locator = locate, *, all_splits: bool = Fals
             input._replace(folders=input.folders or folders)
             for input, folders in zip(whole.inputs, values, strict=True)
         ]
-    _annotate(whole.inputs)
+    annotate(whole.inputs)
     return whole
-
-
-def _annotate(inputs: list[Input]) -> None:
-    places = defaultdict(list)
-    for at, input in enumerate(inputs):
-        if input.size and input.notes is None and (name := framing_by_name(input.name)):
-            places[name].append(at)
-    for name, own in places.items():
-        noted = format_named(name).annotate([inputs[at] for at in own])
-        for at, input in zip(own, noted, strict=True):
-            inputs[at] = input
 
 
 def missing_from_expansion(inputs: Sequence[Input]) -> list[str]:

@@ -85,4 +85,4 @@ def _in_mode(image: Any, channels: int | None) -> Any:
 def _deep_colour(high: Any, low: Any) -> np.ndarray:
     """Pillow keeps one byte of each 16-bit colour. With the byte order swapped, the other."""
     low.tile = [tile._replace(args=tile.args.replace(";16B", ";16L")) for tile in low.tile]
-    return np.asarray(high).astype(np.uint16) << 8 | np.asarray(low)
+    return np.asarray(np.asarray(high, np.uint16) << 8 | np.asarray(low))

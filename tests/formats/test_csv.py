@@ -139,9 +139,7 @@ def test_schema_gives_types():
     with pytest.raises(pbstream.DecodeError, match="float32 would change"):
         read("a.csv")
     with pytest.raises(pbstream.Error, match="zpi"):
-        pbstream.convert(
-            "a.csv", "other", Example, schema={**schema, "zpi": pa.string()}, on_error="skip"
-        )
+        pbstream.convert("a.csv", "other", schema={**schema, "zpi": pa.string()}, on_error="skip")
 
 
 def test_fields_give_types():

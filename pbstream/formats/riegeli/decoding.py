@@ -57,7 +57,7 @@ class Loss(NamedTuple):
     """A fault, and how many records it cost, if that is known."""
 
     error: RecordError
-    count: int | None = None
+    records: int | None = None
 
 
 def largest_chunk(max_record_size: int) -> int:

@@ -35,7 +35,7 @@ DEFAULT_LEVEL = 3
 
 
 class Riegeli(Format):
-    is_kept = True
+    is_kept = states_type = True
     needs_footer = False
 
     def sniff(self, head: bytes, input: Input) -> bool:
@@ -99,6 +99,7 @@ class Riegeli(Format):
 
 
 class ArrayRecord(Riegeli):
+    states_type = False
     needs_footer = True
     fetch_ahead = 1
 

@@ -188,7 +188,8 @@ def test_a_file_defines_its_type(tmp_path):
     )
     visit = pbstream.message_type("p.Visit", "p.proto")
     pbstream.write("a.riegeli", [visit(page="/", at={"seconds": 5})])
-    pbstream.convert("a.riegeli", "a.jsonl")
+    pbstream.convert("a.riegeli", "copy")
+    pbstream.convert("copy", "a.jsonl")
     assert json.loads((tmp_path / "a.jsonl").read_text()) == {
         "page": "/",
         "at": "1970-01-01T00:00:05Z",
