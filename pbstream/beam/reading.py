@@ -249,8 +249,8 @@ def _with_rows(source: Any, message_type: Any, options: Mapping[str, Any]) -> di
 class ReadRecords(Read):
     """A bounded PCollection of a source's messages, or of bytes if no type is given.
 
-    Uncompressed files are split by byte range, before and during the run. Compressed files are read
-    in parallel by file. Each record arrives exactly once, or the pipeline fails.
+    Files are split by byte range, before and during the run. A compressed file without restart
+    points goes to one worker. Each record arrives exactly once, or the pipeline fails.
 
     Args:
         source: A path, glob, folder, shard set or URL, or a list of them.
