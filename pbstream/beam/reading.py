@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.io.filesystem import FileMetadata
 from apache_beam.typehints.typehints import normalize
 
 from pbstream import protos
 from pbstream.beam.coders import register_coders
 from pbstream.beam.filesystem import locate, portable_path, portable_paths
 from pbstream.beam.keywords import BeamBatchKeywords, BeamRecordKeywords, in_our_words
+from pbstream.beam.matching import inputs_of
 from pbstream.beam.plumbing import count, report_lineage, shown, worker_count
 from pbstream.beam.rows import Rows
 from pbstream.beam.splits import ReadSplit, Work, divided
@@ -34,9 +34,7 @@ from pbstream.messages.records_kernel import Records, Selection
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import resolve_with
 from pbstream.steps.base import Findings
-from pbstream.storage.inputs import Input
-from pbstream.storage.locating import locate_given, locator_for, path_text, target_locator
-from pbstream.storage.names import INDEX_SUFFIXES, LEFTOVER
+from pbstream.storage.locating import locator_for, path_text, target_locator
 from pbstream.writing.sink import Sink
 
 if TYPE_CHECKING:
@@ -194,7 +192,7 @@ class Read(beam.PTransform):  # type: ignore[misc]
 def _files(
     source: Any, scan: Scan, survey: Any, letters: Sink | None, workers: int, is_watch: bool
 ) -> Iterator[Work]:
-    if not (inputs := _inputs(source, scan.options, is_watch)):
+    if not (inputs := inputs_of(source, scan.options, is_watch)):
         return iter(())
     scan = scan.changed().over(inputs)
     report_lineage(scan.inputs)
@@ -207,27 +205,6 @@ def _files(
         total, workers=workers, parts_are_shards=True
     )
     return (Work(split, size, context) for split in scan.wanted_splits())
-
-
-def _inputs(source: Any, options: Mapping[str, Any], is_watch: bool) -> list[Input]:
-    if not isinstance(source, FileMetadata):
-        return resolve_with(portable_paths(source), options, locate)
-    if is_watch:
-        if _is_leftover(portable_path(source.path)):
-            return []
-        locator = locator_for(options.get("storage_options"), locate)
-        files, path = locate_given(portable_path(source.path), locator)
-        if entry := files.entry(path):  # a shard is whole even while its set is being committed
-            return [] if entry.is_folder else [Input.of(files, entry)]
-    return _inputs(source.path, options, is_watch)
-
-
-def _is_leftover(path: str) -> bool:
-    """Beam's patterns also match files that are still being written under a hidden name."""
-    folder, name = path.split("/")[-2:]
-    if name.startswith(".") or name.endswith(INDEX_SUFFIXES) or LEFTOVER.fullmatch(name):
-        return True
-    return folder.endswith(".pbstream") or folder.startswith("beam-temp-") or "/_temporary/" in path
 
 
 def _with_rows(source: Any, message_type: Any, options: Mapping[str, Any]) -> dict[str, Any]:

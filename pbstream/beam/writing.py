@@ -146,14 +146,14 @@ class Write(beam.PTransform):  # type: ignore[misc]
         if frequency is not None and not (type(frequency) in (int, float) and frequency > 0):
             raise Error(f"{option('triggering_frequency')} takes seconds, not {frequency!r:.80}")
         self._new_sink, self._target, self._frequency = new_sink, target, frequency
-        self._new_routing: Callable[..., Routing] = partial(Routing, **routing)
-        self._sink = self._new_routing(new_sink(target, run="")).sink
+        self._routing = routing
+        self._sink = Routing(new_sink(target, run=""), **routing).sink
 
     def display_data(self) -> dict[str, Any]:
         return _shown(self._sink)
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        routing = self._new_routing(self._new_sink(self._target, run=unique_name()))
+        routing = Routing(self._new_sink(self._target, run=unique_name()), **self._routing)
         windows, frequency = elements.windowing.windowfn, self._frequency
         if not (elements.is_bounded or isinstance(elements.windowing.triggerfn, DefaultTrigger)):
             frequency = frequency or USUAL_FREQUENCY
