@@ -67,6 +67,7 @@ def test_other_names_compression_and_streams():
     assert read(saved(gzip.compress(CLEAN.encode()), "a.CSV.gz")) == ROWS
     assert read(io.BytesIO(CLEAN.encode()), framing="csv") == ROWS
     assert read(saved("a, b\n1, x y\n")) == [{"a": [1], "b": [b"x y"]}]
+    assert read(saved('5",b\n1,2"\n')) == [{'5"': [1], "b": [b'2"']}]
     assert read(saved(",a\n0,TRUE\n")) == [{"index": [0], "a": [1]}]
     assert read(saved("a,b\n")) == read(saved("")) == read(saved("\n")) == []
 

@@ -58,18 +58,21 @@ class Rows:
             start, delimiter = hint.end(), hint[1].decode()
         else:
             delimiter = _delimiter_of(head[start:], usual_delimiter)
-        line = re.compile(rb"(?:[^\"\r\n]++|\"[^\"]*+\"|\")*+").match(head, start)
+        line = _quoting(delimiter, rb"\r\n").match(head[start:])
         assert line is not None
-        if line.end() == PIECE_SIZE:
+        if (end := start + line.end()) == PIECE_SIZE:
             raise CorruptError(f"the header is longer than {PIECE_SIZE} bytes", self._name)
         text = self._text(line[0], start)
-        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+        try:
+            cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+        except csv.Error as error:
+            raise CorruptError(f"the header is malformed ({error})", self._name) from None
         names = [cell.strip() for cell in cells]
         if len(names) > 1 and not names[0] and all(names[1:]) and "index" not in names:
             names[0] = "index"  # as pandas and R leave it
         self._check(names)
         is_spaced = text.count(delimiter + " ") == len(names) - 1 > 0
-        return Header(names, delimiter, line.end(), is_spaced)
+        return Header(names, delimiter, end, is_spaced)
 
     def pieces(self, header: Header, start: int) -> Iterator[Piece]:
         """From a row's offset on. Blank rows are no rows."""
@@ -120,10 +123,13 @@ def _delimiter_of(head: bytes, usual: str) -> str:
     return found[0] if found and usual not in found else usual
 
 
-def _quoting(delimiter: str) -> re.Pattern[bytes]:
-    """Matches up to a quoted value that is not closed. A quote opens one only at a cell's start."""
+def _quoting(delimiter: str, stops: bytes = b"") -> re.Pattern[bytes]:
+    """Matches up to a quoted value that is not closed, or to one of `stops` outside any.
+
+    A quote opens a value only at a cell's start.
+    """
     inside = rb"[^" + re.escape(delimiter.encode()) + rb"\r\n]"
-    return re.compile(rb'(?:[^"]++|(?<=%b)"|"(?:[^"]++|"")*+")*+' % inside)
+    return re.compile(rb'(?:[^"%b]++|(?<=%b)"|"(?:[^"]++|"")*+")*+' % (stops, inside))
 
 
 def _whole_rows(data: bytes, quoting: re.Pattern[bytes], *, is_last: bool) -> int:
