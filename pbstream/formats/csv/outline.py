@@ -27,6 +27,10 @@ class Outline(NamedTuple):
     rows: array[int]
     is_sound: bool = True
 
+    def __hash__(self) -> int:
+        """Inputs, which hold it, are keys of dicts."""
+        return self.offsets[-1]
+
     @classmethod
     def of(cls, rows: Rows, header: Header) -> Outline:
         # With commas between cells, one inside a number could as well stand for thousands.
