@@ -77,7 +77,6 @@ def write(
     try:
         records = RecordsDatasink(sink)
         dataset.write_datasink(records, **(ray_options or {}))
-        sink.check_columns(schema for done in records.attempts for schema in done.schemas)
         parts = [part for done in records.attempts for part in done.parts]
         paths = sink.publish(parts, _map_on_cluster)
     finally:
@@ -136,7 +135,6 @@ class Attempt(NamedTuple):
 
     number: int
     parts: list[Any]
-    schemas: list[pa.Schema]
 
 
 class RecordsDatasink(Datasink):  # type: ignore[misc]
@@ -147,15 +145,13 @@ class RecordsDatasink(Datasink):  # type: ignore[misc]
         self.attempts: list[Attempt] = []
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> Attempt:
-        schemas: list[pa.Schema] = []
         with self._sink.part() as writer:
             for block in blocks:
                 table = BlockAccessor.for_block(block).to_arrow()
-                if table.num_rows and table.schema not in schemas:
+                if table.num_rows:
                     _refuse_objects(table.schema)
-                    schemas.append(table.schema)
                 writer.write_batches(table)
-        return Attempt(ctx.task_idx, writer.parts, schemas)
+        return Attempt(ctx.task_idx, writer.parts)
 
     def on_write_complete(self, write_result: Any) -> None:
         self.attempts = sorted(write_result.write_returns, key=lambda done: done.number)

@@ -122,7 +122,8 @@ class Router:
     """Gathers one bundle's elements into blocks.
 
     Attributes:
-        findings: What the keys of `partition_by` have met, for `Keying.check`.
+        findings: What the keys of `partition_by` have met, for `Keying.check`, and the columns of
+            rows and tables.
     """
 
     def __init__(self, routing: Routing, deliver: Deliver) -> None:
@@ -155,6 +156,7 @@ class Router:
         """Deliver all that is held."""
         for tap in self._taps:
             tap.flush()
+            self.findings.add(Findings(seen=tap._findings.seen))
         self._taps.clear()
         self._adders.clear()
 

@@ -62,7 +62,8 @@ class WriteParts(beam.DoFn):  # type: ignore[misc]
         parts = self._writers.finish()
         if not self._routing.sink.is_account:
             count(written=sum(part.records for part in parts))
-        findings = [self._router.findings] if self._routing.keying else []
+        found = self._router.findings
+        findings = [found] if self._routing.keying or found.seen else []
         return list(map(GlobalWindows.windowed_value, [*parts, *findings]))
 
     def teardown(self) -> None:
@@ -180,7 +181,9 @@ class Write(beam.PTransform):  # type: ignore[misc]
 
 
 def _pane_sink(new_sink: Callable[..., Sink], folder_columns: Any, target: str, run: str) -> Sink:
-    return new_sink(target, run=run).changed(folder_columns=folder_columns)
+    sink = new_sink(target, run=run).changed(folder_columns=folder_columns)
+    sink.checks_names = False
+    return sink
 
 
 def _with_window(element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
@@ -226,6 +229,9 @@ def _lay_out(group: Any, routing: Routing) -> Iterator[Any]:
             findings.add(each)
         if routing.keying:
             routing.keying.check(findings)
+        if "columns" in findings.seen:  # a column may be all nulls, which no record shows
+            routing.row_sink.check_schema(findings)
+            parts = [part._replace(seen=None) for part in parts]
         yield from sink.lay_out(parts, routing.expected)
     except Error as error:
         yield error

@@ -8,7 +8,6 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import cached_property
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,7 +17,7 @@ from pbstream.core.threads import Threads
 from pbstream.framing.frames import Quota, too_long
 from pbstream.messages.parsing import needed_type, type_of_records
 from pbstream.messages.records_kernel import Collector
-from pbstream.steps.base import Findings, Step
+from pbstream.steps.base import Findings
 from pbstream.steps.encoding import Encode
 from pbstream.storage.output import unique_name
 from pbstream.writing.encoding import Encoding
@@ -96,6 +95,8 @@ class PartWriter(Collector):
         with closing(ordered_map(lambda job: encoder.encode(*job), work, threads)) as blocks:
             for block in blocks:
                 self.write_block(block)
+        if seen := encoder.seen:
+            self._findings.saw("columns", seen)
 
     def write_encoded(self, block: Block) -> None:
         """Add a block that has been through the `Encode` step."""
@@ -142,12 +143,14 @@ class PartWriter(Collector):
     def finish(self) -> list[Part]:
         with self._guarded():
             self._drain()
-            self._check_schema()
+            if self._is_whole:  # a target that is written directly has no parts to lay out
+                self.sink.check_schema(self._findings)
             self.end_file()
             self._uploaders.close()
             self.sink.confirm(self.attempt)
             self._limit = CLOSED
-        self.parts = self.sink.typed(self.parts, self._findings.types)
+        parts = [part._replace(seen=self._findings.seen or None) for part in self.parts]
+        self.parts = self.sink.typed(parts, self._findings.types)
         return self.parts
 
     def abandon(self) -> None:
@@ -196,25 +199,9 @@ class PartWriter(Collector):
         name = f"part-{self.attempt}-{len(self.parts)}"
         return self.sink.new_file(name, is_whole=self._is_whole, threads=threads)
 
-    @cached_property
-    def _casts(self) -> Step | None:
-        """Only a writer that has all the records can tell that none has a name in `schema`."""
-        options = self._options
-        if not self._is_whole or options.schema is None:
-            return None
-        from pbstream.steps.casts import NoticeCasts
-
-        return NoticeCasts(options.schema, options.message_type, ())
-
-    def _check_schema(self) -> None:
-        if self._is_whole and "row_encoder" in vars(self.sink):
-            self.sink.row_encoder.check_seen()
-        elif "schema" in self._findings.seen and self._casts:
-            self._casts.check(self._findings)
-
     def _write(self, block: Block) -> None:
-        if self._casts:
-            self._casts.notice(block, self._findings)
+        if casts := self.sink.casts:
+            casts.notice(block, self._findings)
         for encoded in self._encode.apply(block, raise_error, self._findings):
             self.write_encoded(encoded)
 

@@ -23,6 +23,7 @@ class Part(NamedTuple):
     """A whole file of records that is not published yet.
 
     `types` are their classes, if known, and `partition` is the label of theirs, if they have one.
+    `seen` is what its writer met of the names in `schema`, as `Findings` has it.
     """
 
     filesystem: FileSystem
@@ -31,6 +32,7 @@ class Part(NamedTuple):
     segments: list[Segment]
     types: tuple[Any, ...] = ()
     partition: str = ""
+    seen: dict[str, set[str]] | None = None
 
     @property
     def records(self) -> int:

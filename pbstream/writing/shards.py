@@ -18,13 +18,14 @@ if TYPE_CHECKING:
 
 
 class Shard(NamedTuple):
-    """A file that is yet to be made. `shape` is the same for all that were laid out together.
+    """A file that is yet to be made. `shape` is the same for all `total` of one lay-out.
 
     A `partition` of None stands for no file, so that an output with no partitions is committed too.
     """
 
     sink: Sink
     number: int
+    total: int
     shape: int
     spans: list[Span]
     assemble: Assemble | None
@@ -36,6 +37,7 @@ class Staged(NamedTuple):
 
     sink: Sink
     number: int
+    total: int
     shape: int
     path: str
     partition: str | None = ""
@@ -48,7 +50,7 @@ def shards_of(sink: Sink, parts: Sequence[Part], expected: Iterable[str]) -> lis
     if sink.names and isinstance(sink.output, Output):
         sink.output.check_absent(partitions)  # before the work of building
     if not partitions:
-        return [Shard(sink, 0, 0, [], None, None)]
+        return [Shard(sink, 0, 1, 0, [], None, None)]
     assembler = None if sink.options.format.part_framing else _assembler(sink, parts)
     layout = [
         (label, spans)
@@ -57,7 +59,7 @@ def shards_of(sink: Sink, parts: Sequence[Part], expected: Iterable[str]) -> lis
     ]
     shape = hash(tuple((s.part.records, s.first, s.stop) for _, spans in layout for s in spans))
     return [
-        Shard(sink, number, shape, spans, assembler, label)
+        Shard(sink, number, len(layout), shape, spans, assembler, label)
         for number, (label, spans) in enumerate(layout)
     ]
 
@@ -99,7 +101,7 @@ def build_file(shard: Shard, name: str) -> str:
 def commit_files(staged: Iterable[Staged]) -> list[str]:
     """Publish the files of any sinks, and return the paths of those that are not dead letters."""
     ordered = sorted(
-        staged, key=lambda file: (not file.sink.is_account, file.sink.path, file.number)
+        staged, key=lambda file: (not file.sink.is_account, file.sink.path, file.number, file.path)
     )
     sinks = {sink: list(own) for sink, own in groupby(ordered, lambda file: file.sink)}
     outputs = [(s, s.output, own) for s, own in sinks.items() if isinstance(s.output, Output)]
@@ -108,6 +110,12 @@ def commit_files(staged: Iterable[Staged]) -> list[str]:
             raise Error(
                 f"{sink.path}: the runner did a step again after losing a worker, and it gave "
                 "other records than before. Run the job again."
+            )
+        own[:] = {file.number: file for file in own}.values()  # one may have been built twice
+        if len(own) != own[0].total:
+            raise Error(
+                f"{sink.path}: commit was given {len(own)} of the {own[0].total} files that were "
+                "laid out, so nothing was changed: build every shard"
             )
         if len(outputs) > 1 or sink.run:
             output.recover()

@@ -15,6 +15,7 @@ from pbstream.core.keywords import SinkKeywords, picked, public
 from pbstream.core.threads import core_count, ordered_map
 from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import needed_type
+from pbstream.steps.base import Findings, Step
 from pbstream.storage.disk import LOCAL
 from pbstream.storage.filesystem import FileSystem, join
 from pbstream.storage.locating import Locator, is_path, locate, locate_given, locator_for, path_text
@@ -27,7 +28,6 @@ from pbstream.writing.parts import Part, PartFile
 from pbstream.writing.shards import Shard, Staged, build_file, commit_files, shards_of
 
 if TYPE_CHECKING:
-    import pyarrow as pa
     from google.protobuf.message import Message
 
     from pbstream.columns.encode.encoder import Encoder
@@ -48,7 +48,10 @@ class Sink:
     Attributes:
         template: The target, if it has `{name}`s.
         label: The partition that it writes, if it is from `partition`.
+        checks_names: False if its records are only some of those that `schema` is for.
     """
+
+    checks_names = True
 
     @public
     def __init__(
@@ -134,6 +137,15 @@ class Sink:
         options = self.options
         message_type = needed_type(options.message_type, "writing columns")
         return Encoder(message_type, schema=options.schema, allow_partial=options.allow_partial)
+
+    @cached_property
+    def casts(self) -> Step | None:
+        """Looks for the names in `schema` among records' features."""
+        if self.options.schema is None or not self.checks_names:
+            return None
+        from pbstream.steps.casts import NoticeCasts
+
+        return NoticeCasts(self.options.schema, self.options.message_type, ())
 
     @property
     def names(self) -> list[str]:
@@ -265,6 +277,10 @@ class Sink:
         Args:
             expected: The labels of partitions that are written even if they have no part.
         """
+        found = Findings()
+        for part in parts:
+            found.add(Findings(seen=part.seen or {}))
+        self.check_schema(found)
         return [] if self.is_direct else shards_of(self, parts, expected)
 
     @staticmethod
@@ -273,7 +289,7 @@ class Sink:
         sink, attempt = shard.sink, unique_name()
         try:
             path = build_file(shard, f"shard-{attempt}")
-            return Staged(sink, shard.number, shard.shape, path, shard.partition)
+            return Staged(sink, shard.number, shard.total, shard.shape, path, shard.partition)
         finally:
             sink.confirm(attempt)
 
@@ -305,13 +321,14 @@ class Sink:
         names = output.replaced() + [name for files in partitions for name in files]
         return [output.name.folder + name for name in names]
 
-    def check_columns(self, schemas: Iterable[pa.Schema]) -> None:
-        """Raise if `schema` names a column that is in none of the tables that workers wrote."""
-        import pyarrow as pa
-
-        for schema in schemas if self.options.schema is not None else ():
-            self.row_encoder.fits(pa.RecordBatch.from_pylist([], schema))
-        self.row_encoder.check_seen()
+    def check_schema(self, found: Findings) -> None:
+        """Raise if `schema` has a name that none of the writers met."""
+        if not self.casts:
+            return
+        if columns := found.seen.get("columns"):
+            self.row_encoder.check_seen(columns.union(found.seen.get("schema", ())))
+        else:
+            self.casts.check(found)
 
     def close(self, *, failed: bool = False) -> None:
         """Remove all that was staged. Without a commit before it, the old output stays."""
@@ -340,7 +357,8 @@ class Sink:
 
     def __copy__(self) -> Sink:
         twin = Sink.__new__(Sink)
-        twin.__dict__ = {key: value for key, value in vars(self).items() if key != "row_encoder"}
+        own = ("row_encoder", "casts")
+        twin.__dict__ = {key: value for key, value in vars(self).items() if key not in own}
         return twin
 
     def __getstate__(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 from google.protobuf.message import Message
@@ -96,13 +96,19 @@ class Encoder:
             return False
         return True
 
-    def check_seen(self) -> None:
-        """Raise if there were rows, and `schema` names a column that no batch had."""
-        for name in self._wanted if self._names else ():
-            if name not in self._names:
+    @property
+    def seen(self) -> set[str]:
+        """With a `schema`, the columns of the batches so far."""
+        return self._names.copy()
+
+    def check_seen(self, elsewhere: Collection[str] = ()) -> None:
+        """Raise if there were rows, and `schema` names a column of no batch here or `elsewhere`."""
+        seen = self.seen.union(elsewhere)
+        for name in self._wanted if seen else ():
+            if name not in seen:
                 raise Error(
                     f"{option('schema')} names the column {name!r}, which the data does not have"
-                    + near_names(name, self._names)
+                    + near_names(name, seen)
                 )
 
     def _block(self, batch: pa.RecordBatch) -> Block:
