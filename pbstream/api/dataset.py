@@ -20,7 +20,7 @@ from crc32c import crc32c
 from pbstream.api.indexing import IndexNames, index_names
 from pbstream.core.block import Block, Position
 from pbstream.core.checks import check_count
-from pbstream.core.errors import DecodeError, Error, ignore_error
+from pbstream.core.errors import DecodeError, Error, raise_error
 from pbstream.core.keywords import (
     DEFAULT_OPEN_FILES,
     DefaultsKeywords,
@@ -29,7 +29,7 @@ from pbstream.core.keywords import (
     public,
 )
 from pbstream.formats.registry import format_of
-from pbstream.messages.parsing import missing_required
+from pbstream.messages.parsing import missing_required, parser_for
 from pbstream.reading.open_files import IndexedFile, OpenFiles
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import Source
@@ -104,7 +104,8 @@ class Dataset(Generic[T]):
         scan = Scan.of(source, message_type, {**options, "as_dict": as_dict})
         if scan.reading.weights:
             raise Error("a Dataset has every record once, and takes no weights: give a list")
-        self._set_steps(scan.steps if message_type else StepOptions(as_dict=as_dict))
+        self._gives_bytes = message_type is None  # though the files may have given the steps a type
+        self._set_steps(scan.steps)
         scan.check_names()
         inputs, reading = scan.inputs, scan.reading
         names = index_names(options.get("index"), inputs)
@@ -112,9 +113,13 @@ class Dataset(Generic[T]):
         self._set_open_files(OpenFiles(files, reading, most_open))
 
     def _set_steps(self, steps: StepOptions) -> None:
-        self._steps, self._parser, self._filler = steps, steps.parser(), steps.filler()
+        self._steps, self._filler = steps, steps.filler()
+        self._parser = (
+            parser_for(None, False, steps.as_dict) if self._gives_bytes else steps.parser()
+        )
         is_cut = steps.select is not None or steps.drop is not None
         self._projection = steps.projection(steps.message_type) if is_cut else None
+        self._is_as_stored = not (self._parser or self._filler or self._projection)
         if steps.message_type:
             from pbstream.messages.portable import make_picklable
 
@@ -147,7 +152,7 @@ class Dataset(Generic[T]):
         if isinstance(key, slice):
             return self.__getitems__(range(self._count)[key])
         payload = self._fetcher.one(key)
-        return self._parsed(payload, key) if self._parser else payload
+        return payload if self._is_as_stored else self._parsed(payload, key)
 
     def __getitems__(self, keys: Iterable[SupportsIndex]) -> list[T]:
         """The records with these numbers, in this order."""
@@ -159,7 +164,7 @@ class Dataset(Generic[T]):
             records = self._open_files.by_segments(places, store.each if store else map)
         else:
             records = [*store.each(fetcher.one, keys)] if store else fetcher.many(keys)
-        return list(map(self._parsed, records, keys)) if self._parser else records
+        return records if self._is_as_stored else list(map(self._parsed, records, keys))
 
     def __iter__(self) -> Iterator[T]:
         if not self._store:
@@ -175,14 +180,15 @@ class Dataset(Generic[T]):
 
     def _parsed(self, payload: bytes, key: SupportsIndex) -> Any:
         parser = self._parser
-        assert parser is not None
         if self._filler:
             payload = self._filler.filled(payload)
-        if self._projection:  # a record that it cannot cut is left whole, for the parser to refuse
-            payload = (
-                *self._projection.apply(Block.of([payload]), ignore_error).block.payloads(),
-                payload,
-            )[0]
+        if self._projection:
+            try:
+                payload = self._projection.apply(Block.of([payload]), raise_error).block.payload(0)
+            except DecodeError as fault:
+                raise self._unreadable(key, fault.wording) from None
+        if parser is None:
+            return payload
         if parser.quickly and (found := parser.quickly(payload)) is not None:
             return found
         try:
@@ -193,8 +199,11 @@ class Dataset(Generic[T]):
             if not parser.checks_required or message.IsInitialized():
                 return message
             reason = missing_required(message)
+        raise self._unreadable(key, reason)
+
+    def _unreadable(self, key: SupportsIndex, reason: str) -> DecodeError:
         number, row = self._fetcher.locate(key)
-        raise self._open_files.files[number].error(DecodeError, row, reason)
+        return self._open_files.files[number].error(DecodeError, row, reason)
 
     def close(self) -> None:
         """Close the open files. They are opened again if they are needed."""

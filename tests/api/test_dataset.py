@@ -239,3 +239,20 @@ def test_a_file_in_an_archive_and_its_index(tmp_path, caplog):
     assert Dataset(url)[::-1] == records[::-1]
     assert f"zip://a.idx::{tmp_path}/all.zip does not fit" in caplog.text
     assert pbstream.count(url) == 9
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "txtpb", "riegeli", "parquet"])
+def test_bytes_are_cut_and_filled_by_the_type_that_the_files_state(tmp_path, suffix):
+    path = tmp_path / f"a.{suffix}"
+    pbstream.write(path, [pbstream.example({"id": 1, "email": "a@b"})], Example)
+    dataset = Dataset(path, drop=["email"], defaults={"label": 7})
+    for record in dataset[0], *pickle.loads(pickle.dumps(dataset))[:]:
+        assert Example.FromString(record) == pbstream.example({"id": 1, "label": 7})
+
+
+def test_a_record_that_cannot_be_cut_is_named(tmp_path):
+    good = pbstream.example({"id": 1, "email": "a@b"}).SerializeToString()
+    pbstream.write(tmp_path / "a.tfrecord", [good, good[:-1]])
+    with pytest.raises(pbstream.DecodeError) as caught:
+        Dataset(tmp_path / "a.tfrecord", Example, drop=["email"])[1]
+    assert (caught.value.path, caught.value.index) == (str(tmp_path / "a.tfrecord"), 1)
