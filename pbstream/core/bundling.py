@@ -1,6 +1,6 @@
 """Join small blocks, as each block costs every step a fixed time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from pbstream.core.block import Block
@@ -12,13 +12,17 @@ SMALL_BLOCK = BUNDLE_SIZE // 4
 RECORD_OVERHEAD = 32  # bytes of a block's own tables
 
 
-def bundled(items: Iterable[Block | T]) -> Iterator[Block | T]:
+def bundled(
+    items: Iterable[Block | T], stays_apart: Callable[[Block], bool] | None = None
+) -> Iterator[Block | T]:
     """The same records and other items, in order. If `items` raises, those held come out first."""
     bundle: list[Block] = []
     size = 0
     try:
         for item in items:
             is_small = isinstance(item, Block) and len(item.data) <= SMALL_BLOCK
+            if is_small and stays_apart and isinstance(item, Block):
+                is_small = not stays_apart(item)
             if bundle and not (is_small and _are_alike(bundle[0], item)):
                 yield Block.joined(bundle)
                 bundle, size = [], 0

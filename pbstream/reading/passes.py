@@ -129,7 +129,7 @@ class Pass:
         limit: int | None = None,
     ) -> Iterator[Item]:
         if chain.steps and not self.scan.is_live:
-            items = bundled(items)
+            items = bundled(items, chain.wants_apart)
         threads = 1 if limit is not None else self.threads_for(chain)
         if threads == 1:
             for item in items:

@@ -73,6 +73,10 @@ class Step:
         """What it and the steps after it use of a record, if those use `later`. By default, all."""
         return Needs()
 
+    def wants_apart(self, block: Block) -> bool:
+        """Whether this small block must not be joined with those of other files."""
+        return False
+
     def begin_task(self) -> None:
         """Forget what earlier tasks showed, as that depends on how tasks fall to workers."""
 

@@ -41,6 +41,9 @@ class Chain:
     def max_rows(self) -> int:
         return min((step.max_rows for step in self.steps), default=UNLIMITED)
 
+    def wants_apart(self, block: Block) -> bool:
+        return any(step.wants_apart(block) for step in self.steps)
+
     def set_up(self) -> None:
         """Call the `setup` method of each of the user's callables that has one."""
         for function in self.functions:

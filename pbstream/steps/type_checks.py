@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 from pbstream.core.block import Block
 from pbstream.core.errors import DecodeError, Report
 from pbstream.formats.needs import Needs
+from pbstream.formats.registry import format_named
 from pbstream.messages.unknown import FOREIGN_SHARE, UnknownFields
 from pbstream.steps.base import Findings, Step
 
@@ -34,13 +35,18 @@ class JudgeType(Step):
     def needs(self, later: Needs) -> Needs:
         return later
 
+    def wants_apart(self, block: Block) -> bool:
+        are_records = not (block.framing and format_named(block.framing).needs_type)
+        return are_records and len(block) > 0 and self._is_foreign(block)
+
     def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
-        if (
-            block.keys[0] == 0
-            and self._unknown.share(block.take(slice(JUDGED_RECORDS))) > FOREIGN_SHARE
-        ):
+        if self._is_foreign(block):
             reason = (
                 f"most fields are unknown to {self._name}: the file seems to be of another type"
             )
             report(DecodeError(reason + self._advice, block.path_of(0)), None)
         yield block
+
+    def _is_foreign(self, block: Block) -> bool:
+        is_opening = block.keys[0] == 0
+        return is_opening and self._unknown.share(block.take(slice(JUDGED_RECORDS))) > FOREIGN_SHARE

@@ -288,3 +288,13 @@ def test_very_many_features_are_refused_before_they_take_memory():
     with pytest.raises(Error, match="more than 65536 feature names") as caught:
         read_table(io.BytesIO(file.getvalue()), Example)
     assert caught.traceback and pa.total_allocated_bytes() - before < 2**28
+
+
+@pytest.mark.parametrize("strangers", [2, 200])
+def test_a_small_file_of_another_type_is_named_among_others(tmp_path, strangers):
+    from google.protobuf.type_pb2 import Field
+
+    pbstream.write(tmp_path / "a.pb", [Field(name="a", number=1)] * 20)
+    pbstream.write(tmp_path / "b.pb", [b"\xf8\x07\x01"] * strangers)
+    with pytest.raises(pbstream.DecodeError, match=r"b\.pb: most fields are unknown"):
+        pbstream.read_table(tmp_path, Field)
