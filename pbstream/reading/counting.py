@@ -78,7 +78,8 @@ def count_records(scan: Scan) -> tuple[int, Pass]:
 def _by_table(split: Split, options: ReadOptions) -> int | None:
     """For a whole compressed file that is large enough to repay the look for a table."""
     input = split.input
-    if split != Split.of(input) or input.start or (input.size or 0) < WORTH_A_TABLE:
+    is_whole = split == Split.of(input) and not (input.start or input.stated)
+    if not is_whole or (input.size or 0) < WORTH_A_TABLE:
         return None
     compression = options.compression or suffixes_of(input.name)[1]
     if not compression or options.max_record_size < DEFAULT_MAX_RECORD_SIZE:

@@ -63,9 +63,9 @@ def items_or_ranges(
 
     def suits(split: Split) -> bool:
         input = split.input
-        if not (input.is_local and split.size >= FEWEST_RANGES * RANGE_SIZE) or split != Split.of(
-            input
-        ):
+        is_large = input.is_local and split.size >= FEWEST_RANGES * RANGE_SIZE
+        # A range is held whole, and `splits_of` does not cut a shard with a stated length.
+        if not is_large or input.stated or split != Split.of(input):
             return False
         layout = whole_split(input, options).layout
         return bool(layout and layout.compression == "none" and format_of(layout).is_cut_cheaply)

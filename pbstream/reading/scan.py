@@ -341,6 +341,8 @@ class Scan:
         options, start = self.reading, self.policy.start
         if options.weights:
             raise Error("a source with weights is read as one stream, and has no splits")
+        if self._followed is not None:
+            raise Error("a followed source is read as one stream, and has no splits")
         if not (options.shard or start) and options.subshard == (0, 1):
             return list(map(Split.of, self.inputs))
         from pbstream.reading.shares import share_of
@@ -391,10 +393,12 @@ class Scan:
         if self.message_type:
             make_picklable(self.message_type)
         settled = self.columns.settled_options if "columns" in vars(self) else {}
-        return bytes(cloudpickle.dumps(({**self.options, **settled}, self.inputs)))
+        return bytes(cloudpickle.dumps(({**self.options, **settled}, self.inputs, self._followed)))
 
     def __setstate__(self, state: bytes) -> None:
-        self._take(*pickle.loads(state))
+        options, inputs, followed = pickle.loads(state)
+        self._take(options, inputs)
+        self._followed = followed
 
 
 def _is_content(chain: Chain, findings: Findings) -> bool:

@@ -5,9 +5,11 @@ import random
 import pytest
 
 import pbstream
+from pbstream.formats.base import Split
 from pbstream.formats.framed import splitting
 from pbstream.protos import Example
 from pbstream.reading import ranges
+from pbstream.storage.inputs import Stated
 from tests.wire import T
 
 
@@ -50,3 +52,12 @@ def test_sparse_batches_and_progress(tmp_path, monkeypatch):
     assert max(map(len, batches)) <= 64
     assert [n for batch in batches for [n] in batch["id"].to_pylist()] == list(range(3000))
     assert told[-1] == (path.stat().st_size,) * 2
+
+
+def test_a_shard_that_cannot_be_cut_is_not_held_as_one_range(tmp_path):
+    pbstream.write(tmp_path / "a", [b"x" * 100] * 100)
+    scan = pbstream.Scan(tmp_path / "a")
+    whole = Split.of(scan.inputs[0]._replace(stated=Stated(str(tmp_path), 100, 0, 100)))
+    items = list(ranges.items_or_ranges([whole], scan.reading, False))
+    assert not any(isinstance(item, Split) for item in items)
+    assert sum(map(len, items)) == 100

@@ -1,11 +1,13 @@
 import io
 import pickle
+import random
 
 import pyarrow as pa
 import pytest
 
 import pbstream
 from pbstream.protos import Example, SequenceExample, XPlane
+from pbstream.storage.inputs import Stated
 
 
 @pytest.fixture(autouse=True)
@@ -107,3 +109,19 @@ def test_narrowing_changes_no_default_and_no_padding():
     scan = pbstream.Scan("in.tfrecord", Example, schema=schema, **options)
     assert table_of(scan.narrowed(columns=["id"])).to_pylist() == [{"id": [1, 0]}]
     assert table_of(scan.narrowed(columns=["box"])).to_pylist() == [{"box": [0] * 4}]
+
+
+def test_a_followed_scan_survives_pickling_and_has_no_splits(tmp_path):
+    pbstream.write(tmp_path / "log.tfrecord", [b"a"])
+    scan = pickle.loads(
+        pickle.dumps(pbstream.Scan(tmp_path / "log.tfrecord", follow=True, limit=1))
+    )
+    assert [block.payloads() for block in scan.blocks()] == [[b"a"]]
+    with pytest.raises(pbstream.Error, match="has no splits"):
+        list(scan.splits())
+
+
+def test_a_slice_of_a_compressed_shard_is_not_counted_by_its_table(tmp_path):
+    pbstream.write(tmp_path / "a.gz", [random.Random(n).randbytes(1000) for n in range(100)])
+    [shard] = pbstream.Scan(tmp_path / "a.gz").inputs
+    assert pbstream.count([shard._replace(stated=Stated(str(tmp_path), 100, 10, 30))]) == 20
