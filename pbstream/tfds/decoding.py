@@ -98,12 +98,24 @@ class ExampleDecoder:
 
 
 class _Column:
-    """A column of lists, as NumPy."""
+    """A column of lists, as NumPy. Arrow's own `to_numpy` would import pandas, which is slow."""
 
     def __init__(self, lists: pa.Array) -> None:
-        self.values = lists.values.to_numpy(zero_copy_only=False)
-        self.offsets = lists.offsets.to_pylist()
-        self.absent = lists.is_null().to_pylist() if lists.null_count else None
+        items, rows = lists.values, slice(lists.offset, lists.offset + len(lists))
+        self.offsets = _numbers(lists.offsets, np.int32).tolist()
+        self.absent = None
+        if lists.null_count:
+            is_valid = np.unpackbits(np.frombuffer(lists.buffers()[0], np.uint8), bitorder="little")
+            self.absent = (is_valid[rows] == 0).tolist()
+        if items.type == pa.binary():
+            self.values = np.array(items.to_pylist(), object)
+        else:
+            self.values = _numbers(items, np.int64 if items.type == pa.int64() else np.float32)
+
+
+def _numbers(array: pa.Array, dtype: type[np.generic]) -> np.ndarray:
+    stop = array.offset + len(array)
+    return np.frombuffer(array.buffers()[1] or b"", dtype, stop)[array.offset :]
 
 
 def _cell(columns: dict[str, _Column], row: int, key: str) -> Any:

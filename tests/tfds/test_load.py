@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import subprocess
 import sys
 import zlib
 
@@ -196,3 +197,12 @@ def test_the_example_makes_batches_of_windows(monkeypatch, capsys):
     rlds_batches.main(make_folder("d", EPISODE, {"train": [[episode()] * 20]}), "train")
     shapes = "{'image': (32, 4, 5, 3), 'actions': (32, 2, 2)}"
     assert f"epoch 1: 20 episodes, 2 batches such as {shapes}" in capsys.readouterr().out
+
+
+def test_the_first_example_needs_no_slow_import():
+    script = (
+        "import sys, pbstream.tfds; next(iter(pbstream.tfds.load(sys.argv[1])));"
+        "sys.exit(str({'pandas', 'tensorflow', 'fsspec'} & set(sys.modules) or '') or 0)"
+    )
+    folder = make_folder("d", EPISODE, {"train": [[episode()]]})
+    subprocess.run([sys.executable, "-c", script, folder], check=True)
