@@ -1,4 +1,4 @@
-"""A writer's `schema` is judged by all its bundles together."""
+"""Misspelt names are judged by all bundles together, before any output is replaced."""
 
 import os
 
@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 
 import pbstream
-from pbstream.beam import WriteBatches, WriteRecords
+from pbstream.beam import ReadRecords, WriteBatches, WriteRecords
 from pbstream.protos import Example
-from tests.beam.support import pipeline
+from tests.beam.support import pipeline, write_examples
 
 TABLES = [{"id": [1]}, {"id": [2], "label": [None]}]
 
@@ -35,3 +35,11 @@ def test_a_misspelt_name_is_refused(tmp_path, transform, elements):
 def test_a_column_of_nulls_in_one_table_will_do(tmp_path):
     write(WriteBatches, tmp_path / "out.tfrecord", TABLES, "label")
     assert pbstream.count(tmp_path / "out.tfrecord") == 2
+
+
+def test_a_misspelt_condition_leaves_the_old_output(tmp_path):
+    source, target = write_examples(tmp_path / "in", 10), write_examples(tmp_path / "out", 3)
+    with pytest.raises(Exception, match="lable"), pipeline() as p:
+        read = ReadRecords(source, Example, where="lable < 5")
+        _ = p | read | WriteRecords(target, overwrite=True)
+    assert pbstream.count(target) == 3
