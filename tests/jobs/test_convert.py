@@ -173,7 +173,7 @@ def test_existing_output_needs_overwrite(source, tmp_path):
         ({"columns": ["id"]}, "goes with map= or map_batches="),
         ({"jobs": 0}, "jobs= must be"),
         ({"limit": -1}, "limit= must be"),
-        ({"compression": "lz4"}, "unknown compression"),
+        ({"compression": "rar"}, "unknown compression"),
         ({"on_error": "ignore"}, "on_error is"),
     ],
 )
