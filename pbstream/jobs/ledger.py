@@ -12,6 +12,7 @@ from pbstream.jobs.guards import Sources
 from pbstream.jobs.planning import Task
 from pbstream.jobs.processing import Outcome
 from pbstream.jobs.tally import Tally
+from pbstream.reading.ranges import Reach, rebased
 from pbstream.storage.inputs import Input
 from pbstream.writing.part_writer import PartWriter
 from pbstream.writing.parts import Span
@@ -35,7 +36,7 @@ class Ledger:
         self._plan, self._report, sink = plan, report, plan.sink
         self._limit = plan.scan.policy.limit
         self._reused = 0
-        self._reached: Split | None = None  # starts where the last accepted task ended
+        self._reach = Reach()
         is_one_file = sink.count == 1 and sink.options.format.part_framing is not None
         gathers = gathers and is_one_file and not plan.exchange
         self._whole = PartWriter(sink, is_whole=True) if gathers else None
@@ -64,10 +65,7 @@ class Ledger:
 
     def redo(self, task: Task, outcome: Outcome) -> Task | None:
         """The task to process in place of this one, with `room` as its limit, if there is need."""
-        if task.guessed and self._reached and self._reached.start != task.splits[0].start:
-            true = task.splits[0]._replace(
-                start=self._reached.start, index=self._reached.index, guessed=False
-            )
+        if true := self._reach.corrected(task.splits[0]):
             return task._replace(splits=[true])
         # The task was started with more room than is left, so it may have gone too far.
         past_limit = outcome.failure or outcome.written >= (self.room or 0)
@@ -75,14 +73,12 @@ class Ledger:
 
     def accept(self, task: Task, outcome: Outcome) -> None:
         """Count the next outcome, for which `redo` has nothing. Raises its failure, if any."""
-        base = self._reached.index if task.guessed and self._reached else 0
+        base = self._reach.take_in(task.splits[-1], outcome.end_offset, outcome.end_index)
         if outcome.failure:
-            raise _rebased(outcome.failure, base)
+            raise rebased(outcome.failure, base)
         for block in Span(outcome.faults).blocks() if outcome.faults else ():
             for fault in dead_letters.from_block(block):
-                self._account_for(_rebased(fault, base))
-        index = None if base is None or outcome.end_index is None else base + outcome.end_index
-        self._reached = task.splits[-1]._replace(start=outcome.end_offset, index=index)
+                self._account_for(rebased(fault, base))
         self.total.written += outcome.written
         self.total.failed += outcome.failed
         self.total.findings.add(outcome.findings)
@@ -107,12 +103,12 @@ class Ledger:
             raise outcome.failure
         from pbstream.formats.framed.splitting import true_start
 
-        split, known = task.splits[0], self._reached
+        split, known = task.splits[0], self._reach.end
         if not known or known.input != split.input or known.start > split.start:
             known = Split(split.input, split.layout)
         true = true_start(split, known, self._plan.scan.reading)
         if true.start == split.start:
-            raise _rebased(outcome.failure, true.index)
+            raise rebased(outcome.failure, true.index)
 
     def settle(self, inputs: list[Input]) -> tuple[Tally, list[Run]]:
         """Once every outcome is in, check the options' names. The runs are for the exchange."""
@@ -139,17 +135,11 @@ class Ledger:
         if self._plan.learnt.is_in_place and not is_kept:
             raise Error(
                 f"{fault.describe(str)}. The job would replace its source, and lose these bytes "
-                "for "
-                "good, so nothing was changed: write to another target"
+                ""
+                "for good, so nothing was changed: write to another target"
                 + f", or keep them with {option('dead_letter')}"
                 * (fault.payload is not None)
             ) from fault
         if self._letters:
             self._letters.write(dead_letters.to_example(fault))
         self._report(fault, None)
-
-
-def _rebased(error: RecordError, base: int | None) -> RecordError:
-    if error.index is not None:
-        error.index = None if base is None else base + error.index
-    return error

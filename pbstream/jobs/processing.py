@@ -15,6 +15,7 @@ from pbstream.formats.opening import Reading
 from pbstream.framing.frames import UNLIMITED
 from pbstream.jobs import dead_letters
 from pbstream.jobs.planning import Task
+from pbstream.reading.ranges import unchecked
 from pbstream.reading.scan import Scan
 from pbstream.reading.splits import read_splits
 from pbstream.steps.base import Findings
@@ -161,12 +162,7 @@ class _Attempt:
             self.outcome.end_offset, self.outcome.end_index = reading.offset, reading.index
 
         # The ledger checks guessed bounds, and can have the task done again.
-        splits = [
-            split._replace(
-                index=0 if split.guessed else split.index, guessed=False, stop_guessed=False
-            )
-            for split in task.splits
-        ]
+        splits = list(map(unchecked, task.splits))
         yield from read_splits(splits, self._scan.reading, self._processor.skips, note_end)
 
     def _marked(self, task: Task, items: Iterable[Item]) -> Iterator[Item]:

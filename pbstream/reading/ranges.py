@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable
 from dataclasses import replace
 from itertools import groupby
+from typing import TypeVar
 
 from pbstream.core.block import UNKNOWN, Block, Item
 from pbstream.core.block_kernel import shifted
@@ -19,6 +20,8 @@ from pbstream.reading.splits import read_splits, splits_of, whole_split
 
 RANGE_SIZE = 2 << 20
 FEWEST_RANGES = 4
+
+AnyItem = TypeVar("AnyItem", bound=Item)
 
 
 class Reach:
@@ -47,7 +50,7 @@ def unchecked(split: Split) -> Split:
     return split._replace(index=index, guessed=False, stop_guessed=False)
 
 
-def rebased(item: Item, base: int | None) -> Item:
+def rebased(item: AnyItem, base: int | None) -> AnyItem:
     if not isinstance(item, Block):
         item.index = None if base is None or item.index is None else base + item.index
     elif item.origin and base != 0:

@@ -4,8 +4,9 @@ import random
 import struct
 
 import pytest
-from google.protobuf import json_format, runtime_version
+from google.protobuf import descriptor_pb2, json_format, runtime_version
 
+import pbstream
 from pbstream import protos
 from pbstream.core.errors import DecodeError, Error, raise_error
 from pbstream.formats.text.codec import TextCodec
@@ -345,3 +346,13 @@ def test_plain_lines_as_people_write_them():
     ]:
         with pytest.raises(DecodeError, match=reason):
             records_of(Example, [f'{{"x": {value}}}'], plain=True)
+
+
+def test_one_message_with_a_field_on_each_line_is_not_taken_for_records(tmp_path):
+    cls, path = descriptor_pb2.FileDescriptorProto, tmp_path / "a.txtpb"
+    path.write_text('name: "a"\ndependency: "b"\ndependency: "c"\n')
+    with pytest.raises(pbstream.Error, match="one message with a field on each line"):
+        list(pbstream.read(path, cls))
+    assert len(list(pbstream.read(path, cls, framing="txtpb"))) == 3
+    path.write_text('name: "a"\npackage: "b"\nname: "c"\n')
+    assert len(list(pbstream.read(path, cls))) == 3

@@ -54,7 +54,7 @@ class TextCodec:
         needs: Needs | None = None,
     ) -> None:
         descriptor = message_type.DESCRIPTOR
-        self._type = message_type
+        self.message_type = message_type
         self._drop_unknown = drop_unknown
         self._check_required = not allow_partial and descriptors.may_lack_required(descriptor)
         self._unknown = UnknownFields(message_type)
@@ -84,9 +84,11 @@ class TextCodec:
 
         def convert(row: int, payload: bytes) -> bytes:
             try:
-                message = self._type.FromString(payload)
+                message = self.message_type.FromString(payload)
             except PARSE_ERRORS:
-                raise MisfitError(f"does not parse as {self._type.DESCRIPTOR.full_name}") from None
+                raise MisfitError(
+                    f"does not parse as {self.message_type.DESCRIPTOR.full_name}"
+                ) from None
             if row in with_unknown:
                 if not self._drop_unknown:
                     raise MisfitError(self._unknown.reason(payload))

@@ -12,6 +12,7 @@ from pbstream.formats.base import Recode, Split
 from pbstream.formats.foreign_formats import is_json_lines
 from pbstream.formats.framed.format import Framed
 from pbstream.formats.registry import framing_by_name
+from pbstream.messages.descriptors import is_repeated
 from pbstream.messages.parsing import needed_type
 from pbstream.storage.inputs import Input
 
@@ -49,9 +50,25 @@ class TextFormat(Framed):
             message_type = options.message_type or guesses.get(path := lines.path_of(0))
             if message_type is None:
                 message_type = guesses[path] = self._guess(lines)
+            if options.framing is None and lines.keys[0] == 0:
+                self.check_opening(lines.take(slice(GUESSED_FROM)), codec(message_type))
             return codec(message_type).decode(lines, report)
 
         return decode
+
+    def check_opening(self, lines: Block, codec: TextCodec) -> None:
+        """Text format is mostly saved as one message with a field on each line."""
+        records = codec.decode(lines, ignore_error).payloads()
+        fields = [codec.message_type.FromString(record).ListFields() for record in records]
+        if any(len(own) != 1 for own in fields) or len({own[0][0] for own in fields}) < 2:
+            return
+        singular = [field for [(field, _)] in fields if not is_repeated(field)]
+        if len(set(singular)) == len(singular):
+            raise Error(
+                f"{lines.path_of(0)} looks like one message with a field on each line, and would "
+                "be read as a record for each. Put it on one line; or, if those are records, "
+                f"name the input's framing, {self.name}"
+            )
 
     def edges(self, whole: Split, options: ReadOptions, index: str | None) -> None:
         """Only parsing tells a record from a blank line or a comment."""
@@ -97,6 +114,9 @@ class JsonLines(TextFormat):
         first_line = head.lstrip().partition(b"\n")[0].rstrip()
         is_json = b"\0" not in head and is_json_lines(head) and first_line.endswith(b"}")
         return is_json or super().sniff(head, input)
+
+    def check_opening(self, lines: Block, codec: TextCodec) -> None:
+        """Part of a JSON object is no JSON, so its own line is refused."""
 
 
 def _by_number(block: Block, report: Report) -> Block:
