@@ -41,7 +41,7 @@ def count_records(scan: Scan) -> tuple[int, Pass]:
     is_indexed = cache(lambda folder: may_have_indexes(folders[folder]))
     is_over = False
 
-    def count_in(split: Split) -> int:
+    def known_count(split: Split) -> int | None:
         if split.input.filesystem and is_indexed(filesystem.split(split.input.name)[0]):
             records = _by_index(split, scan.reading)
             if records is not None:
@@ -49,9 +49,14 @@ def count_records(scan: Scan) -> tuple[int, Pass]:
                 return records
         if (records := _by_table(split, scan.reading)) is not None:
             meter.advance(split.size)
-            return records
-        with closing(iter(quiet.blocks([split]))) as blocks:
-            return sum(map(len, takewhile(lambda _: not is_over, blocks)))
+        return records
+
+    def count_in(splits: list[Split]) -> int:
+        counts = list(map(known_count, splits))
+        unknown = [split for split, count in zip(splits, counts, strict=True) if count is None]
+        with closing(iter(quiet.blocks(unknown))) as blocks:
+            read = sum(map(len, takewhile(lambda _: not is_over, blocks)))
+        return read + sum(filter(None, counts))
 
     are_large = sum(input.size or 0 for input in inputs) >= WORTH_THREADS * len(inputs)
     shares = are_large and all(input.shared for input in inputs) and not callable(progress)
@@ -67,9 +72,9 @@ def count_records(scan: Scan) -> tuple[int, Pass]:
     ):
         quiet = scan.changed(progress=False, meter=meter.advance)
         if threads == 1:
-            return sum(map(count_in, scan.own_splits())), whole
+            return count_in(scan.own_splits()), whole
         try:
-            counts = [pool.submit(count_in, split) for split in scan.own_splits()]
+            counts = [pool.submit(count_in, [split]) for split in scan.own_splits()]
             return sum(count.result() for count in counts), whole
         finally:
             is_over = True
