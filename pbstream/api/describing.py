@@ -6,12 +6,13 @@ from typing import Unpack
 
 from google.protobuf.message import Message
 
-from pbstream.columns.decode.decoder import Decoder, column_names, has_features
+from pbstream.columns.decode.decoder import Decoder, column_names
 from pbstream.core.block import Block
 from pbstream.core.errors import RecordError
 from pbstream.core.keywords import ScanKeywords, Where, public
 from pbstream.core.threads import core_count, ordered_map
 from pbstream.formats.needs import Needs
+from pbstream.messages.parsing import has_features
 from pbstream.messages.unknown import UnknownFields
 from pbstream.reading.passes import Pass
 from pbstream.reading.scan import Scan

@@ -20,12 +20,13 @@ from pbstream.columns.encode.encoder import Encoder
 from pbstream.columns.encode.from_data import to_batches
 from pbstream.columns.encode.slicing import numbered_slices
 from pbstream.columns.payloads import array_of, block_of
-from pbstream.columns.schema import SchemaLike, has_features
+from pbstream.columns.schema import SchemaLike
 from pbstream.core.block import Block, Origin
 from pbstream.core.errors import DecodeError, Error, RecordError, ignore_error, option
 from pbstream.core.faults import Faults, OnError
 from pbstream.core.keywords import public
 from pbstream.core.threads import core_count, ordered_map
+from pbstream.messages.parsing import has_features
 from pbstream.messages.unknown import FOREIGN_SHARE, UnknownFields
 
 _SOURCE = "<array>"

@@ -20,7 +20,7 @@ from pbstream.beam.plumbing import count, report_lineage, shown, worker_count
 from pbstream.beam.rows import Rows
 from pbstream.beam.splits import ReadSplit, Work, divided
 from pbstream.beam.writing import USUAL_FREQUENCY, Write
-from pbstream.columns.schema import as_schema, has_features
+from pbstream.columns.schema import as_schema
 from pbstream.core.block import Block, Position
 from pbstream.core.checks import check_count
 from pbstream.core.errors import Error, RecordError, Report, option
@@ -29,7 +29,7 @@ from pbstream.core.keywords import public
 from pbstream.jobs.dead_letters import letter_sink, to_example
 from pbstream.jobs.guards import refuse_as_target
 from pbstream.jobs.planning import split_size
-from pbstream.messages.parsing import needed_type, parser_for
+from pbstream.messages.parsing import has_features, needed_type, parser_for
 from pbstream.messages.records_kernel import Records, Selection
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import resolve_with

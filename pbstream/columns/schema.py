@@ -17,20 +17,20 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.message import Message
 
 from pbstream.columns.tensor import Tensor
 from pbstream.core.errors import Error, option
+from pbstream.messages.descriptors import (
+    FEATURE_LISTS,
+    fields_of,
+)
 from pbstream.messages.descriptors import AnyDescriptor as AnyDescriptor
-from pbstream.messages.descriptors import all_fields, is_example, is_sequence_example
 from pbstream.messages.descriptors import is_map as is_map
 from pbstream.messages.descriptors import is_repeated as is_repeated
 from pbstream.messages.descriptors import is_required as is_required
-from pbstream.messages.parsing import check_type
 
 SchemaLike: TypeAlias = "pa.Schema | Mapping[str, Any]"
 
-FEATURE_LISTS = "feature_lists"
 KINDS = {"bytes_list": pa.binary(), "float_list": pa.float32(), "int64_list": pa.int64()}
 
 # Schema metadata: the full name of the message type.
@@ -84,12 +84,6 @@ MAX_LEVELS = 20
 MAX_FIELDS = 10_000
 
 
-def has_features(message_type: type[Message]) -> bool:
-    """Whether the columns of this type are features, so that only its records can name them."""
-    descriptor = check_type(message_type).DESCRIPTOR
-    return is_example(descriptor) or is_sequence_example(descriptor)
-
-
 def feature_names(fields: Iterable[pa.Field], *, sequences: bool) -> list[str]:
     """The features that a schema has, spelt as in `columns`."""
     names = []
@@ -116,14 +110,6 @@ def arrow_schema(descriptor: AnyDescriptor, *, enum_numbers: bool = False) -> pa
     """
     unfolding = Unfolding(unfolded_levels(descriptor), enum_numbers)
     return pa.schema(unfolding.fields(descriptor, (descriptor,)))
-
-
-def fields_of(descriptor: AnyDescriptor) -> dict[str, AnyDescriptor]:
-    """A message's fields by column name, then the extensions its pool knows as `[full.name]`."""
-    return {
-        f"[{field.full_name}]" if field.is_extension else field.name: field
-        for field in all_fields(descriptor)
-    }
 
 
 def is_message_set(descriptor: AnyDescriptor) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pbstream.core.errors import Error, option
+from pbstream.core.errors import Error, Option, marked, option
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?) ?(?:([KMGT])(i)?)?B?", re.IGNORECASE)
 
@@ -66,4 +66,21 @@ def byte_count(name: str, given: int | str | None) -> int | None:
             return int(count)
     raise Error(
         f'{option(name)} takes bytes, or a size such as "100MB" or "2GiB", not {given!r:.80}'
+    )
+
+
+def near_names(name: str, names: Iterable[str]) -> str:
+    """The end of an error about a name that is not among `names`."""
+    import difflib
+
+    near = difflib.get_close_matches(name, list(names))
+    return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def unseen_feature(asked_by: str, name: str, hint: str | None = None) -> Error:
+    hint = hint or "check its spelling (`pbstream schema` lists the features)"
+    defaults = marked(Option("defaults", f"{{{name!r}: None}}"))
+    return Error(
+        f"{option(asked_by)} names the feature {name!r}, which no record has; {hint}. "
+        f"If it may be absent, pass {defaults}"
     )

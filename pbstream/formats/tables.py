@@ -13,7 +13,6 @@ from pbstream.columns.encode.encoder import Encoder
 from pbstream.columns.encode.examples import holds_steps
 from pbstream.columns.encode.slicing import slices
 from pbstream.columns.schema import (
-    FEATURE_LISTS,
     FOLDER_TYPES,
     FOLDER_TYPES_KEY,
     KINDS_COLUMN,
@@ -22,13 +21,18 @@ from pbstream.columns.schema import (
     SCALAR_TYPES,
     TIMESTAMP,
     as_schema,
-    fields_of,
-    has_features,
 )
 from pbstream.core.block import Block, Item, Origin
 from pbstream.core.errors import DecodeError, Error
 from pbstream.formats.options import ReadOptions
-from pbstream.messages.descriptors import AnyField, is_required, is_sequence_example
+from pbstream.messages.descriptors import (
+    FEATURE_LISTS,
+    AnyField,
+    fields_of,
+    is_required,
+    is_sequence_example,
+)
+from pbstream.messages.parsing import has_features
 from pbstream.storage.inputs import Input
 
 _KINDLESS = pa.struct([("int64_list", pa.null())])

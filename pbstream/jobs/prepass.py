@@ -20,7 +20,8 @@ def column_types(scan: Scan, writing: WriteOptions) -> tuple[Any, Any]:
         if steps.schema is not None and not writing.format.takes_schema:
             _refuse_idle_schema(scan)
         return steps.schema, None
-    from pbstream.columns.decode.decoder import Decoder, has_features
+    from pbstream.columns.decode.decoder import Decoder
+    from pbstream.messages.parsing import has_features
 
     if isinstance(scan.options.get("schema"), str):
         return scan.columns.settled_options.get("schema"), None

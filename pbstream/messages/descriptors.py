@@ -9,6 +9,8 @@ from google.protobuf.descriptor import FieldDescriptor
 AnyDescriptor = Any
 AnyField = Any
 
+FEATURE_LISTS = "feature_lists"
+
 VARINT, FIXED64, DELIMITED, GROUP, FIXED32 = 0, 1, 2, 3, 5
 _WIRE_TYPES = {
     FieldDescriptor.TYPE_DOUBLE: FIXED64,
@@ -138,3 +140,11 @@ def _is_feature(feature: AnyDescriptor) -> bool:
         if _field(values, "value", 1, kind, True) is None or len(values.fields) != 1:
             return False
     return True
+
+
+def fields_of(descriptor: AnyDescriptor) -> dict[str, AnyDescriptor]:
+    """A message's fields by column name, then the extensions its pool knows as `[full.name]`."""
+    return {
+        f"[{field.full_name}]" if field.is_extension else field.name: field
+        for field in all_fields(descriptor)
+    }

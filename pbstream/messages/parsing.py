@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pbstream.core.errors import Error, option
+from pbstream.messages.descriptors import is_example, is_sequence_example
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -134,3 +135,9 @@ def missing_required(message: Message) -> str:
         f"{message.DESCRIPTOR.full_name} lacks required fields: {fields} (see "
         f"{option('allow_partial')})"
     )
+
+
+def has_features(message_type: type[Message]) -> bool:
+    """Whether the columns of this type are features, so that only its records can name them."""
+    descriptor = check_type(message_type).DESCRIPTOR
+    return is_example(descriptor) or is_sequence_example(descriptor)

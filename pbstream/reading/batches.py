@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from pbstream.columns.decode.batching import resized
-from pbstream.columns.decode.decoder import Decoder, has_features
+from pbstream.columns.decode.decoder import Decoder
 from pbstream.columns.decode.inference import infer_from_blocks
 from pbstream.columns.decode.numpy_view import NumpyView
 from pbstream.columns.decode.schema_cast import widened
@@ -20,7 +20,7 @@ from pbstream.core.faults import Faults
 from pbstream.formats.base import Split
 from pbstream.formats.needs import Needs
 from pbstream.messages.descriptors import is_sequence_example
-from pbstream.messages.parsing import needed_type
+from pbstream.messages.parsing import has_features, needed_type
 from pbstream.reading.passes import Pass
 from pbstream.steps.base import Findings
 from pbstream.steps.chain import Chain

@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import Message
 
-from pbstream.columns.decode.decoder import Decoder, column_names, has_features
+from pbstream.columns.decode.decoder import Decoder, column_names
 from pbstream.columns.decode.features import MAX_FEATURES, too_many_features
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, Report, raise_error
+from pbstream.messages.parsing import has_features
 from pbstream.messages.portable import TypeRef
 from pbstream.stats.distribution import Distribution
 from pbstream.stats.feature import FeatureStatistics

@@ -9,11 +9,18 @@ import pyarrow as pa
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from google.protobuf.message import Message
 
-from pbstream.columns.decode.decoder import Decoder, has_features
-from pbstream.columns.schema import FEATURE_LISTS, KINDS, TIME_TYPES, fields_of
+from pbstream.columns.decode.decoder import Decoder
+from pbstream.columns.schema import KINDS, TIME_TYPES
 from pbstream.core.block import Block
 from pbstream.core.errors import Report
-from pbstream.messages.descriptors import AnyDescriptor, AnyField, is_sequence_example
+from pbstream.messages.descriptors import (
+    FEATURE_LISTS,
+    AnyDescriptor,
+    AnyField,
+    fields_of,
+    is_sequence_example,
+)
+from pbstream.messages.parsing import has_features
 from pbstream.stats.distribution import Distribution
 from pbstream.stats.feature import FeatureStatistics
 from pbstream.where import buffers

@@ -6,10 +6,11 @@ import pyarrow as pa
 from google.protobuf.message import Message
 
 from pbstream.columns.decode.searching import FeatureSearch
-from pbstream.columns.schema import SchemaLike, as_schema, feature_names, has_features
+from pbstream.columns.schema import SchemaLike, as_schema, feature_names
 from pbstream.core.block import Block
 from pbstream.core.errors import Report
 from pbstream.formats.needs import Needs
+from pbstream.messages.parsing import has_features
 from pbstream.steps.base import Findings, Step
 
 

@@ -249,7 +249,7 @@ def _check_sample(sample: Any, seed: object) -> None:
 
 def _judge_columns(message_type: type[Message]) -> Iterator[Step]:
     """The decoder of Examples judges each record itself."""
-    from pbstream.columns.schema import has_features
+    from pbstream.messages.parsing import has_features
     from pbstream.steps.type_checks import JudgeType
 
     if not has_features(message_type):

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator
 
 from google.protobuf.message import Message
 
-from pbstream.columns.decode.decoder import has_features
 from pbstream.core.block import Block
 from pbstream.core.errors import Report, ignore_error
 from pbstream.formats.needs import Needs
+from pbstream.messages.parsing import has_features
 from pbstream.steps.base import Findings, Step
 from pbstream.where import Where
 

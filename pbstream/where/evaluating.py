@@ -6,9 +6,10 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from google.protobuf.message import Message
 
-from pbstream.columns.decode.decoder import Decoder, has_features
+from pbstream.columns.decode.decoder import Decoder
 from pbstream.core.block import Block
 from pbstream.core.errors import FunctionError, RecordError, Report
+from pbstream.messages.parsing import has_features
 from pbstream.where.buffers import Integers, Mask
 from pbstream.where.conditions import condition
 from pbstream.where.operands import Operands

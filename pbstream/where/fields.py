@@ -2,8 +2,7 @@
 
 from google.protobuf.descriptor import FieldDescriptor
 
-from pbstream.columns.schema import fields_of
-from pbstream.messages.descriptors import AnyDescriptor, AnyField, is_map, is_repeated
+from pbstream.messages.descriptors import AnyDescriptor, AnyField, fields_of, is_map, is_repeated
 from pbstream.where.terms import NUMBER, TEXT, Sort, Type
 
 _SORTS = {"google.protobuf.Timestamp": Sort.TIMESTAMP, "google.protobuf.Duration": Sort.DURATION}

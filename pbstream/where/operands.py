@@ -3,8 +3,9 @@
 import ast
 from collections.abc import Callable, Collection
 
-from pbstream.columns.schema import FEATURE_LISTS, MAX_LEVELS, fields_of
+from pbstream.columns.schema import MAX_LEVELS
 from pbstream.core.errors import Error, option
+from pbstream.messages.descriptors import FEATURE_LISTS, fields_of
 from pbstream.where import arithmetic, clock, hashing, lists, operations, times
 from pbstream.where.records import FeatureNames, FieldNames
 from pbstream.where.syntax import Source, suggestion, text_of

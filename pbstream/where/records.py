@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 import pyarrow as pa
 from google.protobuf import message as runtime
 
-from pbstream.columns.schema import FEATURE_LISTS, KINDS, fields_of
+from pbstream.columns.schema import KINDS
 from pbstream.core.block import Block
-from pbstream.messages.descriptors import is_sequence_example
+from pbstream.messages.descriptors import FEATURE_LISTS, fields_of, is_sequence_example
 from pbstream.where.buffers import Mask
 from pbstream.where.fields import Selection
 from pbstream.where.syntax import near

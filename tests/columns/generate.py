@@ -21,8 +21,8 @@ from google.protobuf import (
 )
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-from pbstream.columns.schema import FEATURE_LISTS, KINDS, fields_of
-from pbstream.messages.descriptors import is_map, is_repeated, is_required
+from pbstream.columns.schema import KINDS
+from pbstream.messages.descriptors import FEATURE_LISTS, fields_of, is_map, is_repeated, is_required
 from pbstream.protos import Example, SequenceExample
 from tests.wire import varint
 

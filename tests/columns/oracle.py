@@ -1,8 +1,8 @@
 """Compares the decoder with the protobuf runtime on any bytes. The fuzzer uses it too."""
 
 from pbstream.columns.decode.decoder import Decoder
-from pbstream.columns.schema import FEATURE_LISTS
 from pbstream.core.block import Block
+from pbstream.messages.descriptors import FEATURE_LISTS
 from tests.columns import generate
 
 

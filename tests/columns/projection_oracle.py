@@ -2,11 +2,10 @@
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from pbstream.columns.decode.decoder import has_features
 from pbstream.columns.edit.projection import Projection
-from pbstream.columns.schema import fields_of
 from pbstream.core.block import Block
-from pbstream.messages.descriptors import is_map, is_repeated
+from pbstream.messages.descriptors import fields_of, is_map, is_repeated
+from pbstream.messages.parsing import has_features
 from tests.columns.generate import parsed
 
 

@@ -17,12 +17,13 @@ from pbstream.columns.decode.schema_cast import SchemaCast
 from pbstream.columns.decode.searching import FeatureSearch
 from pbstream.columns.decode.shaping import Shaping
 from pbstream.columns.decode.sparse import join_sparse, one_batch
-from pbstream.columns.schema import SchemaLike, as_schema, feature_names, has_features
+from pbstream.columns.schema import SchemaLike, as_schema, feature_names
 from pbstream.core.block import Block
 from pbstream.core.checks import check_timestamps, names_in
 from pbstream.core.errors import Error, Report, option
 from pbstream.core.threads import ordered_map
 from pbstream.messages.descriptors import is_sequence_example
+from pbstream.messages.parsing import has_features
 
 __all__ = ["Decoder", "column_names", "has_features"]
 

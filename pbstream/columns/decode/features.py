@@ -25,8 +25,8 @@ from pbstream.columns.decode.routing import (
     open_routed,
     routed,
 )
-from pbstream.columns.schema import FEATURE_LISTS
 from pbstream.core.errors import Error, option
+from pbstream.messages.descriptors import FEATURE_LISTS
 
 MAX_FEATURES = 2**16
 MAX_CELLS = 2**29  # rows times arrays in one batch: each takes four bytes, even if null

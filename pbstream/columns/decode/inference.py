@@ -16,11 +16,12 @@ from pbstream.columns.decode.message_types import decoded_schema
 from pbstream.columns.decode.pending_block import PendingBlock
 from pbstream.columns.decode.routing import KIND_NAMES, SEQUENCE, Key
 from pbstream.columns.decode.searching import FeatureSearch
-from pbstream.columns.schema import GAPS_KEY, KINDS_KEY, NULLS_KEY, has_features
+from pbstream.columns.schema import GAPS_KEY, KINDS_KEY, NULLS_KEY
 from pbstream.core.block import Block
 from pbstream.core.errors import RecordError, Report
 from pbstream.core.threads import ordered_map
 from pbstream.messages.descriptors import is_sequence_example
+from pbstream.messages.parsing import has_features
 
 _Fault = tuple[RecordError, bytes | None]
 

@@ -15,7 +15,7 @@ from pbstream.columns.decode.layout import Layout, Place, never_null, tabulate
 from pbstream.columns.decode.message_kernel import Walk
 from pbstream.columns.decode.pending_block import PendingBlock, too_large
 from pbstream.columns.decode.table_inline import A_PRESENT, A_ROW
-from pbstream.columns.schema import fields_of, is_message_set
+from pbstream.columns.schema import is_message_set
 from pbstream.core.errors import option
 from pbstream.messages.descriptors import (
     DELIMITED,
@@ -25,6 +25,7 @@ from pbstream.messages.descriptors import (
     VARINT,
     AnyDescriptor,
     AnyField,
+    fields_of,
     is_map,
     is_repeated,
     is_required,

@@ -14,12 +14,18 @@ from pbstream.columns.schema import (
     MAX_LEVELS,
     TIME_TYPES,
     Unfolding,
-    fields_of,
     is_message_set,
     unfolded_levels,
 )
 from pbstream.core.errors import Error
-from pbstream.messages.descriptors import AnyDescriptor, AnyField, is_map, is_repeated, is_required
+from pbstream.messages.descriptors import (
+    AnyDescriptor,
+    AnyField,
+    fields_of,
+    is_map,
+    is_repeated,
+    is_required,
+)
 
 # Field names, each with the names asked for inside it, or None for all of it.
 Tree = dict[str, Any]

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from pbstream.columns.decode import routes_inline as kernel
 from pbstream.columns.decode.layout import Place, tabulate
-from pbstream.columns.schema import FEATURE_LISTS, KINDS
+from pbstream.columns.schema import KINDS
 from pbstream.core.errors import Error, option
+from pbstream.messages.descriptors import FEATURE_LISTS
 
 Key: TypeAlias = tuple[int, bytes]
 """A feature's space (`CONTEXT` or `SEQUENCE`) and its name."""

@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterable, Mapping
 
 from pbstream.columns.decode.features import Selection
 from pbstream.columns.decode.pending_block import PendingBlock
-from pbstream.columns.schema import FEATURE_LISTS
 from pbstream.core.block import Block
-from pbstream.core.errors import Error, Option, marked, option
+from pbstream.core.checks import unseen_feature
+from pbstream.core.errors import Error
+from pbstream.messages.descriptors import FEATURE_LISTS
 
 _SAMPLE_ROWS = 16
 
@@ -76,12 +77,3 @@ class FeatureSearch:
         near = difflib.get_close_matches(bare, names) or names[:10]
         hint = f"the first records have {', '.join(map(repr, near))}" if near else None
         return unseen_feature(self.unseen[name], name, hint)
-
-
-def unseen_feature(asked_by: str, name: str, hint: str | None = None) -> Error:
-    hint = hint or "check its spelling (`pbstream schema` lists the features)"
-    defaults = marked(Option("defaults", f"{{{name!r}: None}}"))
-    return Error(
-        f"{option(asked_by)} names the feature {name!r}, which no record has; {hint}. "
-        f"If it may be absent, pass {defaults}"
-    )

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from pbstream.columns.decode.dense import from_dense, is_list, leaf_type, to_dense
 from pbstream.columns.decode.tensors import TensorColumn
-from pbstream.columns.schema import FEATURE_LISTS, PADDED_KEY, with_fact
+from pbstream.columns.schema import PADDED_KEY, with_fact
 from pbstream.columns.tensor import Tensor
 from pbstream.core.errors import Error, option
+from pbstream.messages.descriptors import FEATURE_LISTS
 
 
 class Shaping:

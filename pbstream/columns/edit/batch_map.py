@@ -21,16 +21,11 @@ from pbstream.columns.edit.merging import Merger
 from pbstream.columns.encode.arrays import Unfit
 from pbstream.columns.encode.encoder import Encoder
 from pbstream.columns.encode.from_data import to_batches
-from pbstream.columns.schema import (
-    FEATURE_LISTS,
-    SchemaLike,
-    as_schema,
-    feature_names,
-    has_features,
-)
+from pbstream.columns.schema import SchemaLike, as_schema, feature_names
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, FunctionError, RecordError, Report, option
-from pbstream.messages.descriptors import is_sequence_example
+from pbstream.messages.descriptors import FEATURE_LISTS, is_sequence_example
+from pbstream.messages.parsing import has_features
 from pbstream.messages.unknown import UnknownFields
 
 

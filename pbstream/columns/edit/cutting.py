@@ -13,12 +13,12 @@ from pbstream.columns.edit.naming import LISTS, Key, NameTable
 from pbstream.columns.edit.paths import Paths
 from pbstream.columns.edit.projection_kernel import ACTIONS, Cutter
 from pbstream.columns.edit.rewriting import MALFORMED, Edited
-from pbstream.columns.schema import fields_of
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, option
 from pbstream.messages.descriptors import (
     AnyDescriptor,
     all_fields,
+    fields_of,
     is_example,
     is_map,
     is_repeated,

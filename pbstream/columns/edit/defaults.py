@@ -16,12 +16,13 @@ from pbstream.columns.edit.naming import CONTEXT, LISTS, Key
 from pbstream.columns.edit.paths import field_paths
 from pbstream.columns.edit.projection import without_faults
 from pbstream.columns.edit.rewriting import MALFORMED, Edit, Rewrite
-from pbstream.columns.schema import FEATURE_LISTS, KINDS, SchemaLike, as_schema, has_features
+from pbstream.columns.schema import KINDS, SchemaLike, as_schema
 from pbstream.columns.tensor import FREE, Tensor
 from pbstream.core.block import Block
 from pbstream.core.checks import check_defaults
 from pbstream.core.errors import DecodeError, Error, Report, option
-from pbstream.messages.descriptors import is_sequence_example
+from pbstream.messages.descriptors import FEATURE_LISTS, is_sequence_example
+from pbstream.messages.parsing import has_features
 from pbstream.messages.plain import example, sequence_example
 
 MAX_ADDED_BYTES = 2**23  # to one block

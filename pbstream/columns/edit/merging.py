@@ -14,13 +14,13 @@ from pbstream.columns.edit.paths import Paths, field_paths
 from pbstream.columns.edit.projection import without_faults
 from pbstream.columns.edit.projection_kernel import join
 from pbstream.columns.encode.examples import holds_feature_lists, holds_steps
-from pbstream.columns.schema import fields_of
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, Report, option
 from pbstream.messages.descriptors import (
     DELIMITED,
     AnyDescriptor,
     AnyField,
+    fields_of,
     is_example,
     is_repeated,
     is_sequence_example,

@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from pbstream.columns.schema import FEATURE_LISTS
+from pbstream.messages.descriptors import FEATURE_LISTS
 
 CONTEXT, LISTS = 1, 2  # the numbers of the fields that hold features and feature lists
 _WILDCARD = "/*"

@@ -15,17 +15,18 @@ from pbstream.columns.edit.naming import CONTEXT, LISTS, Key, keys_of
 from pbstream.columns.edit.paths import Paths, field_paths
 from pbstream.columns.edit.projection import Projection, without_faults
 from pbstream.columns.edit.projection_kernel import join
-from pbstream.columns.schema import FEATURE_LISTS, fields_of, has_features
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, Report, option, raise_error
 from pbstream.messages.descriptors import (
     DELIMITED,
+    FEATURE_LISTS,
     AnyDescriptor,
+    fields_of,
     is_repeated,
     is_sequence_example,
     may_lack_required,
 )
-from pbstream.messages.parsing import DictParser
+from pbstream.messages.parsing import DictParser, has_features
 from pbstream.messages.records_kernel import Records
 from pbstream.messages.required import incomplete_rows
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from typing import TypeAlias
 
-from pbstream.columns.encode.fields import near_names
-from pbstream.columns.schema import fields_of
+from pbstream.core.checks import near_names
 from pbstream.core.errors import Error, option
-from pbstream.messages.descriptors import AnyDescriptor, AnyField, is_map
+from pbstream.messages.descriptors import AnyDescriptor, AnyField, fields_of, is_map
 
 MAX_PATH_LENGTH = 50  # a step into a map is two levels, and messages nest 100 deep
 _STEP = re.compile(r"\.(?![^\[]*\])")  # a dot that is not inside an extension's brackets

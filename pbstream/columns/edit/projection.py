@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message
 
-from pbstream.columns.decode.searching import unseen_feature
 from pbstream.columns.edit.cutting import Cut
 from pbstream.columns.edit.naming import Key, keys_of
 from pbstream.columns.edit.paths import Paths, field_paths, kept_columns
 from pbstream.columns.edit.rewriting import Edited, renaming
-from pbstream.columns.schema import FEATURE_LISTS, has_features
 from pbstream.core.block import Block
-from pbstream.core.checks import names_in
+from pbstream.core.checks import names_in, unseen_feature
 from pbstream.core.errors import DecodeError, Error, Report, option
-from pbstream.messages.descriptors import is_sequence_example
+from pbstream.messages.descriptors import FEATURE_LISTS, is_sequence_example
+from pbstream.messages.parsing import has_features
 from pbstream.messages.unknown import UnknownFields
 
 

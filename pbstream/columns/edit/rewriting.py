@@ -10,10 +10,10 @@ from google.protobuf.message import Message
 
 from pbstream.columns.edit.entries_kernel import ACTIONS, Rewriter
 from pbstream.columns.edit.naming import LISTS, Key, NameTable, keys_of
-from pbstream.columns.schema import FEATURE_LISTS, has_features
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, option
-from pbstream.messages.descriptors import is_sequence_example
+from pbstream.messages.descriptors import FEATURE_LISTS, is_sequence_example
+from pbstream.messages.parsing import has_features
 
 MALFORMED = "the record is not well-formed protobuf"
 

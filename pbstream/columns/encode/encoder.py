@@ -16,12 +16,14 @@ from pbstream.columns.encode.examples import (
     holds_feature_lists,
     is_kinds_struct,
 )
-from pbstream.columns.encode.fields import MessageNodes, check_fields, near_names
-from pbstream.columns.schema import SchemaLike, as_schema, has_features
+from pbstream.columns.encode.fields import MessageNodes, check_fields
+from pbstream.columns.schema import SchemaLike, as_schema
 from pbstream.columns.tensor import Tensor
 from pbstream.core.block import Block
+from pbstream.core.checks import near_names
 from pbstream.core.errors import DecodeError, Error, option
 from pbstream.messages.descriptors import is_sequence_example
+from pbstream.messages.parsing import has_features
 
 MAX_SIZE_GUESS = 2**25
 

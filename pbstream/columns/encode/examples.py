@@ -38,15 +38,9 @@ from pbstream.columns.encode.encode_kernel import (
     Submessage,
     sequence,
 )
-from pbstream.columns.schema import (
-    FEATURE_LISTS,
-    KINDS,
-    KINDS_COLUMN,
-    KINDS_KEY,
-    NO_KIND,
-    NULLS_KEY,
-)
+from pbstream.columns.schema import KINDS, KINDS_COLUMN, KINDS_KEY, NO_KIND, NULLS_KEY
 from pbstream.core.errors import Error
+from pbstream.messages.descriptors import FEATURE_LISTS
 
 # The tags of length-delimited fields 1, 2 and 3.
 FIRST, SECOND, THIRD = 0x0A, 0x12, 0x1A

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -45,9 +44,17 @@ from pbstream.columns.encode.encode_kernel import (
     sequence,
     write_records,
 )
-from pbstream.columns.schema import SCALAR_TYPES, TIME_TYPES, fields_of
+from pbstream.columns.schema import SCALAR_TYPES, TIME_TYPES
+from pbstream.core.checks import near_names
 from pbstream.core.errors import Error, option
-from pbstream.messages.descriptors import AnyDescriptor, AnyField, is_map, is_repeated, is_required
+from pbstream.messages.descriptors import (
+    AnyDescriptor,
+    AnyField,
+    fields_of,
+    is_map,
+    is_repeated,
+    is_required,
+)
 
 VARINT, FIXED64, DELIMITED, START_GROUP, END_GROUP, FIXED32 = range(6)
 _FIXED = {
@@ -63,12 +70,6 @@ _ZIGZAG = (FieldDescriptor.TYPE_SINT32, FieldDescriptor.TYPE_SINT64)
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _TIMESTAMP_SECONDS = (-62_135_596_800, 253_402_300_799)  # the years 1 to 9999
 _DURATION_SECONDS = (-315_576_000_000, 315_576_000_000)
-
-
-def near_names(name: str, names: Iterable[str]) -> str:
-    """The end of an error about a name that is not among `names`."""
-    near = difflib.get_close_matches(name, list(names))
-    return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
 _fields_of = functools.lru_cache(maxsize=1024)(fields_of)

@@ -14,9 +14,8 @@ import pyarrow as pa
 
 from pbstream.columns.encode.arrays import LIST_TYPES, lengths, listed
 from pbstream.columns.encode.slicing import slices
-from pbstream.columns.schema import fields_of
 from pbstream.core.errors import DecodeError, Error
-from pbstream.messages.descriptors import AnyDescriptor, AnyField, is_map, is_repeated
+from pbstream.messages.descriptors import AnyDescriptor, AnyField, fields_of, is_map, is_repeated
 
 _UNCONVERTIBLE = (pa.ArrowException, OverflowError, RecursionError, TypeError, ValueError)
 _HUGGING_FACE_ROWS = 1000  # the library's own batch size

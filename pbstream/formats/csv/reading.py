@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from google.protobuf.message import Message
 
 from pbstream.columns.encode.casting import is_bytes, is_number, schema_hint
-from pbstream.columns.schema import as_schema, fields_of, has_features
+from pbstream.columns.schema import as_schema
 from pbstream.core.block import Block, Item, Origin
 from pbstream.core.errors import CorruptError, DecodeError, Error, RecordError, changed
 from pbstream.formats.csv.kinds import FORMATTED, TEXT, Kind, converted, trimmed
@@ -21,6 +21,8 @@ from pbstream.formats.csv.rows import Header, Piece, Rows
 from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.tables import TableRecords, type_of_text
+from pbstream.messages.descriptors import fields_of
+from pbstream.messages.parsing import has_features
 from pbstream.storage.inputs import Input
 
 Make = Callable[[pa.RecordBatch, int], Iterator[Item]]

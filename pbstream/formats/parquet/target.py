@@ -12,14 +12,7 @@ from pbstream.columns.decode.inference import infer_from_blocks
 from pbstream.columns.decode.message_types import spelt_out
 from pbstream.columns.decode.pending_block import PendingBlock
 from pbstream.columns.edit.projection import Projection
-from pbstream.columns.schema import (
-    FOLDER_TYPES,
-    KINDS_KEY,
-    NULLS_KEY,
-    as_schema,
-    feature_names,
-    has_features,
-)
+from pbstream.columns.schema import FOLDER_TYPES, KINDS_KEY, NULLS_KEY, as_schema, feature_names
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, Report, option, raise_error
 from pbstream.core.threads import core_count
@@ -28,6 +21,7 @@ from pbstream.formats.options import WriteOptions
 from pbstream.formats.parquet.kinds import KindKeeper
 from pbstream.formats.parquet.writing import write_parquet
 from pbstream.messages.descriptors import is_sequence_example
+from pbstream.messages.parsing import has_features
 from pbstream.messages.unknown import UnknownFields
 
 
