@@ -205,7 +205,7 @@ def read(
     # A predicate shares the caller's parsing, unless it must see what `select` or `drop` removes.
     is_late = callable(where) and options.get("select") is None and options.get("drop") is None
     given = {**options, "where": None if is_late else where, "as_dict": as_dict}
-    scan = Scan.of(source, message_type, given)
+    scan = Scan.of(source, message_type, {**given, "keeps_frames": False})
     parser = parser_for(message_type, scan.steps.allow_partial, as_dict)
     return Reader(scan, parser, where if is_late else None, with_position)
 

@@ -20,8 +20,8 @@ class Meter:
     Work that goes through its input in several `phases` counts the input's bytes for each.
     """
 
-    def __init__(self, progress: Progress, sizes: list[int | None], phases: int = 1) -> None:
-        self._size = None if None in sizes else sum(size or 0 for size in sizes)
+    def __init__(self, progress: Progress, sizes: list[int | None] | None, phases: int = 1) -> None:
+        self._size = None if sizes is None or None in sizes else sum(size or 0 for size in sizes)
         self._phases, self._phase, self._name = phases, 0, "reading" * (phases > 1)
         self._done, self._goal = 0, self._size
         self._callback = progress if callable(progress) else None

@@ -238,10 +238,10 @@ class Reading:
                 options.meter(len(chunk))
             yield chunk
 
-    def _fetch(self, offset: int, size: int) -> bytes:
+    def _fetch(self, offset: int, size: int, reads_ahead: bool) -> bytes:
         assert self.size is not None
         # With large records, longer steps leave less to be read again.
-        step = max(self.options.block_size, min(8 * size, LARGE_CHUNK))
+        step = max(self.options.block_size, min(8 * size, LARGE_CHUNK)) if reads_ahead else 0
         if self.split.stop is not None and offset < self.split.stop:  # damage can reach past it
             step = min(step, max(self.split.stop - offset - size, 0))
         size = min(size + step, self.size - offset)

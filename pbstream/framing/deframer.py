@@ -18,6 +18,8 @@ IMPOSSIBLE_LENGTH = 1 << 40
 MOST_SEARCHES = 4
 # A crash or a preallocation leaves whole pages of zeros, which would read as empty records.
 ZERO_TAIL = 4 << 10
+# From this size on, a copy costs more than a block and two reads.
+LONE_PAYLOAD = 512 << 10
 
 
 class Deframer:
@@ -29,6 +31,7 @@ class Deframer:
         size: The offset at which the stream ends, if known, so that a false length takes no memory.
         recover: Whether to go on after a fault. Only TFRecord can find its own way on.
         doubts_zeros: Whether `ZERO_TAIL` or more zero bytes at the end are a fault.
+        keeps_frames: False lets a large payload be read into a buffer of its own.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class Deframer:
         size: int | None = None,
         recover: bool = False,
         doubts_zeros: bool = False,
+        keeps_frames: bool = True,
     ) -> None:
         self.window = window
         self.index = index
@@ -54,6 +58,7 @@ class Deframer:
         self._resumes = recover
         self._recover = recover and framing == "tfrecord"
         self._zeros_trusted_to = 0 if doubts_zeros and framing in UNCHECKSUMMED else UNLIMITED
+        self._lone_size = UNLIMITED if keeps_frames or self._recover else LONE_PAYLOAD
         self._reach = UNLIMITED
         self._searched_to = self._searches = 0
         self._neighbours = recovery.Neighbours()
@@ -125,8 +130,34 @@ class Deframer:
                 yield from self._whole_stream()
         else:
             size = start - window.at + length + TRAILER_SIZE * (self._framing == "tfrecord")
-            if window.offset + size > self._size or not window.fill(size):
+            is_there = window.offset + size <= self._size
+            if is_there and length >= self._lone_size and (block := self._lone(start, length)):
+                yield block
+            elif not (is_there and window.fill(size)):
                 yield from self._ended(f"inside a record of {length} bytes")
+
+    def _lone(self, start: int, length: int) -> Block | None:
+        """The next record, read alone. None if it cannot be, or is faulty: the usual way tells."""
+        window, trailer = self.window, TRAILER_SIZE * (self._framing == "tfrecord")
+        if not window.fetch:
+            return None
+        payload = window.fetch(window.base + start, length, False)
+        after = window.fetch(window.base + start + length, trailer + HEADER_SIZE, False)
+        if len(payload) < length or len(after) < trailer:
+            return None
+        if trailer and not scan_kernel.trailer_holds(payload, after, 0):
+            return None
+        offset = window.offset
+        window.base, window.data, window.at = window.base + start + length, after, 0
+        return self._one(payload, 0, offset, trailer, None)
+
+    def _one(self, data: bytes, start: int, offset: int, size: int, framing: str | None) -> Block:
+        """A block of the record `data[start:]`, whose frame ends `size` bytes into the window."""
+        index = UNKNOWN if self.index is None else self.index
+        self._pass(size, 1)
+        values = start, len(data), index, offset, self.window.offset
+        starts, ends, *where = (array("q", [value]) for value in values)
+        return Block(data, starts, ends, Origin(self._path, *where), framing)
 
     def _whole_stream(self) -> Iterator[Block | RecordError]:
         """Take all that is left as one record."""
@@ -136,11 +167,7 @@ class Deframer:
             yield self._too_large(None)
             return
         if len(window) and not window.fault:
-            index = UNKNOWN if self.index is None else self.index
-            values = window.at, len(window.data), index, window.offset, window.offset + len(window)
-            starts, ends, *where = (array("q", [value]) for value in values)
-            self._pass(len(window), 1)
-            yield Block(window.data, starts, ends, Origin(self._path, *where), self._framing)
+            yield self._one(window.data, window.at, window.offset, len(window), self._framing)
         yield from self._ended("")
 
     def _ended(self, where: str) -> Iterator[RecordError]:

@@ -219,7 +219,12 @@ def locate_frames(
 
 def payload_holds(data: bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bool:
     """Whether the TFRecord payload `data[start:end]` agrees with the checksum after it."""
-    return masked(crc32c(memoryview(data)[start:end])) == load32(data, end)
+    return trailer_holds(memoryview(data)[start:end], data, end)
+
+
+def trailer_holds(payload: Any, data: bytes, at: cython.Py_ssize_t) -> bool:
+    """Whether the checksum at `data[at:]` is this payload's."""
+    return masked(crc32c(payload)) == load32(data, at)
 
 
 def all_payloads_hold(

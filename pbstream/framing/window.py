@@ -19,10 +19,11 @@ class Window:
     """`data[at:]` is what has arrived and is not used yet; `base` is the offset of `data`.
 
     `fetch`, where the stream allows one, takes the place of the chunks. It gives at least so many
-    bytes from an offset, if there are. Reading a cut record again is cheaper than joining buffers.
+    bytes from an offset, if there are, and more only if its third argument allows. Reading a cut
+    record again is cheaper than joining buffers.
     """
 
-    fetch: Callable[[int, int], bytes] | None = None
+    fetch: Callable[[int, int, bool], bytes] | None = None
 
     def __init__(self, chunks: Chunks, offset: int = 0) -> None:
         self._source = self._chunks = chunks
@@ -45,7 +46,7 @@ class Window:
         if held >= size:
             return True
         if self.fetch and not self.ended:
-            self.base, self.at, self.data = self.offset, 0, self.fetch(self.offset, size)
+            self.base, self.at, self.data = self.offset, 0, self.fetch(self.offset, size, True)
             self.ended = len(self.data) < size
             return not self.ended
         pieces: list[bytes | memoryview] = [memoryview(self.data)[self.at :]] if held else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from pbstream.core.errors import Error, option
 from pbstream.reading.sources import Source, each_source
@@ -25,13 +25,20 @@ def replaced_inputs(sink: Sink, inputs: Sequence[Input]) -> list[Input]:
         return [input for input in inputs if output.replaces(input.absolute_name)]
     names = {split(input.name)[1] for input in inputs}
     alike = {output.name.prefix, split(sink.path)[1], *output.name.shards_among(names)}
-    return [
+    return [input for input in inputs if input.stream and _is_open_on(input.stream, output)] + [
         input
         for input in inputs
         # Working out the real path of each of many files would take long.
         if split(input.name)[1] in alike or (input.is_local and os.path.islink(input.absolute_name))
         if output.replaces(input.absolute_name)
     ]
+
+
+def _is_open_on(stream: BinaryIO, output: Output) -> bool:
+    try:
+        return os.path.samestat(os.fstat(stream.fileno()), os.stat(output.path))
+    except (AttributeError, OSError, ValueError):  # one of them is not a file on this machine
+        return False
 
 
 def refuse_as_target(sink: Sink, inputs: Sequence[Input], what: str) -> None:

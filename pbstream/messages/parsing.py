@@ -76,7 +76,7 @@ class DictParser(Parser):
         from pbstream.messages.plain import dict_reader, to_dict
 
         super().__init__(message_type)
-        self.quickly = dict_reader(message_type)
+        self.quickly = dict_reader(message_type.DESCRIPTOR)
         if self.quickly is None:
             name = message_type.DESCRIPTOR.full_name
             raise Error(f"{option('as_dict')} is for Examples and SequenceExamples, not {name}")
@@ -114,7 +114,7 @@ def type_of_records(cls: Any, usual: Any) -> type[Message] | None:
     from pbstream.messages.plain import dict_reader
     from pbstream.protos import Example
 
-    return usual if usual and dict_reader(usual) else Example
+    return usual if usual and dict_reader(usual.DESCRIPTOR) else Example
 
 
 def traits_of(record_type: Any) -> tuple[bool, bool]:

@@ -71,7 +71,7 @@ def to_dict(example: Message) -> dict[str, Any]:
 
     A SequenceExample gives `{"context": {...}, "feature_lists": {...}}`, with a list for each step.
     """
-    if isinstance(example, Message) and (read := dict_reader(type(example))):
+    if isinstance(example, Message) and (read := dict_reader(example.DESCRIPTOR)):
         if (found := read(example.SerializePartialToString())) is None:
             known = type(example)()
             known.CopyFrom(example)
@@ -82,11 +82,11 @@ def to_dict(example: Message) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=64)
-def dict_reader(message_type: Any) -> Callable[[bytes], Any] | None:
+def dict_reader(descriptor: descriptors.AnyDescriptor) -> Callable[[bytes], Any] | None:
     """The kernel that makes dicts of this type's records, if it is a kind of Example."""
-    if descriptors.is_example(message_type.DESCRIPTOR):
+    if descriptors.is_example(descriptor):
         return dicts_kernel.example_dict
-    is_sequence = descriptors.is_sequence_example(message_type.DESCRIPTOR)
+    is_sequence = descriptors.is_sequence_example(descriptor)
     return dicts_kernel.sequence_dict if is_sequence else None
 
 

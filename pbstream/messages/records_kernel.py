@@ -79,9 +79,9 @@ class Records:
         while self.row + 1 < self._count:
             row = self.row = self.row + 1
             if self._parse is None:
-                return self._raw[self._starts[row] : self._ends[row]]
+                return self._payload(row)
             if self._quickly is not None:
-                found = self._quickly(self._raw[self._starts[row] : self._ends[row]])
+                found = self._quickly(self._payload(row))
                 if found is not None:
                     return found
             if self._fields is not None and row >= self._group_stop:
@@ -90,7 +90,7 @@ class Records:
                 message = self._group[row - self._group_start]
             else:
                 try:
-                    message = self._parse(self._raw[self._starts[row] : self._ends[row]])
+                    message = self._parse(self._payload(row))
                 except self._parser.failures as failure:
                     self._fail(self._parser.explain(failure))
                     continue
@@ -101,6 +101,14 @@ class Records:
 
     def stop(self) -> None:
         self._count = 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.final
+    def _payload(self, row: cython.Py_ssize_t) -> bytes:
+        if self._ends[row] - self._starts[row] == len(self._data):
+            return self._data
+        return self._raw[self._starts[row] : self._ends[row]]
 
     @cython.cfunc
     def _parse_group(self, row: cython.Py_ssize_t) -> cython.int:

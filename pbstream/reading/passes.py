@@ -76,7 +76,7 @@ class Pass:
         """Blocks and faults. With a `limit`, nothing is done to the records past it."""
         scan, options = self.scan, self.scan.reading
         is_sized = scan.policy.progress and not options.shard
-        sizes = [input.size for input in scan.inputs] if is_sized else [None]
+        sizes = [input.size for input in scan.inputs] if is_sized else None
         with Meter(not options.follow and scan.policy.progress, sizes) as meter:
             if scan.policy.progress:
                 options = replace(options, meter=meter.advance)

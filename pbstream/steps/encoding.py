@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from pbstream.core.block import Block
 from pbstream.core.errors import Report, TooLargeError, option
@@ -42,7 +42,9 @@ class Encode(Step):
 
     def __init__(self, options: WriteOptions, *, is_typed: bool = False) -> None:
         self._type = options.message_type
-        self._encoder: Callable[..., Recode | None] = cache(partial(_encoder, options=options))
+        self._encoder = cast(
+            "Callable[..., Recode | None]", cache(partial(_encoder, options=options))
+        )
         self._longest = min(options.max_record_size, LARGEST_RECORD)
         self.runs_per_record = options.format.holds_gil
         if is_typed:

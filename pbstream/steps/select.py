@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
+from typing import cast
 
 from google.protobuf.message import Message
 
@@ -25,7 +26,7 @@ class Select(Step):
         *,
         follows_map: bool,
     ) -> None:
-        self._projection: Callable[..., Projection] = cache(new_projection)
+        self._projection = cast(Callable[..., Projection], cache(new_projection))
         self._type, self._follows_map = message_type, follows_map
         self._needs = needs
         self._seen = frozenset[str]()

@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 import threading
+import tracemalloc
 
 import pytest
 from google.protobuf.descriptor_pb2 import UninterpretedOption
@@ -261,3 +262,32 @@ def test_large_files_are_counted_together_and_the_first_fault_is_raised(tmp_path
     with pytest.raises(pbstream.TruncatedError) as caught:
         pbstream.count(paths)
     assert (caught.value.path, caught.value.index) == (paths[1], 1_900_001 // 1016)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("framing", ["tfrecord", "delimited", "fixed32le"])
+def test_large_records_are_not_copied_and_keep_their_places(tmp_path, framing):
+    records = [b"a", b"b" * (4 << 20), b"c" * (1 << 20), b"", b"d", b"e" * (1 << 20)]
+    path = tmp_path / "a"
+    pbstream.write(path, records, framing=framing)
+    found = list(pbstream.read(path, framing=framing, with_position=True))
+    piped = io.BytesIO(path.read_bytes())
+    expected = pbstream.read(piped, framing=framing, with_position=True)
+    assert [(at[1:], record) for at, record in found] == [(at[1:], each) for at, each in expected]
+    assert [record for _, record in found] == records
+    tracemalloc.start()
+    try:
+        assert sum(map(len, pbstream.read(path, framing=framing, limit=2))) == (4 << 20) + 1
+        assert tracemalloc.get_traced_memory()[1] < 6 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_large_record_is_checked(tmp_path):
+    path = tmp_path / "a.tfrecord"
+    pbstream.write(path, [b"a", b"b" * (2 << 20)])
+    whole = path.read_bytes()
+    for data, kind in (flipped(whole, 1 << 20), CorruptError), (whole[:-2], TruncatedError):
+        path.write_bytes(data)
+        records, error = until_error(path)
+        assert (records, type(error), error.index, error.offset) == ([b"a"], kind, 1, 17)

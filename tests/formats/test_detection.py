@@ -173,7 +173,7 @@ def test_foreign_files_are_refused_and_described(data, looks):
     records, error = until_error(data)
     assert (records, type(error)) == ([], CorruptError)
     assert looks in str(error)
-    assert "framing=" in str(error)
+    assert ("zip://" if looks == "zip" else "framing=") in str(error)
 
 
 def test_random_bytes_are_never_taken_for_a_whole_stream():

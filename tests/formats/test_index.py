@@ -182,8 +182,9 @@ def test_a_large_file_is_not_walked_if_another_tools_index_holds(tmp_path, monke
 
     index_later(text_of(records).replace("\n", "\r\n").rstrip())
     reads = watch_reads(monkeypatch, path)
-    assert list(pbstream.Dataset(path)) == records
-    assert sum(reads) < os.path.getsize(path) / 5
+    dataset = pbstream.Dataset(path)
+    assert 0 < sum(reads) < os.path.getsize(path) / 5
+    assert list(dataset) == records
     index_later(text_of(records[::-1]))
     assert list(pbstream.Dataset(path)) == records
 

@@ -59,3 +59,12 @@ def test_a_job_in_place_never_skips_bytes_that_it_cannot_keep(options):
         pbstream.convert("log.pb", "log.pb", Example, overwrite=True, **options)
     assert Path("log.pb").read_bytes() == damaged
     assert not Path("dead").exists()
+
+
+def test_an_open_file_that_is_the_target_makes_a_job_in_place():
+    pbstream.write("log.pb", map(row, range(20)))
+    damaged = Path("log.pb").read_bytes()[:-5]
+    Path("log.pb").write_bytes(damaged)
+    with open("log.pb", "rb") as source, pytest.raises(pbstream.Error, match="another target"):
+        pbstream.convert(source, "log.pb", Example, overwrite=True, on_error="skip")
+    assert Path("log.pb").read_bytes() == damaged

@@ -165,7 +165,7 @@ def test_a_feature_with_no_kind_counts_as_seen():
 def test_the_taxi_files_whose_kinds_differ(corpus):
     where = Where("trip_seconds > 600", Example)
     kinds, kept, expected = set(), [], []
-    for block in Scan(str(corpus / "tfx-taxi/data_tfrecord-*")).blocks():
+    for block in Scan(sorted(corpus.glob("tfx-taxi/data_tfrecord-*"))).blocks():
         kept += where.apply(block, raise_error).block.payloads()
         for payload in block.payloads():
             feature = Example.FromString(payload).features.feature["trip_seconds"]

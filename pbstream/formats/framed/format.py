@@ -46,6 +46,7 @@ class Framed(Format):
             size=reading.size if reading.layout.compression == "none" else None,
             recover=reading.recover,
             doubts_zeros=options.framing is None and reading.layout.table is None,
+            keeps_frames=options.keeps_frames,
         )
         is_packed = packed.may_be_packed(reading.layout)
         items = _from(reading.split, deframer, reading.recover) if is_early else deframer
