@@ -1,7 +1,8 @@
 # mypy: disable-error-code="valid-type, untyped-decorator, no-any-return, misc"
 """Write a list of Python values as the contents of a Feature. The values choose its kind."""
 
-from struct import pack, unpack
+from struct import Struct, pack, unpack
+from typing import Any
 
 import cython
 
@@ -16,6 +17,8 @@ FLOAT_LIST = cython.declare(cython.const[cython.int], 2)
 INT64_LIST = cython.declare(cython.const[cython.int], 3)
 # Not a kind: the list holds something other than numbers, text and bytes.
 FOREIGN = cython.declare(cython.const[cython.int], 4)
+
+_pack_float = cython.declare(object, Struct("<f").pack)
 
 
 @cython.cfunc
@@ -46,6 +49,13 @@ def utf8(text: object) -> bytes:
 
 
 @cython.cfunc
+def _as_bytes(value: Any) -> bytes:
+    if type(value) is bytes:
+        return value
+    return utf8(value) if isinstance(value, str) else bytes(value)
+
+
+@cython.cfunc
 def float32_bytes(values: list) -> bytes:  # type: ignore[type-arg]
     """Floats are rounded, as everywhere in Examples. An integer among them must stay exact."""
     for value in values:
@@ -53,7 +63,7 @@ def float32_bytes(values: list) -> bytes:  # type: ignore[type-arg]
         if inexact and (value.bit_length() > 127 or unpack("f", pack("f", value))[0] != value):
             raise MisfitError(f"{shown(value)} is among floats, and float32 would change it")
     try:
-        return pack(f"<{len(values)}f", *values)
+        return _pack_float(values[0]) if len(values) == 1 else pack(f"<{len(values)}f", *values)
     except OverflowError:
         largest = max([abs(value) for value in values if value - value == 0])
         raise MisfitError(f"a value of size {shown(largest)} is too large for float32") from None
@@ -68,7 +78,7 @@ def put_values(output: Output, values: list, kind: cython.int) -> cython.void:  
     start: cython.Py_ssize_t = output.begin(kind)
     if kind == BYTES_LIST:
         for value in values:
-            output.delimited(1, utf8(value) if isinstance(value, str) else bytes(value))
+            output.delimited(1, _as_bytes(value))
     elif kind == FLOAT_LIST:
         output.delimited(1, float32_bytes(values))
     else:

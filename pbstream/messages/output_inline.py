@@ -3,10 +3,8 @@
 
 import cython
 
-from pbstream.wire.bytes_inline import copy_bytes, store_varint
+from pbstream.wire.bytes_inline import copy_bytes, store_varint, varint_size
 from pbstream.wire.wire_inline import DELIMITED
-
-LENGTH_SIZE = cython.declare(cython.const[cython.int], 5)
 
 
 @cython.final
@@ -58,19 +56,19 @@ class Output:
     def begin(self, number: cython.ulonglong) -> cython.Py_ssize_t:
         """Start a length-delimited field. Pass the result to `finish` after its contents."""
         self.varint(number << 3 | DELIMITED)
-        self.reserve(LENGTH_SIZE)
-        self.at += LENGTH_SIZE
+        self.byte(0)
         return self.at
 
     @cython.cfunc
     def finish(self, start: cython.Py_ssize_t) -> cython.void:
-        """Fill in a length, padded so that nothing moves. The runtime writes it short again."""
+        """Fill in a length. If it needs more than one byte, the contents move up."""
         size: cython.Py_ssize_t = self.at - start
-        at: cython.Py_ssize_t
-        for at in range(start - LENGTH_SIZE, start - 1):
-            self.out[at] = size & 0x7F | 0x80
-            size >>= 7
-        self.out[start - 1] = size & 0x7F
+        extra: cython.Py_ssize_t = varint_size(size) - 1
+        if extra:
+            self.reserve(extra)
+            self.buffer[start + extra : self.at + extra] = self.out[start : self.at]
+            self.at += extra
+        store_varint(self.out, start - 1, size)
 
     @cython.cfunc
     def contents(self) -> bytes:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
-from itertools import chain, islice
-from typing import Any, TypeAlias
+from itertools import islice
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,18 +14,19 @@ import pyarrow as pa
 from pbstream.columns.decode.decoder import Decoder
 from pbstream.core.block import Block
 from pbstream.core.errors import DecodeError, raise_error
-from pbstream.core.threads import core_count, ordered_map
+from pbstream.core.threads import Threads, core_count
 from pbstream.protos import Example
 from pbstream.tfds.features import UNKNOWN, Feature
 from pbstream.tfds.images import Opener, decode_image, pillow
 from pbstream.tfds.values import Shaper, Stored
 
+T = TypeVar("T")
+R = TypeVar("R")
 Nested: TypeAlias = dict[str, Any]
 Frame: TypeAlias = tuple[bytes, Feature]
 
-GROUP_PIXELS = (
-    32 << 20
-)  # the bytes of images that are decoded together, unless one example has more
+# The bytes of images that are decoded together, unless one example has more.
+GROUP_PIXELS = 32 << 20
 ASSUMED_RATIO = 32  # of an image's pixels to its file, where its size is not stated
 TASKS_PER_THREAD = 4
 WORTH_THREADS = 1 << 18
@@ -54,22 +56,27 @@ class ExampleDecoder:
         )
         columns = {name: _Column(batch[name]) for name in batch.schema.names}
         rows: list[Stored] = [partial(_cell, columns, row) for row in range(len(block))]
-        first, size, frames = 0, 0, []
+        first, size = 0, 0
         for row, stored in enumerate(rows):
-            for shaper in self._images:
-                own = [(data, shaper.feature) for data in shaper.frames(stored)]
-                frames += own
-                size += sum(map(_pixels, own))
+            size += sum(map(_pixels, self._frames(stored)))
             if size >= GROUP_PIXELS or row == len(rows) - 1:
-                images = self._decoded(frames, size)
-                yield [self._example(block, at, rows[at], images) for at in range(first, row + 1)]
-                first, size, frames = row + 1, 0, []
+                yield self._group(block, rows, range(first, row + 1), size)
+                first, size = row + 1, 0
 
-    def _decoded(self, frames: list[Frame], size: int) -> Iterator[np.ndarray | ValueError]:
+    def _frames(self, stored: Stored) -> list[Frame]:
+        return [(data, each.feature) for each in self._images for data in each.frames(stored)]
+
+    def _group(self, block: Block, rows: list[Stored], wanted: range, size: int) -> list[Nested]:
+        """Threads take whole examples, whose pixels then stay in one cache, if there are enough."""
         threads = self._threads if size >= WORTH_THREADS else 1
-        step = -(-len(frames) // (threads * TASKS_PER_THREAD)) or 1
-        tasks = (frames[at : at + step] for at in range(0, len(frames), step))
-        return chain.from_iterable(list(ordered_map(_decode_all, tasks, threads)))
+        outer, inner = (threads, 1) if len(wanted) >= 2 * threads else (1, threads)
+
+        def examples(some: Sequence[int]) -> list[Nested]:
+            frames = [frame for row in some for frame in self._frames(rows[row])]
+            images = iter(_in_tasks(_decode_all, frames, inner))
+            return [self._example(block, row, rows[row], images) for row in some]
+
+        return _in_tasks(examples, wanted, outer)
 
     def _example(self, block: Block, row: int, stored: Stored, images: Iterator[Any]) -> Nested:
         example: Nested = {}
@@ -131,7 +138,16 @@ def _pixels(frame: Frame) -> int:
     return height * width * (channels or 3) if height and width else ASSUMED_RATIO * len(data)
 
 
-def _decode_all(frames: list[Frame]) -> list[np.ndarray | ValueError]:
+def _in_tasks(work: Callable[[Sequence[T]], list[R]], items: Sequence[T], threads: int) -> list[R]:
+    if threads == 1:
+        return work(items)
+    step = -(-len(items) // (threads * TASKS_PER_THREAD)) or 1
+    with closing(Threads(threads)) as pool:
+        tasks = [pool.submit(work, items[at : at + step]) for at in range(0, len(items), step)]
+        return [result for task in tasks for result in task.result()]
+
+
+def _decode_all(frames: Sequence[Frame]) -> list[np.ndarray | ValueError]:
     images: list[np.ndarray | ValueError] = []
     opener = Opener()
     for frame in frames:

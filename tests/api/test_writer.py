@@ -273,3 +273,12 @@ def test_output_over_its_own_input(target):
     pbstream.write(target, pbstream.read(target, where=lambda r: r != records[0]), overwrite=True)
     pbstream.convert(target, target, limit=1500, overwrite=True)
     assert read_all(target) == records[1:1501]
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("size", [0, 1, 120, 128, 16_380, 20_000])
+def test_a_dict_takes_no_more_bytes_than_its_message(tmp_path, size):
+    row = {"text": [b"a" * size], "numbers": [300] * size, "one": 0.5, "many": [0.25] * size}
+    pbstream.write(tmp_path / "a", [row])
+    [record], message = pbstream.read(tmp_path / "a"), pbstream.example(row)
+    assert (type(message).FromString(record), len(record)) == (message, message.ByteSize())

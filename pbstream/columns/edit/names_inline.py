@@ -115,6 +115,11 @@ def entry_key(
     tag: cython.uint
     key: cython.Py_ssize_t = 0
     key_end: cython.Py_ssize_t = 0
+    if 0 <= at < end - 3 and data[at] == KEY_TAG and data[at + 1] < 0x80:  # the usual short entry
+        size: cython.Py_ssize_t = data[at + 1]
+        left: cython.Py_ssize_t = end - at - size - 4
+        if 0 <= left < 0x80 and data[at + size + 2] == VALUE_TAG and data[at + size + 3] == left:
+            return at + 2, size
     while 0 <= at < end:
         at, tag = read_tag(data, at, end)
         if tag == KEY_TAG:
