@@ -1,6 +1,6 @@
 # Beam's job servers for Flink and Spark, put together from the runners' libraries. Each is a small
 # jar that names the others in its manifest. Flink's also has all that a cluster is started from.
-debian default-jdk-headless maven
+debian default-jdk-headless
 beam=2.77.0 flink=1.20.3 spark=3.5.10
 
 # job_server NAME MAIN_CLASS GROUP:ARTIFACT:VERSION...
@@ -15,8 +15,7 @@ job_server() {
     done
     echo "</dependencies></project>"
   } >pom.xml
-  MAVEN_OPTS=-XX:TieredStopAtLevel=1 mvn --batch-mode --quiet dependency:copy-dependencies \
-    -DoutputDirectory=lib -DincludeScope=runtime
+  maven_jars lib -DincludeScope=runtime
   { echo "Main-Class: $2" && echo "Class-Path: " && printf '  %s\n' lib/*.jar; } >manifest
   jar --create --file job-server.jar --manifest manifest
   provide "PBSTREAM_${1^^}_JAR" "$PWD/job-server.jar"

@@ -1,7 +1,6 @@
 # Servers for the tests of remote storage: S3, GCS, Azure and HDFS. Debian's Go is too old.
 conda_forge seaweedfs=4.18 $(command -v go >/dev/null || echo go-nocgo)
 command -v npm >/dev/null || debian npm
-command -v mvn >/dev/null || debian maven
 
 PATH=$PATH:$PREFIX/env/bin GOBIN=$PREFIX/bin go install github.com/fsouza/fake-gcs-server@v1.56.1
 
@@ -22,7 +21,7 @@ done)
   </dependencies>
 </project>
 POM
-mvn --batch-mode --quiet dependency:copy-dependencies -DoutputDirectory=hadoop
+maven_jars hadoop
 
 programs "$PREFIX/env/bin/weed" "$PREFIX/bin/fake-gcs-server" "$PREFIX/node_modules/.bin/azurite-blob"
 provide PBSTREAM_HADOOP_JARS "$PREFIX/hadoop"
