@@ -54,6 +54,7 @@ def delimited(mark):
         delimited("|"),
         delimited(";").replace("1.5", "1,5"),
         "sep=;\n" + delimited(";"),
+        delimited(", "),
     ],
 )
 def test_ways_of_saving_give_the_same_records(text):
@@ -67,6 +68,7 @@ def test_other_names_compression_and_streams():
     assert read(saved(gzip.compress(CLEAN.encode()), "a.CSV.gz")) == ROWS
     assert read(io.BytesIO(CLEAN.encode()), framing="csv") == ROWS
     assert read(saved("a, b\n1, x y\n")) == [{"a": [1], "b": [b"x y"]}]
+    assert read(saved('"a", "b"\n"x, ""y""" , 5 "z"\n'))[0]["b"] == [b'5 "z"']
     assert read(saved('5",b\n1,2"\n')) == [{'5"': [1], "b": [b'2"']}]
     assert read(saved(",a\n0,TRUE\n")) == [{"index": [0], "a": [1]}]
     assert read(saved("a,b\n")) == read(saved("")) == read(saved("\n")) == []
@@ -87,6 +89,9 @@ def test_what_a_number_would_change_stays_text(cell):
         ("1,2.5\n3,4\n", "add a header"),
         ("a,a\n1,2\n", "2 columns are named 'a'"),
         ('a,b\n1,2\n3,"x\n4,y\n', "record 1: the file ends inside a quoted value"),
+        ('a,b\n1,2\n3,"x\n4,y\n5,"z"\n', "record 1: a cell starts with a quote that does not"),
+        ('a\tb\n1\t"Hi" she said', "record 0: a cell starts with a quote that does not"),
+        ('"a,b\n1,2\n', "in the header, a cell starts with a quote"),
         ("a,b\n1,2\n3\n", "record 1: the row has 1 cells, but the header has 2"),
     ],
 )

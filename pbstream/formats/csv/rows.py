@@ -21,6 +21,11 @@ SNIFFED_LINES = 20
 DELIMITERS = ",;\t|"
 EXCEL_HINT = re.compile(rb"sep=([,;\t|])(?:\r\n?|\n)")
 NUMBER = re.compile(r"-?\d+(\.\d+)?")
+QUOTED = rb'"(?:[^"]++|"")*+"'
+STRAY_QUOTE = (
+    "a cell starts with a quote that does not close at its end: put the whole cell in quotes, and "
+    "double those inside it"
+)
 
 
 class Header(NamedTuple):
@@ -58,10 +63,12 @@ class Rows:
             start, delimiter = hint.end(), hint[1].decode()
         else:
             delimiter = _delimiter_of(head[start:], usual_delimiter)
-        line = _quoting(delimiter, rb"\r\n").match(head[start:])
+        line = _quoting(delimiter, stops=rb"\r\n").match(head[start:])
         assert line is not None
         if (end := start + line.end()) == PIECE_SIZE:
             raise CorruptError(f"the header is longer than {PIECE_SIZE} bytes", self._name)
+        if head.startswith(b'"', end):
+            raise CorruptError(f"in the header, {STRAY_QUOTE}", self._name)
         text = self._text(line[0], start)
         try:
             cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
@@ -76,7 +83,7 @@ class Rows:
 
     def pieces(self, header: Header, start: int) -> Iterator[Piece]:
         """From a row's offset on. Blank rows are no rows."""
-        quoting = _quoting(header.delimiter)
+        quoting = _quoting(header.delimiter, is_spaced=header.is_spaced)
         self._file.seek(start)
         data = b""
         while True:
@@ -88,6 +95,9 @@ class Rows:
                 start += cut
                 yield Piece(start, *_parsed(data[:cut], header))
                 data = data[cut:]
+            # Arrow would drop such quotes, and join all the rows between them into one cell.
+            if (sound := quoting.match(data)) and re.match(QUOTED, data[sound.end() :]):
+                raise CorruptError(STRAY_QUOTE, self._name)
             if data and not more:
                 raise TruncatedError("the file ends inside a quoted value", self._name)
             if len(data) > max(self._most, PIECE_SIZE):
@@ -123,13 +133,21 @@ def _delimiter_of(head: bytes, usual: str) -> str:
     return found[0] if found and usual not in found else usual
 
 
-def _quoting(delimiter: str, stops: bytes = b"") -> re.Pattern[bytes]:
-    """Matches up to a quoted value that is not closed, or to one of `stops` outside any.
+def _quoting(delimiter: str, *, is_spaced: bool = False, stops: bytes = b"") -> re.Pattern[bytes]:
+    """Matches up to a quoted value that does not end its cell, or to one of `stops` outside any.
 
     A quote opens a value only at a cell's start.
     """
-    inside = rb"[^" + re.escape(delimiter.encode()) + rb"\r\n]"
-    return re.compile(rb'(?:[^"%b]++|(?<=%b)"|"(?:[^"]++|"")*+")*+' % (stops, inside))
+    mark = re.escape(delimiter.encode())
+    inside = rb"[^%b\r\n]" % mark
+    literal = rb'(?<=%b)%b"' % (inside, rb"(?<!%b )" % mark if is_spaced else b"")
+    return re.compile(rb'(?:[^"%b]++|%b|%b *+(?!%b))*+' % (stops, literal, QUOTED, inside))
+
+
+def _unspaced(data: bytes, delimiter: str) -> bytes:
+    """Without the space before each quoted value, after which Arrow takes the quotes for text."""
+    mark = re.escape(delimiter.encode())
+    return re.sub(rb"(?:(?<=%b) |(?<![^%b\r\n]))(%b)" % (mark, mark, QUOTED), rb"\1", data)
 
 
 def _whole_rows(data: bytes, quoting: re.Pattern[bytes], *, is_last: bool) -> int:
@@ -157,6 +175,8 @@ def _parsed(data: bytes, header: Header) -> tuple[pa.RecordBatch, dict[int, str]
         ragged.append((row.number - 1, None if is_blank else reason + advice))
         return "skip"
 
+    if header.is_spaced and b' "' in data:
+        data = _unspaced(data, header.delimiter)
     table = arrow_csv.read_csv(
         pa.BufferReader(b"\n" + data + b"\n"),  # after the first byte, no mark is taken away
         arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 3, column_names=numbers),
