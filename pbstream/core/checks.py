@@ -77,10 +77,13 @@ def near_names(name: str, names: Iterable[str]) -> str:
     return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
-def unseen_feature(asked_by: str, name: str, hint: str | None = None) -> Error:
+def unseen_feature(
+    asked_by: str, name: str, hint: str | None = None, *, takes_defaults: bool = True
+) -> Error:
     hint = hint or "check its spelling (`pbstream schema` lists the features)"
     defaults = marked(Option("defaults", f"{{{name!r}: None}}"))
+    remedy = f"pass {defaults}" if takes_defaults else f"leave it out of {option(asked_by)}"
     return Error(
         f"{option(asked_by)} names the feature {name!r}, which no record has; {hint}. "
-        f"If it may be absent, pass {defaults}"
+        f"If it may be absent, {remedy}"
     )

@@ -20,7 +20,10 @@ class NoticeCasts(Step):
     names_features = True
 
     def __init__(
-        self, schema: SchemaLike, message_type: type[Message] | None, optional: Collection[str]
+        self,
+        schema: SchemaLike,
+        message_type: type[Message] | None,
+        optional: Collection[str] | None,
     ) -> None:
         # A struct in a source becomes features with other names, and so cannot be looked for.
         fields = as_schema(schema)

@@ -145,7 +145,7 @@ class Sink:
             return None
         from pbstream.steps.casts import NoticeCasts
 
-        return NoticeCasts(self.options.schema, self.options.message_type, ())
+        return NoticeCasts(self.options.schema, self.options.message_type, None)
 
     @property
     def names(self) -> list[str]:

@@ -214,3 +214,8 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
     assert int(subprocess.check_output([sys.executable, "-c", script])) < 500_000
     assert pq.read_table("out.parquet", columns=["f19999"])[0].drop_null().to_pylist() == [19999]
+
+
+def test_a_writer_advises_only_options_that_it_takes():
+    with pytest.raises(Error, match=r"'b', which no record has.*leave it out of schema=$"):
+        pbstream.write("out.parquet", [{"a": 1}], schema={"b": pa.int64()})

@@ -21,14 +21,18 @@ class FeatureSearch:
 
     Args:
         named: For each option, the features that it names, spelt as in `columns`.
-        optional: The names that need not occur.
+        optional: The names that need not occur, or None where there is no `defaults` option.
     """
 
     def __init__(
-        self, named: Mapping[str, Iterable[str]], optional: Collection[str], *, sequences: bool
+        self,
+        named: Mapping[str, Iterable[str]],
+        optional: Collection[str] | None,
+        *,
+        sequences: bool,
     ) -> None:
-        self._sequences = sequences
-        exempt = {key for keys in self._keys(list(optional)).values() for key in keys}
+        self._sequences, self._takes_defaults = sequences, optional is not None
+        exempt = {key for keys in self._keys(list(optional or ())).values() for key in keys}
         self.unseen: dict[str, str] = {}
         for asked_by, names in named.items():
             for name, keys in self._keys(list(names)).items():
@@ -76,4 +80,4 @@ class FeatureSearch:
         bare = name.removeprefix(f"{FEATURE_LISTS}.")
         near = difflib.get_close_matches(bare, names) or names[:10]
         hint = f"the first records have {', '.join(map(repr, near))}" if near else None
-        return unseen_feature(self.unseen[name], name, hint)
+        return unseen_feature(self.unseen[name], name, hint, takes_defaults=self._takes_defaults)
