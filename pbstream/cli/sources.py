@@ -113,12 +113,15 @@ class Opened:
         }
         return Scan.of(self._followed or self.inputs, self.message_type, {**given, **options})
 
-    def find_type(self, needed_by: str | None = None, *, drops: bool = False) -> None:
+    def find_type(
+        self, needed_by: str | None = None, *, drops: bool = False, looks: bool = False
+    ) -> None:
         """Take the type that is stored or seems right, or else check the one that was named.
 
         Args:
             needed_by: What cannot do without a type, if anything.
             drops: Whether unknown fields are to be left out.
+            looks: Whether the records are only shown, so that any table may be taken for Examples.
         """
         samples = self.samples
         if self.message_type:
@@ -126,7 +129,9 @@ class Opened:
                 note(doubt)
         elif self.types.type_name is None:
             self.message_type = samples.stored_type()
-            if not self.message_type and self.inputs and all(each.stated for each in self.inputs):
+            is_stated = self.inputs and all(each.stated for each in self.inputs)
+            shows_table = looks and samples.sample().format.takes_schema
+            if not self.message_type and (is_stated or shows_table):
                 from pbstream.protos import Example
 
                 self.message_type = Example

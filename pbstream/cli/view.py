@@ -114,7 +114,7 @@ def _show(source: Opened, view: ViewOptions, faults: FaultOptions, jobs: int | N
     if view.plain and form != "jsonl":
         raise UsageError("--plain is a form of JSON: leave out --format")
     need = needed_by(where=view.where, select=view.select, drop=view.drop, defaults=view.defaults)
-    source.find_type(need, drops=view.drop_unknown)
+    source.find_type(need, drops=view.drop_unknown, looks=True)
     if not source.message_type and source.types.type_name is None and source.samples.with_records():
         note(f"the type is unknown, so fields are shown by number: {NAME_THE_TYPE}")
     losses = Losses()

@@ -46,7 +46,7 @@ def test_the_advice_for_an_absent_feature_can_be_followed(cli, data):
 def test_parquet_with_doubles(cli):
     pq.write_table(pa.table({"id": [1], "price": [9.99], "t": [1700000001.5]}), "in.parquet")
     assert cli("count", "in.parquet").data == b"1\n"
-    shown = json.loads(cli("head", "in.parquet", "--type", "Example", "--plain").data)
+    shown = json.loads(cli("head", "in.parquet", "--plain").data)
     assert shown == {"id": [1], "price": [9.99], "t": ["1700000001.5"]}
     assert cli("convert", "in.parquet", "a.tfrecord", "-t", "Example", "--select", "id").status == 0
     refused = cli("convert", "in.parquet", "b.tfrecord", "-t", "Example")
