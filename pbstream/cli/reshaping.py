@@ -54,7 +54,7 @@ class Reshaping:
             raise UsageError(f"--overwrite stands alone, or is =touched or =all, not {overwrite!r}")
         options["unique_by"] = is_unique or _keys(self.unique_by)
         options["sort_by"] = _keys(self.sort_by)
-        options["partition_by"] = dict(map(_named, _keys(self.partition_by) or ())) or None
+        options["partition_by"] = _by_name(_keys(self.partition_by) or []) or None
         return options | ({"overwrite": overwrite} if overwrite else {})
 
     @property
@@ -80,6 +80,14 @@ def _keys(given: list[str] | None) -> list[str] | None:
             else:
                 keys[-1] += token
     return [key.strip() for key in keys] or None
+
+
+def _by_name(keys: list[str]) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for name, key in map(_named, keys):
+        if named.setdefault(name, key) != key:
+            raise UsageError(f"two keys would fill {{{name}}}: rename one in --partition-by")
+    return named
 
 
 def _named(key: str) -> tuple[str, str]:

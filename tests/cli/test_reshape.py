@@ -79,6 +79,7 @@ def test_split_keeps_records_that_lack_the_key_apart(cli, data):
         (["{split}", "a=0.5", "b=0.5", "c=x"], "not 'c=x'"),
         (["out", "a=0.5", "b=0.5"], "needs {split}"),
         (["{split}", "a=0.5", "b=0.5", "--overwrite=yes"], "=touched or =all"),
+        (["{split}", "a=0.5", "b=0.5", "--partition-by", "split=id"], "two keys would fill"),
     ],
 )
 def test_split_refusals(cli, data, words, message):
