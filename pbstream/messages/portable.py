@@ -81,6 +81,8 @@ class TypeRef(NamedTuple):
 
 def make_picklable(message_type: type[Message]) -> None:
     """Let a class, the classes of its parts, and their instances pass through any pickler."""
+    if message_type.DESCRIPTOR.file.pool is vars(protos)["_pool"]:  # these pickle by name
+        return
     with _lock:
         for descriptor in reachable(message_type.DESCRIPTOR):
             cls = GetMessageClass(descriptor)
