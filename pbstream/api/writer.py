@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Writer(PartWriter):
-    """Writes messages or bytes. The output appears whole when it is closed, or not at all.
+    """Writes messages, dicts or bytes. The output appears whole when it is closed, or not at all.
 
     Use it as a context manager. Threads may share it; forked processes may not.
 
@@ -110,7 +110,7 @@ class Writer(PartWriter):
 @public
 def write(
     target: Target,
-    records: Iterable[Message | bytes],
+    records: Iterable[Message | dict[str, Any] | bytes],
     message_type: type[Message] | None = None,
     **options: Unpack[WriteKeywords],
 ) -> Summary:

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pbstream.core.errors import Error, option
-from pbstream.messages.descriptors import is_example, is_sequence_example
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -122,7 +121,9 @@ def traits_of(record_type: Any) -> tuple[bool, bool]:
     from pbstream.messages.descriptors import may_lack_required
 
     if not hasattr(record_type, "SerializePartialToString"):
-        raise Error(f"a record is a message, a dict or bytes, not {record_type.__name__}")
+        is_arrow = record_type.__module__.startswith("pyarrow")
+        advice = "; write a table with write_batches" * is_arrow
+        raise Error(f"a record is a message, a dict or bytes, not {record_type.__name__}{advice}")
     owner = getattr(record_type.SerializePartialToString, "__objclass__", object)
     return may_lack_required(record_type.DESCRIPTOR), owner.__module__.startswith("google._upb")
 
@@ -139,5 +140,7 @@ def missing_required(message: Message) -> str:
 
 def has_features(message_type: type[Message]) -> bool:
     """Whether the columns of this type are features, so that only its records can name them."""
+    from pbstream.messages.descriptors import is_example, is_sequence_example
+
     descriptor = check_type(message_type).DESCRIPTOR
     return is_example(descriptor) or is_sequence_example(descriptor)

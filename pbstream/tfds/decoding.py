@@ -73,7 +73,7 @@ class ExampleDecoder:
 
         def examples(some: Sequence[int]) -> list[Nested]:
             frames = [frame for row in some for frame in self._frames(rows[row])]
-            images = iter(_in_tasks(_decode_all, frames, inner))
+            images = iter(_in_tasks(_decode_all, frames, inner) if frames else ())
             return [self._example(block, row, rows[row], images) for row in some]
 
         return _in_tasks(examples, wanted, outer)
