@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import re
 import socket
 import socketserver
@@ -234,4 +235,6 @@ def free_ports(count):
     return ports
 
 
-_PORTS = iter(range(21000, 22000))
+# SeaweedFS names socket files after its ports, so these must differ even between namespaces.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = iter(range(21000 + 50 * (_WORKER % 32), 22700))
