@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from distributed import Client
@@ -39,6 +40,7 @@ def watched(example):
         (here / f"pid-{os.getpid()}").touch()
     if number == 12_000 and (here / "doomed").exists():
         (here / "doomed").unlink()
+        time.sleep(2)  # Dask can stall for good if a worker dies while another fetches from it
         os.kill(os.getpid(), signal.SIGKILL)
     return double(example)
 
