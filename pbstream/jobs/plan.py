@@ -13,7 +13,6 @@ from collections.abc import Generator, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from os.path import commonprefix
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pbstream.core.checks import names_in
@@ -32,6 +31,7 @@ from pbstream.reading.samples import Samples
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import Source, resolve
 from pbstream.steps.key_options import KeyOptions
+from pbstream.storage.filesystem import shared_start
 from pbstream.storage.inputs import Input
 from pbstream.storage.locating import Locator, locate, locator_for, target_locator
 from pbstream.storage.output import Output, Target
@@ -194,7 +194,7 @@ class JobPlan:
             scan.take_own_type()
         schema, first_types = prepass.column_types(scan, self.sink.options)
         holds_gil = format.holds_gil or scan.chain.runs_per_record or bool(scan.chain.functions)
-        shared_path = commonprefix([input.name for input in inputs])  # noqa: RUF071
+        shared_path = shared_start([input.name for input in inputs])
         learnt = Learnt(
             framing,
             scan.message_type,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import BinaryIO, NamedTuple, TypeVar
 
@@ -160,3 +160,9 @@ def split(path: str) -> tuple[str, str]:
 
 def join(folder: str, name: str) -> str:
     return folder + name if not folder or folder.endswith("/") else f"{folder}/{name}"
+
+
+def shared_start(names: Collection[str]) -> str:
+    """What all of them start with. Python 3.15 deprecates `os.path.commonprefix`."""
+    first, last = min(names, default=""), max(names, default="")
+    return first[: next((at for at, own in enumerate(first) if own != last[at]), len(first))]

@@ -9,11 +9,10 @@ import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from os.path import commonprefix
 from typing import NamedTuple
 
 from pbstream.core.errors import Error
-from pbstream.storage.filesystem import Entry, FileSystem, join, split
+from pbstream.storage.filesystem import Entry, FileSystem, join, shared_start, split
 from pbstream.storage.names import Name
 
 
@@ -98,7 +97,7 @@ class Journal(NamedTuple):
         names: dict[str, list[str]] = {}
         for inner, name in map(split, (*self.new, *self.old)):
             names.setdefault(inner, []).append(name)
-        starts = {inner: commonprefix(each) for inner, each in names.items()}  # noqa: RUF071
+        starts = {inner: shared_start(each) for inner, each in names.items()}
         listings = filesystem.each(
             lambda inner: filesystem.list(folder + inner, starts[inner]), names
         )

@@ -7,10 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice
-from os.path import commonprefix
 
 from pbstream.core.errors import Error
-from pbstream.storage.filesystem import WILDCARD, Entry, FileSystem, join, split
+from pbstream.storage.filesystem import WILDCARD, Entry, FileSystem, join, shared_start, split
 from pbstream.storage.journal import Journal, unfinished
 from pbstream.storage.listing import Children, Tree
 from pbstream.storage.names import INDEX_SUFFIXES, JOURNAL_SUFFIX, LEFTOVER, SHARD_SET, Name
@@ -60,7 +59,7 @@ def match(filesystem: FileSystem, path: str) -> Matches:
 
 def listed_together(filesystem: FileSystem, paths: Sequence[str]) -> dict[str, Entry]:
     """Those of these names in one folder of a store that one listing shows to be plain files."""
-    folder, prefix = split(commonprefix(list(paths)))  # noqa: RUF071
+    folder, prefix = split(shared_start(paths))
     most = LISTED_FOR_EACH * len(paths)
     try:
         listed = {each.path: each for each in islice(filesystem.scan(folder, prefix), most)}
