@@ -113,7 +113,7 @@ class Ledger:
     def settle(self, inputs: list[Input]) -> tuple[Tally, list[Run]]:
         """Once every outcome is in, check the options' names. The runs are for the exchange."""
         plan, total, found = self._plan, self.total, self.total.findings
-        plan.scan.changed().over(inputs).check_names(found, [], is_through=self.room != 0)
+        plan.scan.twin().over(inputs).check_names(found, [], is_through=self.room != 0)
         runs, parts = self._intake.finish() if self._intake else ([], total.parts)
         parts = self._whole.finish() if self._whole else parts
         letters = self._letters.sink.lay_out(self._letters.finish()) if self._letters else []

@@ -184,7 +184,7 @@ class JobPlan:
             self.letters.begin()
         own = guards.replaced_inputs(self.sink, inputs) if self.sink.options.overwrite else []
         guards.refuse_own_output(self.sink, source, inputs, own)
-        scan = self.scan.changed().over(inputs)
+        scan = self.scan.twin().over(inputs)
         format = format_of(Samples(inputs, scan.reading).first_layout())
         framing = self.sink.options.framing or (format.name if format.is_kept else None)
         # The source's own type is also wanted to check `schema`, or for a copy to state it.
@@ -205,7 +205,7 @@ class JobPlan:
             shared_path,
             prepass.batch_bytes(scan),
         )
-        if checkpoints := self.knowing(learnt).checkpoints:
+        if self.resumes and (checkpoints := self.knowing(learnt).checkpoints):
             checkpoints.begin(inputs)
         return inputs, learnt
 

@@ -142,6 +142,12 @@ class Scan:
         scan._followed = self._followed
         return scan
 
+    def twin(self) -> Scan:
+        """The same scan, for other inputs. It shares the steps that have been built."""
+        scan = Scan.__new__(Scan)
+        vars(scan).update({name: own for name, own in vars(self).items() if name != "columns"})
+        return scan
+
     def over(self, inputs: list[Input]) -> Self:
         """Take these inputs. If the steps need a type and have none, the files may state it."""
         self.inputs, start = inputs, self.policy.start
