@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
+from pbstream.core.credentials import public_name
 from pbstream.core.errors import Error, option
 from pbstream.core.keywords import public
 from pbstream.core.progress import Meter, Progress
@@ -113,7 +114,9 @@ def _indexed_layout(input: Input, name: str | None, options: ReadOptions) -> Lay
 def _write(input: Input, layout: Layout, name: str | None, options: ReadOptions) -> tuple[int, str]:
     """How many records the file has, and where its index is."""
     if layout.compression == "none":
-        return write_edges(input, layout, name, options), name or indexes.own_path(input.name)
+        return write_edges(input, layout, name, options), public_name(
+            name or indexes.own_path(input.name)
+        )
     if layout.table is not None and layout.table.seeds is None:
         return layout.table.rows[-1], input.name
     framing = format_of(layout).part_framing or ""

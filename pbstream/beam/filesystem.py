@@ -153,6 +153,8 @@ def locate(path: str) -> tuple[FileSystem, str]:
     if not URL.match(path):
         return LOCAL, path
     scheme = "" if "::" in path else FileSystems.get_scheme(path)
+    if scheme in EXTRAS:
+        locating.refuse_credentials(path, "the pipeline's options")
     if scheme in OBJECT_STORES:
         store = OBJECT_STORES[scheme](partial(_client, scheme))
         store.concurrency = CONNECTIONS
@@ -179,6 +181,7 @@ def portable_path(path: object) -> Any:
     name = path_text(path).removeprefix("file://")
     if URL.match(name):
         return path if getattr(path, "storage_options", None) else name
+    locating.refuse_spoilt_url(name)
     return os.path.join(os.getcwd(), os.path.expanduser(name)).replace(os.sep, "/")
 
 

@@ -15,9 +15,9 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.metrics import Metrics
 
 from pbstream.beam.filesystem import has_lineage
+from pbstream.core.credentials import public_name
 from pbstream.core.errors import Error, error_from_plain, error_to_plain
 from pbstream.core.threads import core_count
-from pbstream.storage.credentials import public_name
 from pbstream.storage.inputs import Input
 from pbstream.storage.locating import is_path, path_text
 

@@ -23,6 +23,7 @@ from pbstream.cli.sources import NAME_THE_TYPE, Opened, needed_by, with_standard
 from pbstream.cli.targets import document_target
 from pbstream.cli.terminal import counted, note, out_json, say_unknown
 from pbstream.cli.tfds import tfds_facts
+from pbstream.core.credentials import public_name
 from pbstream.storage.locating import target_locator
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ def stats(
         )
         facts = _facts(total, source)
         if html is not None:
-            save(render_html(total, ", ".join(sources or ["standard input"])))
+            save(render_html(total, ", ".join(map(public_name, sources or ["standard input"]))))
     if json:
         out_json(facts)
     elif html is None:

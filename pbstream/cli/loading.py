@@ -34,7 +34,7 @@ def named_type(options: TypeOptions) -> "type[Message] | None":
     try:
         return message_type(name, options.proto, include=options.include or ())
     except Error as error:  # protoc has a line for each complaint
-        raise Error(" ".join(str(error).splitlines())) from error
+        raise Error(" ".join(error.wording.splitlines())) from error
 
 
 def named_function(name: str, option: str, *, by_value: bool = False) -> Callable[[Any], object]:

@@ -11,6 +11,7 @@ from pbstream.cli.failures import Losses, UsageError
 from pbstream.cli.loading import named_type
 from pbstream.cli.options import FaultOptions, InputOptions, TypeOptions
 from pbstream.cli.terminal import note
+from pbstream.core.credentials import public_name
 from pbstream.core.errors import DecodeError, Error
 from pbstream.core.keywords import picked
 from pbstream.formats.options import ReadOptions
@@ -18,7 +19,6 @@ from pbstream.reading.following import follow
 from pbstream.reading.samples import Samples
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import lacking, missing_from_expansion, resolve, survey
-from pbstream.storage.credentials import public_name
 from pbstream.storage.inputs import Input, stream_name
 from pbstream.storage.locating import locator_for
 from pbstream.storage.shards import Shard, sets_among

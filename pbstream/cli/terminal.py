@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TextIO
 
 import typer
 
+from pbstream.core.credentials import scrubbed
+
 UNBOUNDED = sys.maxsize
 GAP = 2
 WIDEST_PADDING = 400  # or one huge value in a complete table would pad all the others
@@ -70,7 +72,7 @@ def out_json(report: object, file: TextIO | None = None) -> None:
 def note(text: str) -> None:
     """One line on standard error, after the data that came before it."""
     sys.stdout.flush()
-    print(f"pbstream: {escaped(text)}", file=sys.stderr, flush=True)
+    print(f"pbstream: {escaped(scrubbed(text))}", file=sys.stderr, flush=True)
 
 
 def say_unknown(count: int) -> None:

@@ -9,6 +9,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeAlias
 
+from pbstream.core.credentials import scrubbed
+
 MAX_REASON_LENGTH = 600
 
 # Unicode keeps these two code points for a program's inner use, and `repr` escapes them.
@@ -50,8 +52,8 @@ class Error(Exception):
     """
 
     def __init__(self, wording: str = "") -> None:
-        super().__init__(spelt(wording))
-        self.wording = wording
+        self.wording = scrubbed(wording)  # it may quote a URL as the user gave it
+        super().__init__(spelt(self.wording))
 
     @property
     def options(self) -> list[Option]:
@@ -113,7 +115,7 @@ class RecordError(Error):
         if len(reason) > MAX_REASON_LENGTH:  # other libraries' messages can quote a whole payload
             reason = spelt(reason)[:MAX_REASON_LENGTH] + "..."
         super().__init__(reason)
-        self.reason = spelt(reason)
+        self.reason = spelt(self.wording)
         self.path = path
         self.offset = offset
         self.index = index

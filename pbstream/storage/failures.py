@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from pbstream.core.credentials import scrubbed
 from pbstream.core.errors import AccessError, Error, StorageError, changed
-from pbstream.storage.credentials import scrubbed
 
 R = TypeVar("R")
 
@@ -52,10 +52,25 @@ def retried(path: str, request: Callable[[], R], secrets: tuple[str, ...] = ()) 
             failure = error
         tries += 1
         if not is_passing(failure) or tries == TRIES or (tries > 1 and time.monotonic() > deadline):
-            # A traceback prints the causes too.
-            is_safe = all(scrubbed(str(each), secrets) == str(each) for each in _causes(failure))
-            raise _worded(path, failure, tries, secrets) from (failure if is_safe else None)
+            raise _shown(path, failure, tries, secrets)
         time.sleep(FIRST_PAUSE * 2 ** (tries - 1) * random.uniform(0.5, 1))
+
+
+def tried_once(path: str, request: Callable[[], R], secrets: tuple[str, ...] = ()) -> R:
+    """As `retried`, for a request that cannot be repeated."""
+    try:
+        return request()
+    except Exception as error:
+        failure = error
+    raise _shown(path, failure, 1, secrets)
+
+
+def _shown(path: str, failure: Exception, tries: int, secrets: tuple[str, ...]) -> OSError:
+    """A traceback prints the causes too, so the error keeps them only if they hold no secret."""
+    is_safe = all(scrubbed(str(each), secrets) == str(each) for each in _causes(failure))
+    error = _worded(path, failure, tries, secrets)
+    error.__cause__ = failure if is_safe else None
+    return error
 
 
 def is_passing(error: BaseException) -> bool:

@@ -9,11 +9,13 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Protocol, TypeAlias, cast
 
+from pbstream.core.credentials import public_name
 from pbstream.core.errors import Error, option
 from pbstream.storage.disk import LOCAL, LocalFileSystem
 from pbstream.storage.filesystem import FileSystem
 
 URL = re.compile(r"[A-Za-z][\w+.-]+(://|::)")
+SPOILT_URL = re.compile(r"\s*[A-Za-z][\w+.-]+:/")
 DRIVERS = "pbstream.storage.stores.drivers"
 
 
@@ -33,8 +35,24 @@ def locate(path: str, storage_options: Mapping[str, Any] | None = None) -> tuple
     if URL.match(path) and not os.path.lexists(path):
         drivers = import_module(DRIVERS)  # it loads fsspec, and builds on this module
         return cast(tuple[FileSystem, str], drivers.locate_url(path, storage_options or {}))
+    refuse_spoilt_url(path)
     path = os.path.expanduser(path).replace(os.sep, "/")
     return LOCAL if os.path.isabs(path) else LocalFileSystem(os.getcwd()), path
+
+
+def refuse_spoilt_url(path: str) -> None:
+    """Or output that was meant for a store would go into a local folder named `s3:`."""
+    if (start := SPOILT_URL.match(path)) and not os.path.isdir(start[0]):
+        raise Error(
+            f"{path!r} is not a well-formed URL: write it as scheme://..., and give it as text or "
+            "a UPath, since pathlib.Path removes a slash"
+        )
+
+
+def refuse_credentials(url: str, advice: str) -> None:
+    """For a store whose URLs have no place for them. It would take them for part of the name."""
+    if (name := public_name(url)) != url:
+        raise Error(f"{name}: this store takes no credentials in its URLs: give them in {advice}")
 
 
 def locator_for(

@@ -38,6 +38,19 @@ class Matches:
 
 
 def match(filesystem: FileSystem, path: str) -> Matches:
+    try:
+        return _match(filesystem, path)
+    except PermissionError:
+        # A web server may refuse to list a folder, or to say that a name is absent.
+        name = Name.parse(path)
+        if filesystem.has_journals or not (
+            name.sharded and (asked := _asked_for(filesystem, name))
+        ):
+            raise
+        return _shards(name, asked)
+
+
+def _match(filesystem: FileSystem, path: str) -> Matches:
     folder, name = split(path)
     shard_set, wildcard = SHARD_SET.fullmatch(name), WILDCARD.search(path)
     # On an object store, the listing for a pattern also shows a file that has it as its name.
@@ -112,11 +125,19 @@ def _shard_set(tree: Tree, filesystem: FileSystem, path: str) -> Matches:
     if filesystem.has_journals and filesystem.stat(name.journal):
         raise unfinished(name.journal)
     listing = {each: entry for each, entry in children if not entry.is_folder}
-    if not listing and name.count and not (filesystem.is_local or filesystem.lists_flat):
-        # A web server may list nothing.
-        shards = name.file_names(name.count)
-        asked = filesystem.each(lambda shard: filesystem.stat(folder + shard), shards)
-        listing = {shard: entry for shard, entry in zip(shards, asked, strict=True) if entry}
+    return _shards(name, listing or _asked_for(filesystem, name))
+
+
+def _asked_for(filesystem: FileSystem, name: Name) -> dict[str, Entry]:
+    """The shards that are there, found one by one, since a web server may list nothing."""
+    if not name.count or filesystem.is_local or filesystem.lists_flat:
+        return {}
+    shards = name.file_names(name.count)
+    asked = filesystem.each(lambda shard: filesystem.stat(name.folder + shard), shards)
+    return {shard: entry for shard, entry in zip(shards, asked, strict=True) if entry}
+
+
+def _shards(name: Name, listing: dict[str, Entry]) -> Matches:
     counts = sorted(set(name.shards_among(listing).values()))
     if not counts or (name.count and name.count not in counts):
         other = f"; there are shards of a set of {counts[0]}" if counts else ""
@@ -126,7 +147,7 @@ def _shard_set(tree: Tree, filesystem: FileSystem, path: str) -> Matches:
     shards = name.file_names(name.count or counts[0])
     return Matches(
         files=[listing[shard] for shard in shards if shard in listing],
-        missing=[folder + shard for shard in shards if shard not in listing],
+        missing=[name.folder + shard for shard in shards if shard not in listing],
     )
 
 

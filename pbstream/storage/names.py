@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from zlib import crc32
 
+from pbstream.core.credentials import links
 from pbstream.core.errors import Error
 from pbstream.storage.filesystem import split
 
@@ -94,4 +95,4 @@ class Name(NamedTuple):
 
 def own_link(path: str) -> str:
     """The part of a chained URL that names the file: `zip://a.pb` of `zip://a.pb::set.zip`."""
-    return next((link for link in path.split("::") if "://" in link), path)
+    return next((link for link in links(path) if "://" in link), path)

@@ -178,6 +178,8 @@ class Website(Handler):
 
     def do_GET(self):
         server = self.server
+        if self.headers["Authorization"] != getattr(server, "authorization", None):
+            return self.answer(401, str(self.headers["Authorization"]).split()[-1].encode())
         if (data := server.files.get(self.path)) is None:
             return self.answer(404)
         if isinstance(data, int):

@@ -8,10 +8,19 @@ from typing import Any
 
 import fsspec
 
-from pbstream.core.errors import Error
-from pbstream.storage.credentials import public_name, scrubbed, secrets_in
+from pbstream.core.credentials import (
+    is_web,
+    links,
+    passwords_in,
+    public_name,
+    scrubbed,
+    secrets_of,
+    signing_query,
+)
+from pbstream.core.errors import Error, option
 from pbstream.storage.download import REQUEST_THREADS
 from pbstream.storage.filesystem import FileSystem
+from pbstream.storage.locating import refuse_credentials
 from pbstream.storage.objects import ObjectStore
 from pbstream.storage.stores import azure, gcs, s3
 from pbstream.storage.stores.files import DriverFileSystem
@@ -39,9 +48,14 @@ FILE_STORES = {"HTTPFileSystem": Web, "WebHDFS": Hdfs, "HfFileSystem": Hub}
 def locate_url(url: str, options: Mapping[str, Any]) -> tuple[FileSystem, str]:
     """The file system, and the URL without its credentials, which only the file system keeps."""
     name, options = public_name(url), dict(options)
-    driver, secrets = _driver(url, options), tuple(secrets_in(options))
+    _check_credentials(url)
+    driver, secrets = _driver(url, options), secrets_of(url, options)
     kinds = [kind.__name__ for kind in type(driver).__mro__]
-    if "::" in url or getattr(driver, "version_aware", False) or url.startswith("hf://buckets/"):
+    if (
+        len(links(url)) > 1
+        or getattr(driver, "version_aware", False)
+        or url.startswith("hf://buckets/")
+    ):
         kinds = []
     for kind, adapt in filter(None, map(OBJECT_STORES.get, kinds)):
         store = kind(partial(_client, adapt, url, options), secrets)
@@ -50,8 +64,21 @@ def locate_url(url: str, options: Mapping[str, Any]) -> tuple[FileSystem, str]:
         return store, name
     chosen = next(filter(None, map(FILE_STORES.get, kinds)), DriverFileSystem)
     files = chosen(partial(_driver, url, options), secrets)
-    files.signed, files.shared = {name: url}, "memory://" not in url
+    files.url, files.shared = url, "memory://" not in url
     return files, name
+
+
+def _check_credentials(url: str) -> None:
+    if any(set(password) & set("/?#") for password in passwords_in(url)):
+        raise Error(
+            f"{public_name(url)}: in a URL's password, write / as %2F, ? as %3F and # as %23"
+        )
+    for link in links(url):
+        scheme = link.partition(":")[0]
+        if scheme == "webhdfs" and not signing_query(link):
+            continue
+        if scheme in PACKAGES and not is_web(link):
+            refuse_credentials(link, option("storage_options"))
 
 
 def _client(adapt: Callable[[Any], Any], url: str, options: dict[str, Any]) -> Any:
@@ -66,6 +93,8 @@ def _driver(url: str, options: dict[str, Any]) -> Any:
         ours = {"max_pool_connections": REQUEST_THREADS, "retries": {"total_max_attempts": 1}}
         options = options | {"config_kwargs": ours | (given or {})}
     try:
+        if is_web(url) and len(links(url)) == 1:  # fsspec would cut an IPv6 address at its `::`
+            return fsspec.filesystem(scheme, **options)
         return fsspec.core.url_to_fs(url, **options)[0]
     except ImportError as error:
         advice = f"pip install {PACKAGES[scheme]}" if scheme in PACKAGES else error
@@ -77,4 +106,4 @@ def _driver(url: str, options: dict[str, Any]) -> Any:
         reason = f"{type(error).__name__}: {error}" + (
             f" ({error.__cause__})" * bool(error.__cause__)
         )
-    raise Error(f"{public_name(url)}: {scrubbed(reason, tuple(secrets_in(options)))}")
+    raise Error(f"{public_name(url)}: {scrubbed(reason, secrets_of(url, options))}")

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import io
 from abc import abstractmethod
-from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
-from types import MappingProxyType
 from typing import Any, BinaryIO, cast
 
 from fsspec.spec import AbstractBufferedFile
 
+from pbstream.core.credentials import public_name, signed_like
 from pbstream.core.errors import changed
+from pbstream.storage.failures import tried_once
 from pbstream.storage.filesystem import Entry, split
 from pbstream.storage.names import own_link
 from pbstream.storage.remote import Page, RemoteFileSystem
@@ -74,14 +74,19 @@ class DriverFileSystem(SeekingFileSystem):
     """Any file system of fsspec's. Its client is the driver.
 
     Attributes:
-        signed: The URL that it was made for, with its credentials, by its public name.
+        url: The URL that it was made for, with its credentials.
     """
 
-    signed: Mapping[str, str] = MappingProxyType({})
+    url = ""
+
+    def _signed(self, path: str) -> str:
+        """The link of `path` that names the file, with the credentials."""
+        if path == public_name(self.url):
+            return own_link(self.url)  # a signature may cover the order of the parameters
+        return signed_like(own_link(path), own_link(self.url))
 
     def _key(self, path: str) -> str:
-        own = own_link(self.signed.get(path, path))
-        return cast(str, self.client._strip_protocol(own))
+        return cast(str, self.client._strip_protocol(self._signed(path)))
 
     def _open(self, path: str) -> Any:
         file = self.client.open(self._key(path), "rb")
@@ -110,15 +115,16 @@ class DriverFileSystem(SeekingFileSystem):
                 self.client.makedirs(self._key(split(path)[0]), exist_ok=True)
             return self.client.open(self._key(path), "wb")
 
-        return cast(BinaryIO, self.request(path, create))
+        return cast(BinaryIO, CreatedFile(self.request(path, create), path, self._secrets))
 
     def abandon(self, file: BinaryIO) -> None:
+        own = cast(CreatedFile, file).own
         with suppress(Exception):
-            if isinstance(file, AbstractBufferedFile):
-                file.discard()  # aborts a multipart upload, which closing would complete
-                file.closed = True
+            if isinstance(own, AbstractBufferedFile):
+                own.discard()  # aborts a multipart upload, which closing would complete
+                own.closed = True
             else:
-                file.close()
+                own.close()
 
     def _copy(self, path: str, size: int, new_path: str) -> None:
         # `mv` and `rm` would read a name with brackets in it as a pattern.
@@ -137,6 +143,25 @@ class DriverFileSystem(SeekingFileSystem):
                     self.client.rmdir(self._key(path))
         elif entry:
             self.remove_files([path])
+
+
+class CreatedFile:
+    """A driver's `own` file, with errors that name the path and quote no credentials."""
+
+    def __init__(self, own: Any, path: str, secrets: tuple[str, ...]) -> None:
+        self.own, self.name, self._secrets = own, path, secrets
+
+    def write(self, data: Any, /) -> Any:
+        return tried_once(self.name, lambda: self.own.write(data), self._secrets)
+
+    def flush(self) -> None:
+        tried_once(self.name, self.own.flush, self._secrets)
+
+    def close(self) -> None:
+        tried_once(self.name, self.own.close, self._secrets)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.own, name)
 
 
 def entry_of(path: str, info: dict[str, Any]) -> Entry:

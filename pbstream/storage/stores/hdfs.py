@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, BinaryIO, cast
 
 from pbstream.storage.filesystem import Entry
-from pbstream.storage.stores.files import DriverFileSystem
+from pbstream.storage.stores.files import CreatedFile, DriverFileSystem
 
 BLOCK_SIZE = 16 << 20
 
@@ -40,7 +40,7 @@ class Hdfs(DriverFileSystem):
 
     def create(self, path: str) -> BinaryIO:
         file = self.request(path, lambda _: self.client.open(self._key(path), "wb", BLOCK_SIZE))
-        return cast(BinaryIO, file)
+        return cast(BinaryIO, CreatedFile(file, path, self._secrets))
 
     def place(self, entry: Entry, new_path: str) -> None:
         self.rename(entry.path, new_path)

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, cast
 
 from fsspec.asyn import sync
 
+from pbstream.core.credentials import signed_like
 from pbstream.core.errors import Error, StorageError, changed
 from pbstream.storage.failures import StatusError
 from pbstream.storage.filesystem import Entry, split
@@ -31,7 +32,7 @@ class Web(DriverFileSystem):
             settings: dict[str, Any] = dict(driver.kwargs, auto_decompress=False)
             own = {"Accept-Encoding": "identity", **range_header(start, stop)}
             settings["headers"] = {**settings.get("headers", {}), **own}
-            url = driver.encode_url(self.signed.get(path, path))
+            url = driver.encode_url(self._signed(path))
             response = await (await driver.set_session()).get(url, **settings)
             if response.status >= 300 and (response.status, start) != (416, 0):
                 async with response:
@@ -52,7 +53,8 @@ class Web(DriverFileSystem):
     def _page(self, folder: str, prefix: str, flat: bool, token: str | None) -> Page:
         """The links on the folder's page."""
         try:
-            links = self.client.ls(folder, detail=False, refresh=True)
+            page = signed_like(folder, self.url, with_query=False)  # or its links would not fit
+            links = self.client.ls(page, detail=False, refresh=True)
         except FileNotFoundError:
             return [], None
         names = {split(link.rstrip("/"))[1]: link.endswith("/") for link in links}
