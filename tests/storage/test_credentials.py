@@ -207,7 +207,8 @@ def test_a_url_that_cannot_work(url, words):
     assert words in refusal(pbstream.read, url)
 
 
-def test_a_url_in_a_path_object_is_not_written_to_the_disk():
+def test_a_url_in_a_path_object_is_not_written_to_the_disk(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert "well-formed" in refusal(pbstream.write, Path("s3://bucket/out"), SMALL)
     assert not Path("s3:").exists()
     Path("notes:").mkdir()
