@@ -10,7 +10,7 @@ stop_signals: list[int] = []
 
 
 def _stop(number: int, frame: object) -> NoReturn:
-    """By an exception, so that a job that is told to stop clears its temporary files away."""
+    """Turn a signal into an exception, so that a job removes its temporary files."""
     stop_signals.append(number)
     if logging := sys.modules.get("logging"):  # Beam would log it as a failure
         logging.disable()

@@ -1,6 +1,7 @@
 """The verbs put together as one program."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import is_dataclass
@@ -41,9 +42,7 @@ def run(arguments: Sequence[str]) -> int:
         # With no option there is nothing to parse, and typer's parser is most of the start-up time.
         return _command(_function(verb))(sources=words)
     if verb in _JOB_VERBS:
-        from pbstream.cli.reshaping import spelt_out
-
-        arguments = spelt_out(list(arguments))
+        arguments = [re.sub(r"^--overwrite=", "--overwrite-as=", word) for word in arguments]
     command = typer.main.get_command(_application([verb] if verb else list(VERBS)))
     try:
         status = command.main(list(arguments) or ["--help"], "pbstream", standalone_mode=False)

@@ -1,11 +1,9 @@
 """`verify` and `repair`."""
 
-from dataclasses import asdict
-
 import pbstream
 from pbstream.api.verifying import Verification
 from pbstream.cli import failures
-from pbstream.cli.failures import Losses, UsageError
+from pbstream.cli.failures import Losses
 from pbstream.cli.options import (
     DeadLetter,
     InputOptions,
@@ -16,9 +14,8 @@ from pbstream.cli.options import (
     Overwrite,
     Sources,
     SourcesAndTarget,
-    TypeOptions,
 )
-from pbstream.cli.sources import Opened, with_standard_input
+from pbstream.cli.sources import Opened
 from pbstream.cli.targets import record_target, report_summary, split_target, type_needed_by
 from pbstream.cli.terminal import counted, escaped, note, out, out_json, styled
 from pbstream.core.faults import describe_loss
@@ -30,7 +27,6 @@ def verify(
     json: Json = False,
     jobs: Jobs = None,
     max_errors: MaxErrors = None,
-    types: TypeOptions,
     reading: InputOptions,
 ) -> int:
     """Find every fault and missing shard. With --type, parse each record too.
@@ -41,7 +37,7 @@ def verify(
       pbstream verify train@64.tfrecord.gz
       pbstream verify data/ --type Example --json
     """
-    with Opened(with_standard_input(sources), types, reading, on_missing="keep") as source:
+    with Opened(sources, reading, on_missing="keep") as source:
         if source.samples.need_type:
             source.find_type()
         format = source.samples.sample().format
@@ -49,7 +45,6 @@ def verify(
             source.sources,
             source.message_type,
             **reading.for_reading,
-            allow_partial=types.allow_partial,
             max_errors=max_errors,
             jobs=jobs,
             progress=True,
@@ -86,7 +81,6 @@ def repair(
     overwrite: Overwrite = False,
     jobs: Jobs = None,
     dead_letter: DeadLetter = None,
-    types: TypeOptions,
     formats: JobOptions,
 ) -> int:
     """Copy all the records that can be saved. The source is left as it is.
@@ -98,11 +92,9 @@ def repair(
       pbstream repair log.pb saved.pb --type Event --dead-letter lost.jsonl
     """
     names, target = split_target(paths)
-    if dead_letter == "-":
-        raise UsageError("--dead-letter takes a file")
     with (
         record_target(target, formats) as output,
-        Opened(with_standard_input(names), types, formats, on_missing="keep") as source,
+        Opened(names, formats, on_missing="keep") as source,
     ):
         need = type_needed_by(target, formats)
         if need or source.samples.need_type or source.message_type:
@@ -115,7 +107,7 @@ def repair(
             source.sources,
             output,
             source.message_type,
-            **asdict(formats),
+            **formats.for_job,
             on_error=Losses(),
             dead_letter=dead_letter,
             jobs=jobs,

@@ -1,25 +1,11 @@
 """`schema` and `stats`."""
 
 from collections import Counter
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pbstream.cli.failures import Losses
-from pbstream.cli.options import (
-    Defaults,
-    FaultOptions,
-    InputOptions,
-    Json,
-    Limit,
-    Overwrite,
-    Select,
-    Sources,
-    TypeOptions,
-    Where,
-    default_values,
-    option,
-    split_names,
-)
-from pbstream.cli.sources import NAME_THE_TYPE, Opened, needed_by, with_standard_input
+from pbstream.cli.options import Json, Overwrite, Query, Select, option, split_names
+from pbstream.cli.sources import NAME_THE_TYPE, Opened
 from pbstream.cli.targets import document_target
 from pbstream.cli.terminal import counted, note, out_json, say_unknown
 from pbstream.cli.tfds import tfds_facts
@@ -29,19 +15,15 @@ from pbstream.storage.locating import target_locator
 if TYPE_CHECKING:
     from pbstream.stats import Statistics
 
+SAMPLED_ITEMS = 3  # of each list in a large record of no known type
 
-def schema(
-    *,
-    sources: Sources = None,
-    json: Json = False,
-    where: Where = None,
-    select: Select = None,
-    defaults: Defaults = None,
-    limit: Limit = None,
-    types: TypeOptions,
-    reading: InputOptions,
-    faults: FaultOptions,
-) -> int:
+
+@dataclass(frozen=True)
+class Describing(Query):
+    select: Select = None
+
+
+def schema(*, json: Json = False, query: Describing) -> int:
     """List each feature or field: its kind, its lengths, and how often it is present.
 
     Examples:
@@ -50,40 +32,23 @@ def schema(
     """
     from pbstream.cli.reports import print_schema
 
-    losses = Losses()
-    with Opened(with_standard_input(sources), types, reading) as source:
-        total = _gather(
-            source,
-            faults,
-            losses,
-            select,
-            values=False,
-            where=where,
-            defaults=default_values(defaults),
-            limit=limit,
-        )
+    with Opened(query.sources, query) as source:
+        total = _gather(source, query, values=False)
         facts = _facts(total, source)
     out_json(facts) if json else print_schema(facts)
     say_unknown(total.unknown)
-    return losses.status()
+    return source.losses.status()
 
 
 def stats(
     *,
-    sources: Sources = None,
     json: Json = False,
     html: Annotated[
         str | None,
         option("--html", metavar="PATH", help="Write a page with histograms and thumbnails."),
     ] = None,
     overwrite: Overwrite = False,
-    where: Where = None,
-    select: Select = None,
-    defaults: Defaults = None,
-    limit: Limit = None,
-    types: TypeOptions,
-    reading: InputOptions,
-    faults: FaultOptions,
+    query: Describing,
 ) -> int:
     """Show sizes, ranges, missing values, common values and histograms.
 
@@ -95,25 +60,16 @@ def stats(
     from pbstream.cli.reports import print_statistics
     from pbstream.stats.page import render_html
 
-    losses = Losses()
-    locator = target_locator(html, sources, reading.for_reading)
+    locator = target_locator(html, query.sources, query.for_reading)
     with (
-        Opened(with_standard_input(sources), types, reading) as source,
+        Opened(query.sources, query) as source,
         document_target(html, source.inputs, overwrite=overwrite, locator=locator) as save,
     ):
-        total = _gather(
-            source,
-            faults,
-            losses,
-            select,
-            values=True,
-            where=where,
-            defaults=default_values(defaults),
-            limit=limit,
-        )
+        total = _gather(source, query, values=True)
         facts = _facts(total, source)
         if html is not None:
-            save(render_html(total, ", ".join(map(public_name, sources or ["standard input"]))))
+            title = ", ".join(map(public_name, query.sources or ["standard input"]))
+            save(render_html(total, title))
     if json:
         out_json(facts)
     elif html is None:
@@ -121,24 +77,16 @@ def stats(
     if html not in (None, "-"):
         note(f"wrote {html}")
     say_unknown(total.unknown)
-    return losses.status()
+    return source.losses.status()
 
 
-def _gather(
-    source: Opened,
-    faults: FaultOptions,
-    losses: Losses,
-    select: list[str] | None,
-    *,
-    values: bool,
-    **steps: Any,
-) -> "Statistics":
+def _gather(source: Opened, query: Describing, *, values: bool) -> "Statistics":
     from pbstream.api.describing import summarise
 
-    source.find_type(needed_by(where=steps["where"], select=select, defaults=steps["defaults"]))
-    message_type, scan = source.message_type, source.scan(faults, losses, **steps)
-    total, strangers = summarise(scan, split_names(select), values=values)
-    if message_type is None and total.records and source.types.type_name is None:
+    source.find_type(query.first_given("where", "select", "defaults"))
+    message_type = source.message_type
+    total, strangers = summarise(source.scan(query), split_names(query.select), values=values)
+    if message_type is None and total.records and query.type_name is None:
         note(f"the type is unknown, so fields have only numbers: {NAME_THE_TYPE}")
     if message_type and strangers:
         name = message_type.DESCRIPTOR.full_name
@@ -167,8 +115,8 @@ def _facts(total: "Statistics", source: Opened) -> dict[str, Any]:
 
 
 def _numbered_fields(payloads: list[bytes]) -> list[dict[str, Any]]:
-    """What the wire alone says of the top two levels."""
-    from pbstream.cli.values import is_nested, outline
+    """The field numbers of the top two levels, with what their values look like."""
+    from pbstream.messages.dump import dump_fields, is_nested
 
     names = {int: "integer", float: "float", str: "text", dict: "bytes"}
 
@@ -187,7 +135,7 @@ def _numbered_fields(payloads: list[bytes]) -> list[dict[str, Any]]:
     present: Counter[tuple[int, ...]] = Counter()
     for payload in payloads:
         found: dict[tuple[int, ...], set[str]] = {}
-        walk(outline(payload), (), found)
+        walk(dump_fields(payload, SAMPLED_ITEMS), (), found)
         present.update(found.keys())
         for path, seen in found.items():
             kinds.setdefault(path, set()).update(seen)

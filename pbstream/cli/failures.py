@@ -4,20 +4,12 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from pbstream.cli import stop_signals
 from pbstream.cli.terminal import counted, escaped, note
-from pbstream.core.errors import (
-    CorruptError,
-    Error,
-    Option,
-    RecordError,
-    TruncatedError,
-    spelt,
-)
+from pbstream.core.errors import CorruptError, Error, Option, RecordError, TruncatedError, spelt
 from pbstream.core.faults import MOST_LOGGED, describe_loss
 
 CLEAN, FAILURE, USAGE, DAMAGE, CLOSED_PIPE = 0, 1, 2, 3, 141
@@ -52,15 +44,6 @@ class Losses:
         return DAMAGE if self.count else CLEAN
 
 
-@contextmanager
-def mentioning_unseen() -> Iterator[None]:
-    """Short of all the records, a feature that has not turned up may yet be spelt right."""
-    try:
-        yield
-    except Error as error:
-        note(f"so far, {error.describe(as_flag).splitlines()[0]}")
-
-
 def explain(error: Exception | SystemExit, verb: str | None) -> int:
     """Say what went wrong, and return the exit status."""
     if stop_signals:  # also where a library has dressed the signal's exception as another
@@ -90,7 +73,7 @@ def explain(error: Exception | SystemExit, verb: str | None) -> int:
 
 
 def abandon_output() -> None:
-    """Otherwise Python tries again to flush it on the way out, and complains."""
+    """Send standard output nowhere, so that the flush at exit does not fail again."""
     with suppress(OSError), open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
@@ -107,7 +90,7 @@ def as_flag(named: Option) -> str:
 
 
 def worded(error: RecordError) -> str:
-    """A file that was refused whole has no place to point to."""
+    """The message of an error. That for a foreign file has no record or offset."""
     if error.is_foreign:
         return f"{error.path}: {spelt(error.wording, as_flag)}"
     return error.describe(as_flag)
@@ -119,7 +102,7 @@ def as_json(error: RecordError) -> dict[str, Any]:
 
 
 def _own_notes(error: Exception) -> list[str]:
-    """A worker's note is a whole traceback."""
+    """The notes of one line. A longer one is a worker's traceback."""
     return [text for text in getattr(error, "__notes__", ()) if "\n" not in text]
 
 

@@ -1,27 +1,30 @@
 """The options that `convert` and `split` share: the steps of a job, and how it is run."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pbstream.cli.failures import UsageError
+from pbstream.cli.failures import Losses, UsageError, as_flag
 from pbstream.cli.loading import named_function
 from pbstream.cli.options import (
     OUTPUT,
     RUNNING,
+    Choosing,
     DeadLetter,
-    Defaults,
     Drop,
     DropUnknown,
-    Limit,
+    FaultOptions,
+    JobOptions,
+    Jobs,
     Overwrite,
     Plain,
-    Where,
     choice,
     default_values,
     number,
     option,
     split_names,
 )
+from pbstream.cli.reshaping import Reshaping
+from pbstream.core.errors import Option
 
 CHANGING = "Changing"
 
@@ -35,15 +38,12 @@ def _function(flag: str, help: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Steps:
-    where: Where = None
+class Steps(Choosing):
     select: Annotated[
         list[str] | None,
         _names("--select", help="Only these features or fields.", panel="Choosing"),
     ] = None
     drop: Drop = None
-    defaults: Defaults = None
-    limit: Limit = None
     rename: Annotated[
         list[str] | None,
         option("--rename", metavar="OLD=NEW,...", help="Rename features.", panel=CHANGING),
@@ -95,35 +95,10 @@ class Steps:
     dead_letter: DeadLetter = None
     overwrite: Overwrite = False
 
-    def for_library(self, *, travels: bool) -> dict[str, Any]:
-        if self.map and self.map_batches:
-            raise UsageError("give --map or --map-batches, not both")
-        if self.columns and not (self.map or self.map_batches):
-            raise UsageError("--columns goes with --map or --map-batches; --select keeps some")
-        if self.batch_size and not self.map_batches:
-            raise UsageError("--batch-size goes with --map-batches")
-        options = asdict(self)
-        for name in ("select", "drop", "columns"):
-            options[name] = split_names(options[name])
-        for name in ("map", "map_batches"):
-            if options[name] is not None:
-                flag = f"--{name.replace('_', '-')}"
-                options[name] = named_function(options[name], flag, by_value=travels)
-        options["defaults"] = default_values(self.defaults)
-        options["rename"] = dict(map(_renaming, split_names(self.rename) or ())) or None
-        if self.schema == ["infer"]:
-            options["schema"] = "infer"
-        else:
-            options["schema"] = dict(map(_column, split_names(self.schema) or ())) or None
-        return options
-
 
 @dataclass(frozen=True)
-class Running:
-    jobs: Annotated[
-        int | None,
-        number("--jobs", "-j", least=1, help="Workers; by default one a core.", panel=RUNNING),
-    ] = None
+class Job(FaultOptions, JobOptions, Reshaping, Steps):
+    jobs: Jobs = None
     resume: Annotated[
         bool,
         option("--resume", help="Keep finished parts if stopped, and use those.", panel=RUNNING),
@@ -137,6 +112,32 @@ class Running:
             panel=RUNNING,
         ),
     ] = None
+
+    def for_library(self) -> dict[str, Any]:
+        """The options as `pbstream.convert` takes them."""
+        if self.dead_letter and self.on_error == "raise":
+            raise UsageError("--dead-letter skips faults: leave out --on-error raise")
+        if self.map and self.map_batches:
+            raise UsageError("give --map or --map-batches, not both")
+        if self.columns and not (self.map or self.map_batches):
+            raise UsageError("--columns goes with --map or --map-batches; --select keeps some")
+        if self.batch_size and not self.map_batches:
+            raise UsageError("--batch-size goes with --map-batches")
+        options = self.for_job | self.parsed_keys()
+        options["on_error"] = Losses() if self.dead_letter else self.handler(Losses())
+        for name in ("select", "drop", "columns"):
+            options[name] = split_names(options[name])
+        for name in ("map", "map_batches"):
+            if options[name] is not None:
+                flag = as_flag(Option(name))
+                options[name] = named_function(options[name], flag, by_value=bool(self.runner))
+        options["defaults"] = default_values(self.defaults)
+        options["rename"] = dict(map(_renaming, split_names(self.rename) or ())) or None
+        if self.schema == ["infer"]:
+            options["schema"] = "infer"
+        else:
+            options["schema"] = dict(map(_column, split_names(self.schema) or ())) or None
+        return options
 
 
 def _renaming(text: str) -> tuple[str, str]:

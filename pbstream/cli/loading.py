@@ -10,14 +10,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from pbstream.cli.failures import UsageError
-from pbstream.cli.options import RAW, TypeOptions
+from pbstream.cli.options import RAW, InputOptions
 from pbstream.core.errors import Error
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
 
-def named_type(options: TypeOptions) -> "type[Message] | None":
+def named_type(options: InputOptions) -> "type[Message] | None":
     """The class that `--type` names, if it names one."""
     name = options.type_name
     if options.include and not options.proto:

@@ -2,18 +2,18 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
-from pbstream.cli.failures import UsageError
+from pbstream.cli.failures import Losses, UsageError, as_flag
 from pbstream.compression.registry import CODECS
-from pbstream.core.errors import RecordError
+from pbstream.core.errors import Option
 from pbstream.core.faults import OnError
-from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
+from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE, JobKeywords
 from pbstream.formats.registry import FORMATS
 
 RAW = "raw"
@@ -70,6 +70,12 @@ def _bundled_names(incomplete: str) -> list[str]:
     return [name for name in (*EXPORTS, RAW) if name.startswith(incomplete)]
 
 
+def _not_a_stream(path: str | None) -> str | None:
+    if path == "-":
+        raise UsageError("--dead-letter takes a file")
+    return path
+
+
 def split_names(given: list[str] | None) -> list[str] | None:
     """The names in an option that is repeated, or has commas."""
     if not given:
@@ -109,19 +115,10 @@ SourcesAndTarget = Annotated[
 ]
 Json = Annotated[bool, option("--json", help="Report as JSON.")]
 Jobs = Annotated[
-    int | None, number("--jobs", "-j", least=1, help="Workers; by default one a core.")
+    int | None,
+    number("--jobs", "-j", least=1, help="Workers; by default one a core.", panel=RUNNING),
 ]
 Overwrite = Annotated[bool, option("--overwrite", help="Replace existing output.")]
-Where = Annotated[
-    str | None,
-    option(
-        "--where",
-        "-w",
-        metavar="EXPR",
-        help="Keep the records for which this is true, such as 'label < 5'.",
-        panel=CHOOSING,
-    ),
-]
 Select = Annotated[
     list[str] | None,
     option(
@@ -135,18 +132,6 @@ Select = Annotated[
 Drop = Annotated[
     list[str] | None,
     option("--drop", metavar="A,B", help="Leave out these features or fields.", panel=CHOOSING),
-]
-Defaults = Annotated[
-    list[str] | None,
-    option(
-        "--defaults",
-        metavar="A=VALUE,...",
-        help="Values for absent features, as JSON or text. A name alone may be absent from all.",
-        panel=CHOOSING,
-    ),
-]
-Limit = Annotated[
-    int | None, number("--limit", "-n", help="Stop after this many records.", panel=CHOOSING)
 ]
 Plain = Annotated[bool, option("--plain", help='Examples in JSON are {"feature": [values]}.')]
 DropUnknown = Annotated[
@@ -164,6 +149,7 @@ DeadLetter = Annotated[
         metavar="PATH",
         help="Skip faults, and write each here with its place, cause and bytes.",
         panel=DAMAGE,
+        callback=_not_a_stream,
     ),
 ]
 MaxErrors = Annotated[
@@ -179,14 +165,44 @@ AllowMissing = Annotated[
 StorageOptions = Annotated[
     Any, _json_object("--storage-options", help='For fsspec, as in {"anon": true}.', panel=INPUT)
 ]
-_MaxRecordSize = Annotated[
-    int, number("--max-record-size", help="In bytes; by default 1 GiB.", panel=INPUT)
-]
 _FRAMING_HELP = "In place of detection: {}."
 
 
 @dataclass(frozen=True)
-class TypeOptions:
+class Choosing:
+    where: Annotated[
+        str | None,
+        option(
+            "--where",
+            "-w",
+            metavar="EXPR",
+            help="Keep the records for which this is true, such as 'label < 5'.",
+            panel=CHOOSING,
+        ),
+    ] = None
+    defaults: Annotated[
+        list[str] | None,
+        option(
+            "--defaults",
+            metavar="A=VALUE,...",
+            help="Values for absent features, as JSON or text. A bare name may be absent from all.",
+            panel=CHOOSING,
+        ),
+    ] = None
+    limit: Annotated[
+        int | None, number("--limit", "-n", help="Stop after this many records.", panel=CHOOSING)
+    ] = None
+
+    def first_given(self, *names: str) -> str | None:
+        """The flag of the first of these options that is on the command line."""
+        given = (name for name in names if getattr(self, name) not in (None, [], False))
+        return next((as_flag(Option(name)) for name in given), None)
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    """How to read the sources. Without a target, `--framing` can only mean theirs."""
+
     type_name: Annotated[
         str | None,
         option(
@@ -209,12 +225,6 @@ class TypeOptions:
     allow_partial: Annotated[
         bool, option("--allow-partial", help="Accept a missing required field.", panel=TYPE)
     ] = False
-
-
-@dataclass(frozen=True)
-class InputOptions:
-    """For verbs that write no records, where `--framing` can only mean the input's."""
-
     input_framing: Annotated[
         str | None,
         choice("--framing", among=FORMATS, help=_FRAMING_HELP, panel=INPUT),
@@ -222,7 +232,9 @@ class InputOptions:
     input_compression: Annotated[
         str | None, choice("--compression", among=CODECS, help=_FRAMING_HELP, panel=INPUT)
     ] = None
-    max_record_size: _MaxRecordSize = DEFAULT_MAX_RECORD_SIZE
+    max_record_size: Annotated[
+        int, number("--max-record-size", help="In bytes; by default 1 GiB.", panel=INPUT)
+    ] = DEFAULT_MAX_RECORD_SIZE
     allow_missing: AllowMissing = False
     storage_options: StorageOptions = None
 
@@ -232,6 +244,7 @@ class InputOptions:
         return {
             "framing": self.input_framing,
             "compression": self.input_compression,
+            "allow_partial": self.allow_partial,
             "max_record_size": self.max_record_size,
             "allow_missing": self.allow_missing,
             "storage_options": self.storage_options,
@@ -262,6 +275,11 @@ class JobOptions(InputOptions):
         _json_object("--target-storage-options", help="In place of the source's.", panel=OUTPUT),
     ] = None
 
+    @property
+    def for_job(self) -> dict[str, Any]:
+        """The options that `convert` has under the same names, as they were typed."""
+        return {name: vars(self)[name] for name in vars(self).keys() & JobKeywords.__annotations__}
+
 
 @dataclass(frozen=True)
 class FaultOptions:
@@ -280,5 +298,12 @@ class FaultOptions:
         if self.max_errors is not None and self.on_error == "raise":
             raise UsageError("--max-errors skips faults: leave out --on-error raise")
 
-    def handler(self, losses: Callable[[RecordError], object]) -> OnError:
+    def handler(self, losses: Losses) -> OnError:
         return losses if self.on_error == "skip" or self.max_errors is not None else "raise"
+
+
+@dataclass(frozen=True)
+class Query(FaultOptions, InputOptions, Choosing):
+    """What the verbs that read and report have in common."""
+
+    sources: Sources = None

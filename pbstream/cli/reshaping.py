@@ -1,7 +1,7 @@
-"""The options that reorder a job's records, or part them."""
+"""The options that reorder a job's records, or partition them."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pbstream.cli.failures import UsageError
@@ -42,33 +42,25 @@ class Reshaping:
     memory: Annotated[
         str | None, _flag("--memory", "SIZE", "Record data to hold; by default 1GiB.", RUNNING)
     ] = None
-    # A flag cannot also take a value, so `spelt_out` sends that here.
+    # A flag cannot also take a value, so `app.run` respells --overwrite=VALUE as this.
     overwrite_as: Annotated[str | None, option("--overwrite-as", help="", hidden=True)] = None
 
-    def for_library(self) -> dict[str, Any]:
-        options = asdict(self)
-        is_unique, overwrite = options.pop("unique"), options.pop("overwrite_as")
-        if is_unique and self.unique_by:
+    def parsed_keys(self) -> dict[str, Any]:
+        """Those of these options that the library takes in another form."""
+        overwrite = self.overwrite_as
+        if self.unique and self.unique_by:
             raise UsageError("give --unique or --unique-by, not both")
         if overwrite not in (None, "touched", "all"):
             raise UsageError(f"--overwrite stands alone, or is =touched or =all, not {overwrite!r}")
-        options["unique_by"] = is_unique or _keys(self.unique_by)
-        options["sort_by"] = _keys(self.sort_by)
-        options["partition_by"] = _by_name(_keys(self.partition_by) or []) or None
-        return options | ({"overwrite": overwrite} if overwrite else {})
-
-    @property
-    def keys(self) -> dict[str, object]:
-        """The options that need the message type."""
-        return {name: getattr(self, name) for name in ("unique_by", "sort_by", "partition_by")}
-
-
-def spelt_out(words: list[str]) -> list[str]:
-    return [re.sub(r"^--overwrite=", "--overwrite-as=", word) for word in words]
+        return {
+            "unique_by": self.unique or _keys(self.unique_by),
+            "sort_by": _keys(self.sort_by),
+            "partition_by": _by_name(_keys(self.partition_by) or []) or None,
+        } | ({"overwrite": overwrite} if overwrite else {})
 
 
 def _keys(given: list[str] | None) -> list[str] | None:
-    """Those in an option that is repeated, or has commas outside brackets and quotes."""
+    """The keys in an option that is repeated, or has commas outside brackets and quotes."""
     keys: list[str] = []
     for text in given or ():
         keys.append("")

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from pbstream.cli.failures import Losses, UsageError
 from pbstream.cli.loading import named_type
-from pbstream.cli.options import FaultOptions, InputOptions, TypeOptions
+from pbstream.cli.options import InputOptions, Query, default_values
 from pbstream.cli.terminal import note
 from pbstream.core.credentials import public_name
 from pbstream.core.errors import DecodeError, Error
@@ -26,7 +26,7 @@ from pbstream.storage.shards import Shard, sets_among
 NAME_THE_TYPE = "name it with --type, and --proto for one of your own"
 
 
-def with_standard_input(names: list[str] | None) -> list[Any]:
+def _with_standard_input(names: list[str] | None) -> list[Any]:
     """The sources as the library takes them."""
     names = names or ["-"]
     if names.count("-") > 1:
@@ -36,32 +36,27 @@ def with_standard_input(names: list[str] | None) -> list[Any]:
     return [sys.stdin.buffer if name == "-" else name for name in names]
 
 
-def needed_by(**options: object) -> str | None:
-    """The flag of the first of these options that is given."""
-    given = (name for name, value in options.items() if value not in (None, []))
-    return next((f"--{name.replace('_', '-')}" for name in given), None)
-
-
 class Opened:
     """A context manager for a command's inputs. Looking at a pipe uses none of it up.
 
     Attributes:
         message_type: The one that was named, or else that `find_type` found.
         is_guess: Whether it was guessed.
+        losses: The faults that were skipped.
     """
 
     def __init__(
         self,
-        sources: list[Any],
-        types: TypeOptions,
+        names: list[str] | None,
         reading: InputOptions,
         *,
         follows: bool = False,
         on_missing: Literal["raise", "remark", "keep"] = "raise",
     ) -> None:
-        self.types, self.reading = types, reading
-        self.message_type = named_type(types)
-        self.is_guess = False
+        sources = _with_standard_input(names)
+        self.message_type, self.is_guess = named_type(reading), False
+        self.losses = Losses()
+        self._may_guess = reading.type_name is None
         self._options = picked(ReadOptions, reading.for_reading)
         self._followed = None
         if follows and isinstance(sources[0], str) and self._wait_for_a_record(sources[0]):
@@ -101,13 +96,20 @@ class Opened:
                 sources.append(patterns[shard.set])
         return sources
 
-    def scan(self, faults: FaultOptions, losses: Losses, **options: Any) -> Scan:
+    @property
+    def is_type_unknown(self) -> bool:
+        """Whether there are records whose type was neither named nor found."""
+        return self._may_guess and not self.message_type and bool(self.samples.with_records())
+
+    def scan(self, query: Query, **options: Any) -> Scan:
         """The inputs with the type that has been settled, and these further options."""
         given = {
-            **self.reading.for_reading,
-            "allow_partial": self.types.allow_partial,
-            "on_error": faults.handler(losses),
-            "max_errors": faults.max_errors,
+            **query.for_reading,
+            "where": query.where,
+            "defaults": default_values(query.defaults),
+            "limit": query.limit,
+            "on_error": query.handler(self.losses),
+            "max_errors": query.max_errors,
             "follow": self._followed is not None,
             "progress": True,
         }
@@ -127,7 +129,7 @@ class Opened:
         if self.message_type:
             for doubt in samples.doubts(self.message_type):
                 note(doubt)
-        elif self.types.type_name is None:
+        elif self._may_guess:
             self.message_type = samples.stored_type()
             is_stated = self.inputs and all(each.stated for each in self.inputs)
             shows_table = looks and samples.sample().format.takes_schema
@@ -146,7 +148,7 @@ class Opened:
             raise UsageError("--drop-unknown needs --type: with a wrong guess it would lose data")
 
     def _refuse_or_assume(self, needed_by: str) -> None:
-        if self.types.type_name is None and not self.samples.with_records():
+        if self._may_guess and not self.samples.with_records():
             # Nothing shows a type. Reading will say why, unless there are no records to have one.
             from pbstream.protos import Example
 

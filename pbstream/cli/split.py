@@ -10,9 +10,8 @@ import typer
 
 from pbstream.cli.convert import convert
 from pbstream.cli.failures import UsageError
-from pbstream.cli.job_options import Running, Steps
-from pbstream.cli.options import FaultOptions, JobOptions, Json, TypeOptions, option
-from pbstream.cli.reshaping import Reshaping
+from pbstream.cli.job_options import Job
+from pbstream.cli.options import Json, option
 
 _SHARE = re.compile(r"(\w[\w.-]*)=(\d*\.?\d+)(%?)")
 
@@ -32,12 +31,7 @@ def split(
         str, option("--by", metavar="KEY", help="Records with the same key stay together.")
     ],
     json: Json = False,
-    steps: Steps,
-    reshaping: Reshaping,
-    types: TypeOptions,
-    formats: JobOptions,
-    faults: FaultOptions,
-    running: Running,
+    job: Job,
 ) -> int:
     """Split records into sets, such as train and test, in one pass.
 
@@ -56,19 +50,8 @@ def split(
     if len(paths) > after and not paths[after].startswith("-"):
         raise UsageError(f"after the target come shares such as train=0.8, not {paths[after]!r}")
     key = _choice(by, [(s[1], Fraction(s[2]) / (100 if s[3] else 1)) for s in shares])
-    return convert(
-        context=context,
-        paths=paths,
-        json=json,
-        steps=steps,
-        reshaping=replace(
-            reshaping, partition_by=[f"split={key}", *(reshaping.partition_by or ())]
-        ),
-        types=types,
-        formats=formats,
-        faults=faults,
-        running=running,
-    )
+    job = replace(job, partition_by=[f"split={key}", *(job.partition_by or ())])
+    return convert(context=context, paths=paths, json=json, job=job)
 
 
 def _choice(by: str, shares: list[tuple[str, Fraction]]) -> str:

@@ -7,23 +7,20 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.empty_pb2 import Empty
 from google.protobuf.internal.type_checkers import ToShortestFloat
-from google.protobuf.message import DecodeError as WireError
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from pbstream.cli.terminal import UNBOUNDED, byte_size, cut, escaped, width_of
 from pbstream.cli.tfds import labelled
 from pbstream.messages import descriptors
-from pbstream.messages.dump import MAX_DEPTH, dump_fields, reading_of
+from pbstream.messages.dump import dump_fields, is_nested
 from pbstream.messages.images import describe_image
 from pbstream.messages.plain import to_dict
 from pbstream.messages.unknown import discard_unknown
 
 MOST_ITEMS = 3  # of a list of messages
 MOST_FIELDS = 40  # of a nested record
-LARGE = 1 << 14
 _TIMES = ("google.protobuf.Timestamp", "google.protobuf.Duration")
 _LAYOUT = str.maketrans("", "", "\t\n\r\x1b")
 
@@ -45,7 +42,7 @@ def fields_of(payload: bytes, message_type: type[Message] | None, full: bool) ->
     message = None if message_type is None else message_type.FromString(payload)
     if message is not None and _is_plain(message):
         return _features(message)
-    dumped = None if message is not None else dump_fields(payload) if full else outline(payload)
+    dumped = dump_fields(payload, None if full else MOST_ITEMS) if message is None else None
     # Fewer items of each list leave room for more of the record's outline.
     for most in [UNBOUNDED] if full else range(MOST_ITEMS, 0, -1):
         fields = _dumped(dumped, "", most) if message is None else _fields(message, "", most)
@@ -149,31 +146,6 @@ def _rest(path: str, count: int, most: int) -> Fields:
         yield f"{path}[…]", Word(f"{count - most:,} more")
 
 
-def outline(payload: bytes) -> dict[str, Any]:
-    """`dump_fields`; but in a large record, only the first few messages of a list are filled in."""
-    fields = _outline(payload, 0)
-    return dump_fields(payload) if fields is None else fields
-
-
-def _outline(payload: Any, depth: int) -> dict[str, Any] | None:
-    if not isinstance(payload, bytes) or len(payload) < LARGE or depth > MAX_DEPTH:
-        return None
-    try:
-        fields: Any = UnknownFieldSet(Empty.FromString(payload))
-    except WireError:
-        return None
-    values: dict[str, list[Any]] = {}
-    for field in fields:
-        found = values.setdefault(str(field.field_number), [])
-        if len(found) >= MOST_ITEMS and is_nested(found[0]):
-            found.append({})
-        else:
-            found.append(_outline(field.data, depth + 1) or reading_of(field, depth))
-    if "0" in values:
-        return None
-    return {number: found[0] if len(found) == 1 else found for number, found in values.items()}
-
-
 def _dumped(value: Any, path: str, most: int) -> Fields:
     if isinstance(value, list) and any(is_nested(item) for item in value):
         for at, item in enumerate(value[:most]):
@@ -186,11 +158,6 @@ def _dumped(value: Any, path: str, most: int) -> Fields:
             yield from _dumped(item, f"{path}.{key}" if path else key, most)
     else:
         yield path or "bytes", _undumped(value)
-
-
-def is_nested(dumped: Any) -> bool:
-    """Whether a value of `dump_fields` is a message."""
-    return isinstance(dumped, dict) and "base64" not in dumped
 
 
 def _undumped(value: Any) -> Any:

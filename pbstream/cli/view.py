@@ -9,28 +9,22 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pbstream.cli import failures
-from pbstream.cli.failures import Losses, UsageError, mentioning_unseen
+from pbstream.cli.failures import UsageError
 from pbstream.cli.options import (
-    Defaults,
     Drop,
     DropUnknown,
-    FaultOptions,
-    InputOptions,
     Jobs,
-    Limit,
     Plain,
+    Query,
     Select,
-    Sources,
-    TypeOptions,
-    Where,
     choice,
-    default_values,
     option,
     split_names,
 )
-from pbstream.cli.sources import NAME_THE_TYPE, Opened, needed_by, with_standard_input
+from pbstream.cli.sources import NAME_THE_TYPE, Opened
 from pbstream.cli.terminal import UNBOUNDED, escaped_lines, note, out, say_unknown, screen_width
 from pbstream.core.block import Block
+from pbstream.core.errors import Error
 from pbstream.formats.options import WriteOptions
 from pbstream.framing.frames import frame
 from pbstream.local.scanning import PassOnProcesses
@@ -43,7 +37,7 @@ _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
 
 
 @dataclass(frozen=True)
-class ViewOptions:
+class ViewOptions(Query):
     format: Annotated[
         str | None,
         choice(
@@ -54,25 +48,18 @@ class ViewOptions:
     ] = None
     plain: Plain = False
     full: Annotated[bool, option("--full", help="Shorten nothing on a terminal.")] = False
-    where: Where = None
     select: Select = None
     drop: Drop = None
-    defaults: Defaults = None
-    limit: Limit = None
     drop_unknown: DropUnknown = False
 
 
 def cat(
     *,
-    sources: Sources = None,
     view: ViewOptions,
     follow: Annotated[
         bool, option("--follow", "-f", help="At the end of the file, wait for more.")
     ] = False,
     jobs: Jobs = None,
-    types: TypeOptions,
-    reading: InputOptions,
-    faults: FaultOptions,
 ) -> int:
     """Print records: a table on a terminal, JSON Lines in a pipe.
 
@@ -82,20 +69,13 @@ def cat(
       pbstream cat clicks.pb --proto clicks.proto --type Click
       pbstream cat --follow logs/events.out.tfevents.1
     """
-    if follow and len(sources or ()) > 1:
+    if follow and len(view.sources or ()) > 1:
         raise UsageError("--follow takes one file")
-    with Opened(with_standard_input(sources), types, reading, follows=follow) as source:
-        return _show(source, view, faults, jobs)
+    with Opened(view.sources, view, follows=follow) as source:
+        return _show(source, view, jobs)
 
 
-def head(
-    *,
-    sources: Sources = None,
-    view: ViewOptions,
-    types: TypeOptions,
-    reading: InputOptions,
-    faults: FaultOptions,
-) -> int:
+def head(*, view: ViewOptions) -> int:
     """Print the first ten records, or the first -n.
 
     Examples:
@@ -104,38 +84,33 @@ def head(
       pbstream head model.onnx --framing single
     """
     view = replace(view, limit=HEAD_RECORDS) if view.limit is None else view
-    with Opened(with_standard_input(sources), types, reading, on_missing="remark") as source:
-        return _show(source, view, faults)
+    with Opened(view.sources, view, on_missing="remark") as source:
+        return _show(source, view)
 
 
-def _show(source: Opened, view: ViewOptions, faults: FaultOptions, jobs: int | None = None) -> int:
+def _show(source: Opened, view: ViewOptions, jobs: int | None = None) -> int:
     on_terminal = sys.stdout.isatty()
     form = _FORMS[view.format or ("table" if on_terminal and not view.plain else "json")]
     if view.plain and form != "jsonl":
         raise UsageError("--plain is a form of JSON: leave out --format")
-    need = needed_by(where=view.where, select=view.select, drop=view.drop, defaults=view.defaults)
+    need = view.first_given("where", "select", "drop", "defaults")
     source.find_type(need, drops=view.drop_unknown, looks=True)
-    if not source.message_type and source.types.type_name is None and source.samples.with_records():
+    if source.is_type_unknown:
         note(f"the type is unknown, so fields are shown by number: {NAME_THE_TYPE}")
-    losses = Losses()
     writing = WriteOptions(
         framing=form,
         message_type=source.message_type,
         plain=view.plain,
         drop_unknown=view.drop_unknown,
-        allow_partial=source.types.allow_partial,
+        allow_partial=view.allow_partial,
         by_number=True,
     )
     scan = source.scan(
-        faults,
-        losses,
+        view,
         progress=not on_terminal and sys.stdout.seekable(),  # a pipe may end at this terminal
-        where=view.where,
         select=split_names(view.select),
         drop=split_names(view.drop),
-        defaults=default_values(view.defaults),
         looks=True,
-        limit=view.limit,
         strict_type=source.is_guess and bool(view.select),
         parses=form is None,
         writing=writing if form else None,
@@ -150,12 +125,14 @@ def _show(source: Opened, view: ViewOptions, faults: FaultOptions, jobs: int | N
                 sys.stdout.flush()
     except BrokenPipeError:  # the reader has all that it wants
         failures.abandon_output()
-        return losses.status()
+        return source.losses.status()
     if not scan.is_rereadable and scanner.given == view.limit:
-        with mentioning_unseen():
+        try:
             scan.chain.check(scanner.findings)
+        except Error as error:  # the feature may be in a record that was not read
+            note(f"so far, {error.describe(failures.as_flag).splitlines()[0]}")
     say_unknown(min(scanner.findings.unknown, scanner.dropped))
-    return losses.status()
+    return source.losses.status()
 
 
 def _printer(source: Opened, form: str | None, full: bool) -> Callable[[Block], None]:

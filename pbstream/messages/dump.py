@@ -14,24 +14,31 @@ from pbstream.messages import descriptors
 
 # Each level copies its bytes, so the depth bounds the work.
 MAX_DEPTH = 16
+LARGE = 1 << 14
 _LAYOUT = str.maketrans("", "", "\t\n\r")
 
 
-def dump_fields(payload: bytes) -> dict[str, Any]:
+def dump_fields(payload: bytes, most_items: int | None = None) -> dict[str, Any]:
     """A record as JSON-ready values by field number, with a list where a number repeats.
 
     The wire does not say what a field means, so each is shown as its likeliest reading: a signed
     integer, a float, text, a message, or `{"base64": ...}`. A record that is not protobuf at all
-    gives `{"text": ...}` or `{"base64": ...}`.
+    gives `{"text": ...}` or `{"base64": ...}`. In a `LARGE` message, only the first `most_items`
+    messages of a list are filled in.
     """
-    fields = _as_message(payload, 0)
+    fields = _as_message(payload, 0, most_items)
     if fields is not None:
         return fields
     text = _as_text(payload)
     return _as_base64(payload) if text is None else {"text": text}
 
 
-def _as_message(payload: bytes, depth: int) -> dict[str, Any] | None:
+def is_nested(dumped: Any) -> bool:
+    """Whether a value of `dump_fields` is a message."""
+    return isinstance(dumped, dict) and "base64" not in dumped
+
+
+def _as_message(payload: bytes, depth: int, most: int | None) -> dict[str, Any] | None:
     if depth > MAX_DEPTH:
         return None
     try:
@@ -40,17 +47,19 @@ def _as_message(payload: bytes, depth: int) -> dict[str, Any] | None:
         return None
     if any(fields[at].field_number == 0 for at in range(len(fields))):
         return None
-    return _by_number(fields, depth)
+    return _by_number(fields, depth, most if len(payload) >= LARGE else None)
 
 
-def _by_number(fields: Any, depth: int) -> dict[str, Any]:
+def _by_number(fields: Any, depth: int, most: int | None) -> dict[str, Any]:
     values: dict[str, list[Any]] = {}
     for field in fields:
-        values.setdefault(str(field.field_number), []).append(reading_of(field, depth))
+        found = values.setdefault(str(field.field_number), [])
+        is_left_out = most and len(found) >= most and is_nested(found[0])
+        found.append({} if is_left_out else _value(field, depth, most))
     return {number: found[0] if len(found) == 1 else found for number, found in values.items()}
 
 
-def reading_of(field: Any, depth: int) -> Any:
+def _value(field: Any, depth: int, most: int | None) -> Any:
     data = field.data
     if field.wire_type == descriptors.VARINT:
         return data - 2**64 if data >> 63 else data
@@ -59,12 +68,12 @@ def reading_of(field: Any, depth: int) -> Any:
     if field.wire_type == descriptors.FIXED64:
         return _float_or_integer(data, "<Q", "<d")
     if field.wire_type == descriptors.GROUP:
-        return _by_number(data, depth + 1)
+        return _by_number(data, depth + 1, most)
     text = _as_text(data)
     # A message whose first field is a long string reads as text too, but starts with a newline.
     if text is not None and not text.startswith("\n"):
         return text
-    return _as_message(data, depth + 1) or text or _as_base64(data)
+    return _as_message(data, depth + 1, most) or text or _as_base64(data)
 
 
 def _float_or_integer(bits: int, integer_format: str, float_format: str) -> float | int:

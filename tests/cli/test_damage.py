@@ -106,3 +106,13 @@ def test_repair_makes_nothing_of_a_foreign_file(cli):
     result = cli("repair", "notes", "out")
     assert (result.status, Path("out").exists()) == (1, False)
     assert "--input-framing" in result.err
+
+
+def test_repair_keeps_partial_messages_if_asked(cli, tmp_path):
+    schema = 'syntax = "proto2"; message Row { required int32 id = 1; optional int32 n = 2; }'
+    (tmp_path / "row.proto").write_text(schema)
+    pbstream.write("in.tfrecord", [b"\x08\x01", b"\x10\x02"])
+    typed = "--proto", tmp_path / "row.proto", "--type", "Row"
+    assert cli("repair", "in.tfrecord", "strict.tfrecord", *typed).status == 3
+    assert cli("repair", "in.tfrecord", "all.tfrecord", *typed, "--allow-partial").status == 0
+    assert [pbstream.count(f"{name}.tfrecord") for name in ("strict", "all")] == [1, 2]
