@@ -115,6 +115,8 @@ def write(
     **options: Unpack[WriteKeywords],
 ) -> Summary:
     """Write all of `records`, with the options of `Writer`."""
+    if type(records).__name__ == "DataFrame":  # it would yield the names of its columns
+        raise Error("write takes records one by one; write a table with write_batches")
     with Writer(target, message_type, **options) as writer:
         writer.write_all(records)
     return Summary(read=writer.written, written=writer.written, paths=writer.paths)

@@ -109,4 +109,6 @@ def _no_such_option(word: str, context: typer.Context) -> UsageError:
     known = [flag for parameter in context.command.params for flag in parameter.opts]
     near = difflib.get_close_matches(name, known, 1, 0.8)
     advice = f"did you mean {near[0]}?" if near else "Beam's options need --runner"
+    if name.endswith("shards"):
+        advice = "name the shards in the target, as in out@8.tfrecord"
     return UsageError(f"no such option {name}: {advice}")

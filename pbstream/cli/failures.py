@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pbstream.cli import stop_signals
@@ -18,6 +19,7 @@ TRACEBACK_VARIABLE = "PBSTREAM_TRACEBACK"
 _FLAGS = {"message_type": "--type", "include": "-I"}
 _ONE_COLUMN = re.compile(r"\{'(.*)': (?:pa\.list_\()*pa\.(\w+)\(\)(\)*)\}")
 _ABSENT = re.compile(r"\{'(.*)': None\}")
+_KEY_OPTION = re.compile(r"^(sort|unique|partition)_by(?=: )")  # as an expression's error starts
 _CARET = re.compile(r"^ *\^+$", re.MULTILINE)
 
 
@@ -106,6 +108,10 @@ def _own_notes(error: Exception) -> list[str]:
     return [text for text in getattr(error, "__notes__", ()) if "\n" not in text]
 
 
+def _key_flag(verb: str | None, named: re.Match[str]) -> str:
+    return "--by" if (verb, named[1]) == ("split", "partition") else as_flag(Option(named[0]))
+
+
 def _described(error: Exception, verb: str | None) -> str:
     if isinstance(error, RecordError):
         is_damage = isinstance(error, CorruptError | TruncatedError) and error.offset is not None
@@ -114,7 +120,7 @@ def _described(error: Exception, verb: str | None) -> str:
             return f"{worded(error)}; {skip}`pbstream repair` saves all that it can"
         return worded(error)
     if isinstance(error, Error):
-        return error.describe(as_flag)
+        return _KEY_OPTION.sub(partial(_key_flag, verb), error.describe(as_flag))
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, ImportError):

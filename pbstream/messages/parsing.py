@@ -92,6 +92,9 @@ def parser_for(
 
 def check_type(message_type: Any) -> type[Message]:
     if not (isinstance(message_type, type) and getattr(message_type, "DESCRIPTOR", None)):
+        if hasattr(message_type, "SerializeToString"):
+            name = type(message_type).__name__
+            raise Error(f"message_type must be a message class, not a message: pass {name}")
         advice = "; pbstream.message_type(name) finds one" if isinstance(message_type, str) else ""
         raise Error(f"message_type must be a message class, not {message_type!r:.80}{advice}")
     return message_type
@@ -121,8 +124,8 @@ def traits_of(record_type: Any) -> tuple[bool, bool]:
     from pbstream.messages.descriptors import may_lack_required
 
     if not hasattr(record_type, "SerializePartialToString"):
-        is_arrow = record_type.__module__.startswith("pyarrow")
-        advice = "; write a table with write_batches" * is_arrow
+        is_column = record_type.__module__.startswith(("pyarrow", "polars", "numpy"))
+        advice = "; write a table with write_batches" * is_column
         raise Error(f"a record is a message, a dict or bytes, not {record_type.__name__}{advice}")
     owner = getattr(record_type.SerializePartialToString, "__objclass__", object)
     return may_lack_required(record_type.DESCRIPTOR), owner.__module__.startswith("google._upb")

@@ -32,6 +32,8 @@ class TfdsFolder(NamedTuple):
         """Raises `NoMatchError` if it has no such file, or another library's of that name."""
         info = join(path, INFO)
         if not (entry := filesystem.stat(info)):
+            if filesystem.is_local and not filesystem.exists(path):
+                raise NoMatchError(f"{path}: no such folder: give the path of a prepared dataset")
             inner = (join(each.path, INFO) for each in filesystem.list(path).values())
             found = next(filter(filesystem.stat, sorted(inner)[:-9:-1]), None)
             advice = f": name a version's own folder, such as {split(found)[0]}" if found else ""

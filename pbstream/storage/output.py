@@ -63,6 +63,10 @@ class Output:
             entry = filesystem.entry(path)
             if not self.name.prefix or (entry and entry.is_folder):
                 raise Error(f"{path} is a folder: name a file in it, such as {join(path, 'out@*')}")
+            if "*" in self.name.prefix and not entry:
+                raise Error(
+                    f"{path}: a target is no pattern: for shards, write @* or @8 in its name"
+                )
             if filesystem.is_local and os.path.islink(link := filesystem.absolute(path)):
                 self.name = Name(*split(os.path.realpath(link)))
 

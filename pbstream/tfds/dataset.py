@@ -21,7 +21,7 @@ from pbstream.core.errors import DecodeError, Error, NoMatchError, option
 from pbstream.core.keywords import Names, public
 from pbstream.core.threads import ahead
 from pbstream.reading.scan import Scan
-from pbstream.reading.sources import lacking
+from pbstream.reading.sources import TFDS_SPLIT, lacking
 from pbstream.reading.tfds_folder import TfdsFolder
 from pbstream.storage.inputs import Input
 from pbstream.storage.locating import locate_given, locator_for
@@ -57,7 +57,8 @@ def load(
 
     Args:
         folder: The path or URL of the folder with `dataset_info.json`.
-        split: Such as `"train"`, `"train[:90%]"` or `"train+test"`. If there is only one, None.
+        split: Such as `"train"`, `"train[:90%]"` or `"train+test"`. It may be left out
+            if there is only one, or if `folder` ends in `#SPLIT`.
         decode_images: Without it, an image is the bytes of its file.
         select: The features to decode, such as `"steps/action"`. A dict's name means all in it.
         threads: How many decode images; by default one a core.
@@ -66,7 +67,10 @@ def load(
     """
     if not isinstance(split, str | None):
         raise Error(f'split is text, such as "train" or "train+test", not {split!r:.80}')
-    found = TfdsFolder.at(*locate_given(folder, locator_for(storage_options)))
+    files, path = locate_given(folder, locator_for(storage_options))
+    if split is None and (marked := TFDS_SPLIT.fullmatch(path)) and not files.exists(path):
+        path, split = marked.groups()
+    found = TfdsFolder.at(files, path)
     split = found.only_split() if split is None else split
     inputs, missing = found.inputs(split)
     if missing:

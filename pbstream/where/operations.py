@@ -85,7 +85,9 @@ def calculate(scope: Scope, symbol: str, left: Value, right: Value, text: str) -
     for a, b in product(left, right):
         valid = a.valid & b.valid
         if not (a.is_number and b.is_number):
-            scope.fail(valid, f"`{text}` needs numbers, but a feature in it holds bytes")
+            is_path = all(map(str.isidentifier, text.split("/")))
+            advice = f'; if it is one name, write features["{text}"]' * is_path
+            scope.fail(valid, f"`{text}` needs numbers, but a feature in it holds bytes{advice}")
             continue
         if "O" in (a.values.dtype.kind, b.values.dtype.kind):
             scope.fail(valid, f"`{text}` overflows 64 bits of nanoseconds; work on .seconds")

@@ -282,3 +282,11 @@ def test_a_dict_takes_no_more_bytes_than_its_message(tmp_path, size):
     pbstream.write(tmp_path / "a", [row])
     [record], message = pbstream.read(tmp_path / "a"), pbstream.example(row)
     assert (type(message).FromString(record), len(record)) == (message, message.ByteSize())
+
+
+def test_a_table_or_a_message_in_the_wrong_place(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    with pytest.raises(pbstream.Error, match="write a table with write_batches"):
+        pbstream.write(tmp_path / "out", pandas.DataFrame({"id": [1]}))
+    with pytest.raises(pbstream.Error, match="not a message: pass Example"):
+        pbstream.write(tmp_path / "out", [], pbstream.example({}))

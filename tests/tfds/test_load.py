@@ -59,6 +59,13 @@ def test_it_is_a_sequence_that_pickles(monkeypatch):
     assert examples.info.class_names == {"label": ["cat", "dog"]}
 
 
+def test_the_split_may_follow_the_folder_as_in_a_source():
+    numbered()
+    assert ids(pbstream.tfds.load("d#train[1:3]")) == ids(pbstream.tfds.load("d", "train"))[1:3]
+    with pytest.raises(pbstream.NoMatchError, match="mnist: no such folder"):
+        pbstream.tfds.load("mnist", "train")
+
+
 def test_shares_and_shuffles():
     examples = load(numbered(), "train", shuffle=1)
     assert ids(examples) == ids(examples) != ids(examples.iterate(shuffle=2))

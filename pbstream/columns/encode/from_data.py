@@ -186,8 +186,8 @@ def _column(values: Any, field: AnyField, name: str, first_row: int) -> Any:
         isinstance(values, Sequence) or np.ndim(values)
     ):
         raise Error(
-            f"column {name!r} is a {type(values).__name__}, but must have an item for each row; "
-            "for a list of rows, pass pyarrow.Table.from_pylist(rows)"
+            f"column {name!r} is one {type(values).__name__}, but must have an item for each row; "
+            "for a list of rows, use write, or pass pyarrow.Table.from_pylist(rows)"
         )
     try:
         return _array(values, field)
