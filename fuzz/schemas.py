@@ -17,6 +17,7 @@ from google.protobuf.message_factory import GetMessageClass
 with atheris.instrument_imports(include=["pbstream.messages"]):
     from pbstream import message_type, to_dict
     from pbstream.core.block import Block
+    from pbstream.formats.options import FileOptions
     from pbstream.formats.text.codec import TextCodec
     from pbstream.messages.classes import PARSE_ERRORS
     from pbstream.messages.unknown import UnknownFields, discard_unknown
@@ -37,7 +38,7 @@ unknown_fields = functools.cache(UnknownFields)
 
 @functools.cache
 def codec(cls, plain):
-    return TextCodec(cls, "jsonl", plain=bool(plain), allow_partial=True)
+    return TextCodec(cls, "jsonl", FileOptions(plain=bool(plain), allow_partial=True))
 
 
 def accepted(convert, payload):

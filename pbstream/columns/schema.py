@@ -6,7 +6,11 @@ of one last struct column, `FEATURE_LISTS`, each a list with an item for every s
 typed like a feature. Where one type cannot hold a feature, it is a struct of kinds: a nullable list
 under each of the `KINDS` names that occur, valid wherever the record has the key.
 
-Other messages map by their descriptor; see `arrow_schema`.
+Other messages have a column for each of `fields_of`. A message is a struct, a repeated field a list
+and a map a map. An enum is its name, or its number in decimal if it has none. `Timestamp` and
+`Duration` are `TIME_TYPES`. A message with no fields is a boolean, true where set. A message inside
+one of its own type, or deeper than `unfolded_levels`, is `binary`: its serialized bytes. Only a
+field with presence is ever null.
 """
 
 from __future__ import annotations
@@ -20,14 +24,7 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from pbstream.columns.tensor import Tensor
 from pbstream.core.errors import Error, option
-from pbstream.messages.descriptors import (
-    FEATURE_LISTS,
-    fields_of,
-)
-from pbstream.messages.descriptors import AnyDescriptor as AnyDescriptor
-from pbstream.messages.descriptors import is_map as is_map
-from pbstream.messages.descriptors import is_repeated as is_repeated
-from pbstream.messages.descriptors import is_required as is_required
+from pbstream.messages.descriptors import FEATURE_LISTS, AnyDescriptor, fields_of, is_map
 
 SchemaLike: TypeAlias = "pa.Schema | Mapping[str, Any]"
 
@@ -100,60 +97,12 @@ def with_fact(field: pa.Field, key: bytes) -> pa.Field:
     return field.with_metadata({**(field.metadata or {}), key: b"true"})
 
 
-def arrow_schema(descriptor: AnyDescriptor, *, enum_numbers: bool = False) -> pa.Schema:
-    """The columns of a message type that is not an Example: one for each of `fields_of`.
-
-    A message is a struct, a repeated field a list and a map a map. An enum is its name, or its
-    number in decimal if it has none. `Timestamp` and `Duration` are `TIME_TYPES`. A message with no
-    fields is a boolean, true where set. A message inside one of its own type, or deeper than
-    `unfolded_levels`, is `binary`: its serialized bytes. Only a field with presence is ever null.
-    """
-    unfolding = Unfolding(unfolded_levels(descriptor), enum_numbers)
-    return pa.schema(unfolding.fields(descriptor, (descriptor,)))
-
-
 def is_message_set(descriptor: AnyDescriptor) -> bool:
     """Whether the type has the legacy MessageSet encoding, which is kept as serialized bytes."""
     return bool(descriptor.GetOptions().message_set_wire_format)
 
 
-class Unfolding:
-    """Turns descriptors into types, to a depth of `levels` messages."""
-
-    def __init__(
-        self, levels: int, enum_numbers: bool = False, timestamps: str | None = None
-    ) -> None:
-        self.levels = levels
-        self.time_types = {**TIME_TYPES, TIMESTAMP: pa.timestamp(timestamps or "ns", "UTC")}
-        self.enum_numbers = enum_numbers
-
-    def fields(self, descriptor: AnyDescriptor, within: tuple[Any, ...]) -> list[pa.Field]:
-        return [
-            pa.field(name, self.field_type(field, within))
-            for name, field in fields_of(descriptor).items()
-        ]
-
-    def field_type(self, field: AnyDescriptor, within: tuple[Any, ...]) -> pa.DataType:
-        if is_map(field):
-            key, value = (field.message_type.fields_by_number[number] for number in (1, 2))
-            return pa.map_(self.value_type(key, within), self.value_type(value, within))
-        value_type = self.value_type(field, within)
-        return pa.list_(value_type) if is_repeated(field) else value_type
-
-    def value_type(self, field: AnyDescriptor, within: tuple[Any, ...]) -> pa.DataType:
-        message = field.message_type
-        if message is None:
-            numbered = self.enum_numbers and field.enum_type is not None
-            return pa.int32() if numbered else SCALAR_TYPES[field.type]
-        if message.full_name in TIME_TYPES and field.type != FieldDescriptor.TYPE_GROUP:
-            return self.time_types[message.full_name]
-        if _is_cut_off(message, within, self.levels):
-            return pa.binary()
-        fields = self.fields(message, (*within, message))
-        return pa.struct(fields) if fields else pa.bool_()
-
-
-def _is_cut_off(message: AnyDescriptor, within: tuple[Any, ...], levels: int) -> bool:
+def is_cut_off(message: AnyDescriptor, within: tuple[Any, ...], levels: int) -> bool:
     return message in within or len(within) >= levels or is_message_set(message)
 
 
@@ -168,7 +117,7 @@ def unfolded_levels(descriptor: AnyDescriptor) -> int:
             for field in fields_of(path[-1]).values():
                 total += 1
                 value = field.message_type.fields_by_number[2] if is_map(field) else field
-                if value.message_type and not _is_cut_off(value.message_type, path, MAX_LEVELS):
+                if value.message_type and not is_cut_off(value.message_type, path, MAX_LEVELS):
                     deeper.append((*path, value.message_type))
             if total > MAX_FIELDS and level > 1:
                 return level - 1

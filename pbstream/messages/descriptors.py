@@ -1,5 +1,6 @@
 """Questions about a message type that its descriptor answers."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,7 @@ AnyDescriptor = Any
 AnyField = Any
 
 FEATURE_LISTS = "feature_lists"
+TIMESTAMP_SECONDS = range(-62_135_596_800, 253_402_300_800)  # the years 1 to 9999
 
 VARINT, FIXED64, DELIMITED, GROUP, FIXED32 = 0, 1, 2, 3, 5
 _WIRE_TYPES = {
@@ -25,6 +27,11 @@ _WIRE_TYPES = {
     FieldDescriptor.TYPE_SFIXED32: FIXED32,
 }
 
+_TYPE_NAMES = {
+    getattr(FieldDescriptor, name): name.removeprefix("TYPE_").lower()
+    for name in dir(FieldDescriptor)
+    if name.startswith("TYPE_")
+}
 _cached = lru_cache(maxsize=1024)
 _LISTS = {
     "bytes_list": (1, FieldDescriptor.TYPE_BYTES),
@@ -56,6 +63,11 @@ def wire_type(field: AnyField) -> int:
     return _WIRE_TYPES.get(field.type, VARINT)
 
 
+def type_name(field: AnyField) -> str:
+    """As in a .proto file, such as "sint32"; or "enum", "message" or "group"."""
+    return _TYPE_NAMES[field.type]
+
+
 def all_fields(descriptor: AnyDescriptor) -> list[AnyField]:
     """A type's own fields, then the extensions of it that its pool knows."""
     if not descriptor.extension_ranges:
@@ -74,6 +86,21 @@ def reachable(descriptor: AnyDescriptor) -> list[AnyDescriptor]:
                 seen.add(held.full_name)
                 found.append(held)
     return found
+
+
+def messages_in(message: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """A message and all those inside it, each after its path, such as `stops[0].place.`."""
+    yield path, message
+    for field, value in message.ListFields():
+        held = field.message_type.fields_by_number[2] if is_map(field) else field
+        if held.message_type is None:
+            continue
+        if not is_repeated(field):
+            yield from messages_in(value, f"{path}{field.name}.")
+            continue
+        for key in value if is_map(field) else range(len(value)):
+            if not isinstance(key, bytes):  # a key that is not UTF-8 cannot be looked up
+                yield from messages_in(value[key], f"{path}{field.name}[{key!r}].")
 
 
 @_cached

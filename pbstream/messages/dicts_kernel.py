@@ -41,7 +41,7 @@ class Names:
         self.ordered = dict.fromkeys(sorted(self.names))
 
 
-# Those last met among features, and among feature lists.
+# The names last met among features, and among feature lists.
 _LATEST = cython.declare(list, [Names([]), Names([])])
 
 
@@ -90,7 +90,7 @@ def packed_integers(
 
 @cython.cfunc
 def take_values(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) -> Any:
-    """Those of a Feature."""
+    """The values of a Feature."""
     data: cython.p_const_uchar = record
     values: Any = None
     more: list[Any] | None
@@ -134,7 +134,7 @@ def take_values(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) ->
 
 @cython.cfunc
 def take_steps(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) -> Any:
-    """Those of a FeatureList."""
+    """The values of each step of a FeatureList."""
     data: cython.p_const_uchar = record
     steps: list[Any] = []
     start: cython.Py_ssize_t
@@ -174,7 +174,6 @@ def take_map(
     found: list[Any] = []
     entry: cython.Py_ssize_t
     start: cython.Py_ssize_t
-    stop: cython.Py_ssize_t
     key_start: cython.Py_ssize_t
     key_stop: cython.Py_ssize_t
     number: cython.Py_ssize_t
@@ -182,16 +181,11 @@ def take_map(
         if data[at] != FIRST:
             return None
         entry, at = read_span(data, at + 1, end)
-        key_start = key_stop = start = stop = 0
-        if 0 <= entry < at and data[entry] == FIRST:
-            key_start, key_stop = read_span(data, entry + 1, at)
-            entry = key_stop
-        if 0 <= entry < at and data[entry] == SECOND:
-            start, stop = read_span(data, entry + 1, at)
-            entry = stop
+        key_start, key_stop = field_span(data, entry, at, FIRST)
+        start, entry = field_span(data, key_stop, at, SECOND)
         if entry < 0 or entry != at:
             return None
-        values = take_steps(record, start, stop) if stepwise else take_values(record, start, stop)
+        values = take_steps(record, start, at) if stepwise else take_values(record, start, at)
         if values is None:
             return None
         number = len(found)
@@ -219,7 +213,7 @@ def take_map(
 def field_span(
     data: cython.p_const_uchar, at: cython.Py_ssize_t, end: cython.Py_ssize_t, tag: cython.int
 ) -> tuple[cython.Py_ssize_t, cython.Py_ssize_t]:
-    """That of the field at `at` if it has this tag, and otherwise an empty one there."""
+    """The span of the field at `at` if it has this tag, and otherwise an empty span there."""
     if 0 <= at < end and data[at] == tag:
         return read_span(data, at + 1, end)
     return at, at

@@ -1,6 +1,5 @@
 """Which proto2 required fields a message lacks."""
 
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -8,14 +7,20 @@ from google.protobuf.message import DecodeError
 
 from pbstream.core.block import Block
 from pbstream.core.errors import option
-from pbstream.messages.descriptors import is_map, is_repeated, is_required
+from pbstream.messages.descriptors import is_required, messages_in
 
 MOST_NAMED = 10
 
 
 def missing_fields(message: Any) -> list[str]:
     """The paths of the first few. upb's `FindInitializationErrors` can crash on a nested map."""
-    return list(islice(_paths(message, ""), MOST_NAMED))
+    paths = (
+        path + field.name
+        for path, holder in messages_in(message)
+        for field in holder.DESCRIPTOR.fields
+        if is_required(field) and not holder.HasField(field.name)
+    )
+    return list(islice(paths, MOST_NAMED))
 
 
 def incomplete_rows(block: Block, message_type: Any, step: str) -> dict[int, str]:
@@ -33,20 +38,3 @@ def incomplete_rows(block: Block, message_type: Any, step: str) -> dict[int, str
                 f"set it, or pass {option('allow_partial', True)}"
             )
     return faults
-
-
-def _paths(holder: Any, path: str) -> Iterator[str]:
-    for field in holder.DESCRIPTOR.fields:
-        if is_required(field) and not holder.HasField(field.name):
-            yield path + field.name
-    for field, value in holder.ListFields():
-        if is_map(field):
-            has_messages = field.message_type.fields_by_number[2].message_type is not None
-            for key in value if has_messages else ():
-                if not isinstance(key, bytes):  # a key that is not UTF-8 cannot be looked up
-                    yield from _paths(value[key], f"{path}{field.name}[{key!r}].")
-        elif field.message_type is not None and is_repeated(field):
-            for index, item in enumerate(value):
-                yield from _paths(item, f"{path}{field.name}[{index}].")
-        elif field.message_type is not None:
-            yield from _paths(value, f"{path}{field.name}.")

@@ -88,18 +88,9 @@ def discard_unknown(message: Message) -> bool:
 
 def _places(message: Message, path: str) -> Iterator[str]:
     """Where the unknown fields are, in words."""
-    unknown = UnknownFieldSet(message)
-    for at in range(len(unknown)):
-        yield f"number {unknown[at].field_number} in {path}"
-    for field, value in message.ListFields():
-        if descriptors.is_map(field):
-            held = value.values()
-        else:
-            held = value if descriptors.is_repeated(field) else [value]
-        if field.message_type is not None:
-            for item in held:
-                if isinstance(item, Message):
-                    yield from _places(item, f"{path}.{field.name}")
+    for inner, holder in descriptors.messages_in(message, f"{path}."):
+        if len(unknown := UnknownFieldSet(holder)):
+            yield f"number {unknown[0].field_number} in {inner.removesuffix('.')}"
 
 
 def _entries(descriptor: descriptors.AnyDescriptor) -> Iterator[tuple[int, int, str, int]]:
@@ -121,9 +112,7 @@ def _entries(descriptor: descriptors.AnyDescriptor) -> Iterator[tuple[int, int, 
                 action, target = "enum", scopes[enum.full_name]
             wire_type = descriptors.wire_type(field)
             yield scope, field.number << 3 | wire_type, action, target
-            if descriptors.is_repeated(field) and wire_type not in (
-                descriptors.DELIMITED,
-                descriptors.GROUP,
-            ):
+            can_pack = wire_type not in (descriptors.DELIMITED, descriptors.GROUP)
+            if can_pack and descriptors.is_repeated(field):
                 packed = "packed enum" if action == "enum" else action
                 yield scope, field.number << 3 | descriptors.DELIMITED, packed, target

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from google.protobuf.message import Message
 
 from pbstream.columns.decode.decoder import Decoder
@@ -19,6 +18,7 @@ from pbstream.messages.descriptors import (
     AnyField,
     fields_of,
     is_sequence_example,
+    type_name,
 )
 from pbstream.messages.parsing import has_features
 from pbstream.stats.distribution import Distribution
@@ -180,7 +180,7 @@ def _field(
         return
 
     feature = FeatureStatistics(path)
-    kind = FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
+    kind = type_name(field)
     if message is not None:
         kind = message.name if is_time else "message"
     if field.enum_type is not None:  # of aliases, the first names the number

@@ -142,7 +142,6 @@ class Keying(Step):
                 expression,
                 needed_type(message_type, option(name)),
                 asked_by=name,
-                enum_names=name == "partition_by",
                 optional=self._optional,
                 allow_partial=self._allow_partial,
             )

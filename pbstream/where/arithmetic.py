@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pbstream.where import operations, times
 from pbstream.where.syntax import text_of
-from pbstream.where.terms import NUMBER, NUMERIC, TIMES, Sort, Term, Type
+from pbstream.where.terms import NUMBER, NUMERIC, TIMES, Sort, Term, Type, applying
 
 if TYPE_CHECKING:
     from pbstream.where.operands import Operands
@@ -46,20 +46,8 @@ def calculated(operands: Operands, node: ast.BinOp) -> Term:
     if symbol == "**":
         raise operands.source.error(node, "`**` is only for literals, as in 2**31")
     left, right = (t if t.literal is None else operands.term(t.node) for t in (left, right))
-    return _applied(operands, node, NUMBER, symbol, left, right)
-
-
-def _applied(
-    operands: Operands, node: ast.expr, type_: Type, symbol: str, a: Term, b: Term
-) -> Term:
     text = operands.source.quote(node)
-    return Term(
-        node,
-        type_,
-        lambda scope: operations.calculate(
-            scope, symbol, a.evaluate(scope), b.evaluate(scope), text
-        ),
-    )
+    return Term(node, NUMBER, applying(operations.calculate, symbol, left, right, text))
 
 
 def _folded(operands: Operands, node: ast.expr, function: Any, left: Any, right: Any) -> Term:
@@ -90,7 +78,8 @@ def _time_arithmetic(
         problem = f"there is no `{symbol}` for {left.sort.value} and {right.sort.value}"
         raise operands.source.error(node, f"{problem}; .seconds gives a number")
     left, right = (operands.scalar(term, TIMES, "a time is needed") for term in (left, right))
-    return _applied(operands, node, Type(sort), symbol, left, right)
+    text = operands.source.quote(node)
+    return Term(node, Type(sort), applying(operations.calculate, symbol, left, right, text))
 
 
 def signed(operands: Operands, node: ast.expr, operand: ast.expr, symbol: str) -> Term:
@@ -101,11 +90,5 @@ def signed(operands: Operands, node: ast.expr, operand: ast.expr, symbol: str) -
         return operands.literal(node, functions[symbol](term.literal))
     if symbol == "+":
         return replace(term, node=node)
-    text = operands.source.quote(node)
-    return Term(
-        node,
-        term.type if term.sort is Sort.DURATION else NUMBER,
-        lambda scope: operations.change_sign(
-            scope, term.evaluate(scope), text, only_negative=symbol == "abs"
-        ),
-    )
+    changed = applying(operations.change_sign, term, symbol, operands.source.quote(node))
+    return Term(node, term.type if term.sort is Sort.DURATION else NUMBER, changed)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pbstream.where import lists, operations
 from pbstream.where.operands import Operands, loop_item
 from pbstream.where.syntax import text_of
-from pbstream.where.terms import COLLECTIONS, SCALAR, TEXTUAL, Condition, Sort, Term
+from pbstream.where.terms import COLLECTIONS, SCALAR, TEXTUAL, Condition, Sort, Term, applying
 from pbstream.where.values import Scope, Truth
 
 MAX_LOOPS = 8
@@ -90,8 +90,7 @@ def _flag(operands: Operands, term: Term) -> Condition:
         raise operands.source.error(term.node, problem)
     sorts = (Sort.BOOL, Sort.FEATURE_VALUE)
     term = operands.scalar(term, sorts, "a condition is needed here, such as a comparison")
-    text = operands.source.quote(term.node)
-    return lambda scope: operations.is_nonzero(scope, term.evaluate(scope), text)
+    return applying(operations.is_nonzero, term, operands.source.quote(term.node))
 
 
 def _comparison(operands: Operands, node: ast.Compare) -> Condition:
@@ -134,10 +133,8 @@ def _beside(operands: Operands, term: Term, node: ast.expr) -> Term:
 
 
 def _compared(operands: Operands, node: ast.expr, symbol: str, a: Term, b: Term) -> Condition:
-    a, b = operands.comparable(a, b)
-    text = operands.source.quote(node)
-    return lambda scope: operations.compare(
-        scope, symbol, a.evaluate(scope), b.evaluate(scope), text
+    return applying(
+        operations.compare, symbol, *operands.comparable(a, b), operands.source.quote(node)
     )
 
 
@@ -179,12 +176,8 @@ def _one_of(operands: Operands, node: ast.expr, term: Term, options: list[ast.ex
         return _some([_compared(operands, node, "==", term, other) for other in others])
     literals = [other.literal for other in others if other.literal is not None]
     members = operations.LiteralSet(literals, operands.source.quote(node))
-    return _some(
-        [
-            lambda scope: members.holds(scope, term.evaluate(scope)),
-            *(_compared(operands, node, "==", term, o) for o in others if o.literal is None),
-        ]
-    )
+    equals = (_compared(operands, node, "==", term, o) for o in others if o.literal is None)
+    return _some([applying(members.holds, term), *equals])
 
 
 def _text_test(
@@ -195,8 +188,7 @@ def _text_test(
         if not isinstance(pattern := operands.term(each).literal, bytes):
             raise operands.source.error(each, "what is looked for in text must be text in quotes")
         patterns.append(pattern)
-    text = operands.source.quote(node)
-    return lambda scope: operations.matches(scope, function, term.evaluate(scope), patterns, text)
+    return applying(operations.matches, function, term, patterns, operands.source.quote(node))
 
 
 def _quantified(operands: Operands, node: ast.expr, *, every: bool) -> Condition:

@@ -37,24 +37,34 @@ class Outcome(NamedTuple, Generic[T]):
 
 
 class Evaluator(Generic[T]):
-    """An expression, checked against a message type by `compile`. Threads can share one."""
+    """An expression, checked against a message type. Threads can share one.
+
+    Args:
+        asked_by: The option that holds the expression, for errors.
+        optional: Features that `check_seen` does not ask for.
+
+    Attributes:
+        columns: The features or field paths that the expression reads.
+
+    Raises:
+        Error: The expression is not well formed, or does not suit the type.
+    """
 
     def __init__(
         self,
         expression: str,
         message_type: type[Message],
-        compile: Callable[[Operands], Callable[[Scope], T]],
         *,
-        asked_by: str,
-        optional: Collection[str],
-        allow_partial: bool,
+        asked_by: str = "where",
+        optional: Collection[str] = (),
+        allow_partial: bool = False,
     ) -> None:
         is_example = has_features(message_type)
         self._names = FeatureNames(message_type) if is_example else FieldNames(message_type)
         self._source = Source(expression, self._names.naming_hint, asked_by)
-        self._evaluate = compile(Operands(self._source, self._names, condition))
+        self._evaluate = self._compile(Operands(self._source, self._names, condition))
         self._optional = frozenset(optional)
-        columns = self._names.columns()
+        self.columns = columns = self._names.columns()
         self._decoder = Decoder(
             message_type,
             columns=columns,
@@ -64,11 +74,6 @@ class Evaluator(Generic[T]):
             allow_partial=allow_partial,
         )
 
-    @property
-    def columns(self) -> list[str]:
-        """The features or field paths that the expression reads."""
-        return self._names.columns()
-
     def check_seen(self, seen: Collection[str]) -> None:
         """Raise if the expression names a feature that no record had: it is likely misspelt."""
         if isinstance(self._names, FeatureNames):
@@ -76,6 +81,9 @@ class Evaluator(Generic[T]):
                 if label not in seen and not self._names.is_among(label, self._optional):
                     path = self._source.path_around(node)
                     raise self._source.error(node, self._names.unseen_problem(label, seen, path))
+
+    def _compile(self, operands: Operands) -> Callable[[Scope], T]:
+        raise NotImplementedError
 
     def _run(self, block: Block, report: Report) -> Outcome[T] | None:
         """Report the records that do not decode or that fail. None if no record decodes."""

@@ -1,15 +1,15 @@
 """Applies a `where` expression to blocks."""
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
-from google.protobuf.message import Message
 
 from pbstream.core.block import Block
 from pbstream.core.errors import Report
 from pbstream.where.conditions import condition
 from pbstream.where.evaluating import Evaluator
+from pbstream.where.operands import Operands
+from pbstream.where.terms import Condition
 from pbstream.where.values import Truth
 
 
@@ -22,28 +22,10 @@ class Filtered(NamedTuple):
 
 
 class Where(Evaluator[Truth]):
-    """A condition, checked against a message type. `optional` features need not occur.
+    """A condition on each record."""
 
-    Raises:
-        Error: The expression is not well formed, or does not suit the type.
-    """
-
-    def __init__(
-        self,
-        expression: str,
-        message_type: type[Message],
-        *,
-        optional: Collection[str] = (),
-        allow_partial: bool = False,
-    ) -> None:
-        super().__init__(
-            expression,
-            message_type,
-            lambda operands: condition(operands, operands.source.tree),
-            asked_by="where",
-            optional=optional,
-            allow_partial=allow_partial,
-        )
+    def _compile(self, operands: Operands) -> Condition:
+        return condition(operands, operands.source.tree)
 
     def apply(self, block: Block, report: Report) -> Filtered:
         """Filter a block, reporting records that do not decode or that the expression fails on."""

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbstream.where import buffers, where_kernel
+from pbstream.where import buffers
 from pbstream.where.buffers import Integers, Mask
+from pbstream.where.hashing import hash_spans
 
 
 class Groups(NamedTuple):
@@ -47,11 +48,8 @@ def unknown_rows(keys: Sequence[pa.Array]) -> Mask:
 def words_of(key: pa.Array) -> Any:
     """A uint64 for each value, which is the same for equal values even of different types."""
     if key.type == pa.large_binary():
-        edges, hashes = buffers.edges(key), np.empty(len(key), np.int64)
-        where_kernel.hash_spans(
-            buffers.text_bytes(key), edges[:-1].data, edges[1:].data, hashes.data
-        )
-        return hashes.view(np.uint64)
+        edges = buffers.edges(key)
+        return hash_spans(buffers.text_bytes(key), edges[:-1], edges[1:]).view(np.uint64)
     if (numbers := buffers.numbers(key)) is None:
         numbers = np.array([float(value or 0) for value in key.to_pylist()])
     floats = numbers.astype(np.float64) + 0.0  # zero and NaN have several forms

@@ -26,7 +26,7 @@ def stable_hash(value: Hashable | Sequence[Hashable]) -> int:
         value = value.encode()
     if isinstance(value, bytes | bytearray):
         bounds = np.array([0, len(value)], np.int64)
-        return int(_hash_spans(memoryview(value or b"\0"), bounds[:1], bounds[1:])[0])
+        return int(hash_spans(memoryview(value or b"\0"), bounds[:1], bounds[1:])[0])
     if isinstance(value, int | np.integer | np.bool_):
         if not -INT64_END <= int(value) < 2 * INT64_END:
             raise Error("stable_hash takes integers of up to 64 bits; pass a larger one as text")
@@ -42,7 +42,7 @@ def stable_hash(value: Hashable | Sequence[Hashable]) -> int:
     return hashes[0] if len(hashes) == 1 else stable_hash(np.array(hashes, "<i8").tobytes())
 
 
-def _hash_spans(data: memoryview, starts: Integers, ends: Integers) -> Integers:
+def hash_spans(data: memoryview, starts: Integers, ends: Integers) -> Integers:
     hashes = np.empty(len(starts), np.int64)
     where_kernel.hash_spans(data, starts.data, ends.data, hashes.data)
     return hashes
@@ -60,7 +60,7 @@ def _words(numbers: Any) -> Any:
 
 
 def _hash_words(numbers: Any, starts: Integers, ends: Integers) -> Integers:
-    return _hash_spans(_words(numbers).view(np.uint8).data, starts * _WORD, ends * _WORD)
+    return hash_spans(_words(numbers).view(np.uint8).data, starts * _WORD, ends * _WORD)
 
 
 def hash_values(value: Value) -> Value:
@@ -73,7 +73,7 @@ def hash_values(value: Value) -> Value:
         else:
             edges = buffers.edges(part.values)
             data = buffers.text_bytes(part.values)
-            hashes = part.by_row(_hash_spans(data, edges[:-1], edges[1:]))
+            hashes = part.by_row(hash_spans(data, edges[:-1], edges[1:]))
         results.append(Part(hashes, None, part.valid))
     return results
 
@@ -92,7 +92,7 @@ def hash_lists(value: Value) -> Value:
     return results
 
 
-def hash_together(scope: Scope, hashes: list[Value]) -> Value:
+def hash_together(scope: Scope, *hashes: Value) -> Value:
     """The hash of a sequence, from the hashes of its values."""
     if len(hashes) == 1:
         return hashes[0]

@@ -1,12 +1,11 @@
 """Keys: the value of an expression for each record, as one Arrow array."""
 
 import ast
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from google.protobuf.message import Message
 
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, Report
@@ -35,32 +34,10 @@ class Key(Evaluator[Value]):
     large_binary. A time is its nanoseconds. Only the records tell the type, so that of one block
     can differ from the next: see `of_one_type`.
 
-    Args:
-        asked_by: The option that holds the expression, for errors.
-        enum_names: Give an enum as its name, not its number.
-        optional: Features that `check_seen` does not ask for.
+    An enum is its number, but for `partition_by` its name.
     """
 
-    def __init__(
-        self,
-        expression: str,
-        message_type: type[Message],
-        *,
-        asked_by: str,
-        enum_names: bool = False,
-        optional: Collection[str] = (),
-        allow_partial: bool = False,
-    ) -> None:
-        self._type = Type(Sort.BOOL)
-        self._enum_names = enum_names
-        super().__init__(
-            expression,
-            message_type,
-            self._compile,
-            asked_by=asked_by,
-            optional=optional,
-            allow_partial=allow_partial,
-        )
+    _type = Type(Sort.BOOL)
 
     def apply(self, block: Block, report: Report) -> Keyed:
         """Report the records that do not decode or that the expression fails on."""
@@ -70,9 +47,6 @@ class Key(Evaluator[Value]):
         parts = [part._replace(valid=part.valid & sound) for part in value]
         keys = self._merged([part for part in parts if part.valid.any()], sound)
         return Keyed(block if len(keys) == len(block) else block.take(rows[sound].data), keys, seen)
-
-    def of_one_type(self, arrays: Sequence[pa.Array]) -> list[pa.Array]:
-        return of_one_type(arrays, self._refusal)
 
     def _refusal(self, problem: str) -> Error:
         return self._source.error(self._source.tree, f"{problem}; a key needs one kind")
@@ -97,7 +71,7 @@ class Key(Evaluator[Value]):
         """One array with an entry for each sound row, from the part that has the row."""
         if not parts:
             return pa.nulls(int(np.count_nonzero(sound)))
-        arrays = self.of_one_type([self._valid_values(part) for part in parts])
+        arrays = of_one_type([self._valid_values(part) for part in parts], self._refusal)
         if len(parts) == 1 and len(arrays[0]) == np.count_nonzero(sound):
             return arrays[0]
         places, start = np.full(len(sound), sum(map(len, arrays))), 0
@@ -119,7 +93,7 @@ class Key(Evaluator[Value]):
             return pa.array(numbers.tolist(), _WIDE_INTEGER)
         if self._type.sort is Sort.BOOL:
             return buffers.number_array(numbers.astype(np.int64)).cast(pa.bool_())
-        if self._type.sort is Sort.ENUM and self._enum_names:
+        if self._type.sort is Sort.ENUM and self._source.asked_by == "partition_by":
             return _names_of(numbers, self._type.descriptor)
         return buffers.number_array(numbers)
 

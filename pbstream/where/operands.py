@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from pbstream.columns.schema import MAX_LEVELS
 from pbstream.core.errors import Error, option
 from pbstream.messages.descriptors import FEATURE_LISTS, fields_of
-from pbstream.where import arithmetic, clock, hashing, lists, operations, times
+from pbstream.where import arithmetic, hashing, lists, operations, times
 from pbstream.where.records import FeatureNames, FieldNames
 from pbstream.where.syntax import Source, suggestion, text_of
 from pbstream.where.terms import (
@@ -22,6 +22,7 @@ from pbstream.where.terms import (
     Sort,
     Term,
     Type,
+    applying,
 )
 from pbstream.where.values import INT64_END, Literal, Scope, Value, children, constant
 
@@ -79,17 +80,14 @@ class Operands:
     def scalar(self, term: Term, sorts: Collection[Sort], wanted: str) -> Term:
         """A term that is to be used as one value of one of these sorts."""
         if term.sort is Sort.FEATURE:
-            feature, text = term.evaluate, self.source.quote(term.node)
+            text = self.source.quote(term.node)
             too_many = (
                 f"{text} holds several values, where the expression needs one; "
                 f"write {text}[0], `1 in {text}`, any(x > 0 for x in {text}) or "
                 f"`len({text}) == 1 and ...`"
             )
-            term = Term(
-                term.node,
-                Type(Sort.FEATURE_VALUE),
-                lambda scope: lists.only_item(scope, feature(scope), too_many),
-            )
+            only_item = applying(lists.only_item, term, too_many)
+            term = Term(term.node, Type(Sort.FEATURE_VALUE), only_item)
         if term.sort not in sorts:
             raise self.wrong_sort(term, wanted)
         if term.type.path is not None:
@@ -126,9 +124,8 @@ class Operands:
             case ast.BinOp(op=op) if type(op) in arithmetic.OPERATORS:
                 return arithmetic.calculated(self, node)
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op, operand=operand):
-                return arithmetic.signed(
-                    self, node, operand, "-" if isinstance(op, ast.USub) else "+"
-                )
+                symbol = "-" if isinstance(op, ast.USub) else "+"
+                return arithmetic.signed(self, node, operand, symbol)
             case ast.Call(keywords=[]):
                 return self._call(node)
             case ast.IfExp():
@@ -190,7 +187,7 @@ class Operands:
         assert isinstance(self.names, FieldNames) and message.type.path is not None
         if len(message.type.path) >= MAX_LEVELS - 1:
             raise self.source.error(node, f"a path has at most {MAX_LEVELS - 1} fields")
-        field_type = self.names.selection.field(message.type, name)
+        field_type = self.names.field(message.type, name)
         return Term(node, field_type, lambda scope: children(message.evaluate(scope), [name]))
 
     def _attribute(self, node: ast.Attribute) -> Term:
@@ -216,23 +213,13 @@ class Operands:
         if holder.type.value is not None:
             _, index = self.comparable(loop_item(node.value, holder.type, 0), index)
             text = self.source.quote(node)
-            return Term(
-                node,
-                holder.type.value,
-                lambda scope: lists.value_at(
-                    scope, holder.evaluate(scope), index.evaluate(scope), text
-                ),
-            )
+            return Term(node, holder.type.value, applying(lists.value_at, holder, index, text))
         index = self.scalar(index, NUMERIC, "an index is an integer")
         not_whole = f"the index {self.source.quote(node.slice)} is not an integer; try // for /"
         if isinstance(index.literal, float):
             raise self.source.error(node.slice, not_whole)
-
-        def evaluate(scope: Scope) -> Value:
-            items = lists.item_at(scope, holder.evaluate(scope), index.evaluate(scope), not_whole)
-            return _item_of(holder.type, items)
-
-        return Term(node, holder.type.item, evaluate)
+        items = applying(lists.item_at, holder, index, not_whole)
+        return Term(node, holder.type.item, lambda scope: _item_of(holder.type, items(scope)))
 
     def comparable(self, left: Term, right: Term) -> tuple[Term, Term]:
         """Two terms as single values of one sort. Text may be a time, or an enum's name."""
@@ -304,12 +291,8 @@ class Operands:
             case ast.Name(id="date" | "hour" as name), [argument]:
                 return self._time_part(node, name, self.term(argument))
             case ast.Name(id="hash"), [_, *_]:
-                each = [self._hash(self.term(argument)) for argument in node.args]
-                return Term(
-                    node,
-                    NUMBER,
-                    lambda scope: hashing.hash_together(scope, [one(scope) for one in each]),
-                )
+                each = (Term(node, NUMBER, self._hash(self.term(one))) for one in node.args)
+                return Term(node, NUMBER, applying(hashing.hash_together, *each))
             case ast.Attribute(value=value, attr="keys" | "values" as method), []:
                 holder = self.term(value)
                 if holder.sort is not Sort.MAP:
@@ -330,9 +313,8 @@ class Operands:
         sorts = (Sort.TIMESTAMP, Sort.NUMBER, Sort.FEATURE_VALUE)
         time = self.scalar(time, sorts, f"{name} needs a Timestamp, or seconds since 1970")
         ticks = times.SECOND if time.sort is Sort.TIMESTAMP else 1
-        type_, part_of = (TEXT, clock.dates) if name == "date" else (NUMBER, clock.hours)
-        text = self.source.quote(node)
-        return Term(node, type_, lambda scope: part_of(scope, time.evaluate(scope), ticks, text))
+        type_, part_of = (TEXT, times.dates) if name == "date" else (NUMBER, times.hours)
+        return Term(node, type_, applying(part_of, time, ticks, self.source.quote(node)))
 
     def _length(self, node: ast.expr, term: Term) -> Evaluate:
         if term.sort in COLLECTIONS:
@@ -340,8 +322,7 @@ class Operands:
         self.scalar(term, TEXTUAL, "len needs text, a list, a feature or a map")
         if (literal := text_of(term.node)) is not None:
             return constant(len(literal))
-        text = self.source.quote(node)
-        return lambda scope: operations.text_lengths(scope, term.evaluate(scope), text)
+        return applying(operations.text_lengths, term, self.source.quote(node))
 
     def _hash(self, term: Term) -> Evaluate:
         if term.sort in TIMES:

@@ -131,9 +131,9 @@ def _one_part_a_type(value: Value) -> Value:
     return list(parts.values())
 
 
-def change_sign(scope: Scope, value: Value, text: str, *, only_negative: bool) -> Value:
+def change_sign(scope: Scope, value: Value, symbol: str, text: str) -> Value:
     """`-value` or `abs(value)`. A float32 stays one, so literals are still rounded to match."""
-    results = []
+    results, only_negative = [], symbol == "abs"
     for part in value:
         if part.is_number and part.values.dtype.kind == "f":
             results.append(part._replace(values=(abs if only_negative else operator.neg)(part[0])))
@@ -145,10 +145,9 @@ def change_sign(scope: Scope, value: Value, text: str, *, only_negative: bool) -
 
 
 def is_nonzero(scope: Scope, value: Value, text: str) -> Truth:
-    for part in value:
-        if not part.is_number:
-            scope.fail(part.valid, f"`{text}` holds bytes, so it is no condition; compare it")
-    return scope.truth([(part.values != 0, part.valid) for part in value if part.is_number])
+    reason = f"`{text}` holds bytes, so it is no condition; compare it"
+    numbers = scope.of_kind(value, reason, numbers=True)
+    return scope.truth([(part.values != 0, part.valid) for part in numbers])
 
 
 class LiteralSet:
@@ -203,23 +202,22 @@ def _text_test(part: Part, function: str, argument: Any) -> Mask:
 def matches(scope: Scope, function: str, value: Value, patterns: list[bytes], text: str) -> Truth:
     """Whether one of `pyarrow.compute`'s tests on text holds for any of the patterns."""
     outcomes = []
-    for part in value:
-        if part.is_number:
-            scope.fail(part.valid, f"`{text}` needs text, but the feature holds numbers")
-        else:
-            found = scope.union(_text_test(part, function, pattern) for pattern in patterns)
-            outcomes.append((found, part.valid))
+    for part in _texts(scope, value, text):
+        found = scope.union(_text_test(part, function, pattern) for pattern in patterns)
+        outcomes.append((found, part.valid))
     return scope.truth(outcomes)
 
 
 def text_lengths(scope: Scope, value: Value, text: str) -> Value:
     """Python's `len`: characters of a string, and bytes of bytes."""
     results = []
-    for part in value:
-        if part.is_number:
-            scope.fail(part.valid, f"`{text}` needs text, but the feature holds numbers")
-            continue
+    for part in _texts(scope, value, text):
         is_string = part.values.type in (pa.string(), pa.large_string())
         sizes = _computed("utf8_length" if is_string else "binary_length", part.values)
         results.append(Part(part.by_row(sizes).astype(np.int64), None, part.valid))
     return results
+
+
+def _texts(scope: Scope, value: Value, text: str) -> Value:
+    reason = f"`{text}` needs text, but the feature holds numbers"
+    return scope.of_kind(value, reason, numbers=False)

@@ -5,31 +5,43 @@ from collections.abc import Callable, Collection
 
 import pyarrow as pa
 from google.protobuf import message as runtime
+from google.protobuf.descriptor import FieldDescriptor
 
 from pbstream.columns.schema import KINDS
 from pbstream.core.block import Block
-from pbstream.messages.descriptors import FEATURE_LISTS, fields_of, is_sequence_example
+from pbstream.messages.classes import PARSE_ERRORS
+from pbstream.messages.descriptors import (
+    FEATURE_LISTS,
+    AnyDescriptor,
+    AnyField,
+    fields_of,
+    is_map,
+    is_repeated,
+    is_sequence_example,
+)
 from pbstream.where.buffers import Mask
-from pbstream.where.fields import Selection
 from pbstream.where.syntax import near
-from pbstream.where.terms import FEATURE, Evaluate, Sort, Type
+from pbstream.where.terms import FEATURE, NUMBER, TEXT, Evaluate, Sort, Type
 from pbstream.where.values import Part, Value, children, entries
 
 _FEATURE_LIST = Type(Sort.LIST, item=FEATURE, item_fields=tuple(KINDS))
+_SORTS = {"google.protobuf.Timestamp": Sort.TIMESTAMP, "google.protobuf.Duration": Sort.DURATION}
+_SCALARS = {
+    FieldDescriptor.TYPE_BOOL: Type(Sort.BOOL),
+    FieldDescriptor.TYPE_STRING: TEXT,
+    FieldDescriptor.TYPE_BYTES: TEXT,
+}
 
 
 class FieldNames:
-    """The names of a message type that is not an Example."""
+    """Gives the types of fields, and collects the paths that are named."""
 
     naming_hint = 'write an awkward name as fields["from"]'
 
     def __init__(self, message_type: type[runtime.Message]) -> None:
-        self.selection = Selection()
         self.type = Type(Sort.MESSAGE, descriptor=message_type.DESCRIPTOR, path=())
         self.fields = fields_of(message_type.DESCRIPTOR)
-
-    def columns(self) -> list[str]:
-        return self.selection.columns()
+        self._paths: dict[tuple[str, ...], AnyDescriptor] = {}
 
     def binder(self, batch: pa.RecordBatch, rows: Mask) -> Callable[[str], Value]:
         whole = [Part(batch.to_struct_array(), None, rows)]
@@ -37,6 +49,47 @@ class FieldNames:
 
     def seen(self, batch: pa.RecordBatch, block: Block) -> frozenset[str]:
         return frozenset()
+
+    def field(self, message: Type, name: str) -> Type:
+        """The type of a message's field, which is now to be decoded."""
+        assert message.path is not None
+        field, path = fields_of(message.descriptor)[name], (*message.path, name)
+        if is_map(field):
+            key, value = (field.message_type.fields_by_number[number] for number in (1, 2))
+            return Type(Sort.MAP, _scalar_type(key), self._item(value, path), ("key",))
+        item = self._item(field, path)
+        return Type(Sort.LIST, item) if is_repeated(field) else item
+
+    def _item(self, field: AnyField, path: tuple[str, ...]) -> Type:
+        self._paths[path] = held = field.message_type
+        if held is None:
+            return _scalar_type(field)
+        message = Type(_SORTS.get(held.full_name, Sort.MESSAGE), descriptor=held, path=path)
+        if message.sort is not Sort.MESSAGE:  # as two numbers, since Arrow's times end in 2262
+            self.field(message, "seconds")
+            self.field(message, "nanos")
+        return message
+
+    def columns(self) -> list[str]:
+        holders = {path[:-1] for path in self._paths}
+        return [
+            ".".join(path + _cheapest_field(held))
+            for path, held in self._paths.items()
+            if path not in holders
+        ]
+
+
+def _scalar_type(field: AnyField) -> Type:
+    if field.enum_type is not None:
+        return Type(Sort.ENUM, descriptor=field.enum_type)
+    return _SCALARS.get(field.type, NUMBER)
+
+
+def _cheapest_field(message: AnyDescriptor) -> tuple[str, ...]:
+    """The one field to decode of a message that is only counted, or tested with `is None`."""
+    fields = [] if message is None else [f for f in message.fields if f.message_type is None]
+    fields.sort(key=lambda field: (_scalar_type(field) is TEXT, is_repeated(field)))
+    return tuple(field.name for field in fields[:1])
 
 
 class FeatureNames:
@@ -98,7 +151,7 @@ class FeatureNames:
     def _labels_in(self, payload: bytes) -> set[str]:
         try:
             record = self._message_type.FromString(payload)
-        except (runtime.DecodeError, UnicodeDecodeError):  # in a feature that is not named
+        except PARSE_ERRORS:  # in a feature that is not named
             return set()
         if not self._is_sequence:
             return set(record.features.feature)  # type: ignore[attr-defined]

@@ -6,10 +6,11 @@ import ast
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from pbstream.where.values import Literal, Scope, Truth, Value
 
+T = TypeVar("T")
 Evaluate: TypeAlias = Callable[[Scope], Value]
 Condition: TypeAlias = Callable[[Scope], Truth]
 
@@ -74,3 +75,10 @@ class Term:
     @property
     def sort(self) -> Sort:
         return self.type.sort
+
+
+def applying(function: Callable[..., T], *arguments: object) -> Callable[[Scope], T]:
+    """Calls `function` with the scope and these arguments, each `Term` as its value."""
+    return lambda scope: function(
+        scope, *(each.evaluate(scope) if isinstance(each, Term) else each for each in arguments)
+    )

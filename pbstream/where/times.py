@@ -1,12 +1,19 @@
 """A `Timestamp` or a `Duration` is worked on as nanoseconds, and written as text."""
 
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
-from pbstream.where.values import INT64_END, Part, Value, children
+import numpy as np
+
+from pbstream.messages.descriptors import TIMESTAMP_SECONDS
+from pbstream.where import buffers
+from pbstream.where.buffers import Integers, Mask
+from pbstream.where.values import INT64_END, Part, Scope, Value, children
 
 SECOND = 10**9
+_DAY = 86_400  # in seconds
 TIMESTAMP_FORMS = '"2024-05-01", "2024-05-01T12:30:00Z" or "2024-05-01 12:30:00.5+02:00"'
 DURATION_FORMS = '"1.5s", "250ms", "PT2H30M" or "P7D"'
 
@@ -60,3 +67,35 @@ def nanoseconds(messages: Value) -> Value:
         if far.any():
             results.append(Part(seconds.astype(object) * SECOND + nanos.astype(object), None, far))
     return results
+
+
+def dates(scope: Scope, times: Value, ticks: int, text: str) -> Value:
+    """Each time's day in UTC, such as "2024-05-01". A second has `ticks` of the times' unit."""
+    results = []
+    for seconds, valid in _seconds(scope, times, ticks, text):
+        days, rows = np.unique(seconds // _DAY, return_inverse=True)
+        texts = buffers.binary_array(days.astype("datetime64[D]").astype("S10").tolist())
+        results.append(Part(texts, rows, valid))
+    return results
+
+
+def hours(scope: Scope, times: Value, ticks: int, text: str) -> Value:
+    """Each time's hour in UTC, from 0 to 23."""
+    parts = _seconds(scope, times, ticks, text)
+    return [Part(seconds % _DAY // 3600, None, valid) for seconds, valid in parts]
+
+
+def _seconds(scope: Scope, times: Value, ticks: int, text: str) -> Iterator[tuple[Integers, Mask]]:
+    reason = f"`{text}` needs seconds since 1970, but the feature holds bytes"
+    for part in scope.of_kind(times, reason, numbers=True):
+        numbers = np.broadcast_to(part.values, len(part.valid))
+        seconds = (numbers.astype(np.float64) if numbers.dtype.kind == "f" else numbers) // ticks
+        valid = (
+            part.valid & (seconds >= TIMESTAMP_SECONDS.start) & (seconds < TIMESTAMP_SECONDS.stop)
+        )
+        scope.fail(
+            part.valid & ~valid,
+            f"`{text}` is outside the years 1 to 9999; a number counts seconds since 1970, so "
+            "divide milliseconds as in date(t // 1000)",
+        )
+        yield np.where(valid, seconds, 0).astype(np.int64), valid

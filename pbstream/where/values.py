@@ -1,4 +1,4 @@
-"""What an expression is worth in each row of a block, and the rows that it is worked out for."""
+"""The value of an expression in each row of a block, and the rows that it is worked out for."""
 
 from __future__ import annotations
 
@@ -91,6 +91,11 @@ class Scope(NamedTuple):
         rows = rows & self.live
         if rows.any():
             self.faults.append((rows, reason))
+
+    def of_kind(self, value: Value, reason: str, *, numbers: bool) -> Value:
+        """The parts that are numbers, or else those that are not. The rows of the others fail."""
+        self.fail(self.known([part for part in value if part.is_number != numbers]), reason)
+        return [part for part in value if part.is_number == numbers]
 
     def look_up(self, name: str, levels_out: int) -> Value:
         if not levels_out:

@@ -9,7 +9,7 @@ from google.protobuf import descriptor_pb2, empty_pb2, struct_pb2
 
 from pbstream import Error
 from pbstream.columns.decode.decoder import Decoder
-from pbstream.columns.schema import MAX_FIELDS, arrow_schema
+from pbstream.columns.schema import MAX_FIELDS
 from pbstream.protos import TypeProto
 from tests.columns.generate import classes_of, parsed
 from tests.columns.oracle import check_messages, decode
@@ -143,7 +143,7 @@ def test_types():
         field("child", 4, ".M"),
         map_field("times", 5, "STRING", ".google.protobuf.Timestamp"),
     )
-    assert arrow_schema(kinds.DESCRIPTOR) == pa.schema(
+    assert Decoder(kinds).schema == pa.schema(
         {
             "u": pa.uint64(),
             "names": pa.list_(pa.string()),
@@ -162,7 +162,7 @@ def test_types():
     "message_type", [TypeProto, struct_pb2.Value, descriptor_pb2.FileDescriptorSet]
 )
 def test_a_type_that_contains_itself_has_a_finite_schema(message_type):
-    assert "binary" in str(arrow_schema(message_type.DESCRIPTOR).types)
+    assert "binary" in str(Decoder(message_type).schema.types)
     assert len(rows(message_type, b"")[0]) == 1
 
 

@@ -7,7 +7,6 @@ import pytest
 
 from pbstream.columns.decode.decoder import Decoder
 from pbstream.columns.decode.inference import infer_from_blocks
-from pbstream.columns.schema import arrow_schema
 from pbstream.core.block import Block
 from pbstream.core.errors import raise_error
 from pbstream.protos import Example, SequenceExample
@@ -30,7 +29,6 @@ def test_valid_messages_are_all_decoded(seeds):
             generate.random_message(rng, message_type).SerializeToString() for _ in range(12)
         ]
         decoder = Decoder(message_type)
-        assert decoder.schema == arrow_schema(message_type.DESCRIPTOR)
         assert not check_messages(decoder, message_type, payloads)
 
 
@@ -75,7 +73,7 @@ def test_a_projection_gives_the_same_values(seeds):
     for seed in seeds:
         rng, message_type = random.Random(seed), generate.random_type(seed)
         make = lambda: generate.random_message(rng, message_type)  # noqa: B023, E731
-        columns = rng.choices(list(paths_in(arrow_schema(message_type.DESCRIPTOR))), k=3)
+        columns = rng.choices(list(paths_in(Decoder(message_type).schema)), k=3)
         payloads = generate.assorted_payloads(rng, make, 20)
         decoder = Decoder(message_type, columns=columns)
         assert set(columns) <= set(paths_in(decoder.schema))

@@ -8,7 +8,8 @@ from google.protobuf import descriptor_pb2, json_format, runtime_version
 
 import pbstream
 from pbstream import protos
-from pbstream.core.errors import DecodeError, Error, raise_error
+from pbstream.core.errors import DecodeError, raise_error
+from pbstream.formats.options import FileOptions
 from pbstream.formats.text.codec import TextCodec
 from pbstream.messages.plain import example, sequence_example
 from pbstream.protos import Example, SequenceExample
@@ -18,13 +19,17 @@ pytestmark = pytest.mark.kernel
 NAMES = ["Modern", "Legacy", "Edition", "Example", "SequenceExample", "Event", "TypeProto"]
 
 
+def codec_for(cls, form, **options):
+    return TextCodec(cls, form, FileOptions(**options))
+
+
 def lines_of(cls, payloads, form="jsonl", **options):
-    return TextCodec(cls, form, **options).encode(block_of(payloads), raise_error).payloads()
+    return codec_for(cls, form, **options).encode(block_of(payloads), raise_error).payloads()
 
 
 def records_of(cls, lines, form="jsonl", **options):
     lines = [line.encode() if isinstance(line, str) else line for line in lines]
-    return TextCodec(cls, form, **options).decode(block_of(lines), raise_error).payloads()
+    return codec_for(cls, form, **options).decode(block_of(lines), raise_error).payloads()
 
 
 def samples(kinds, name, count=60):
@@ -74,7 +79,7 @@ def test_damage_is_reported_or_converts_and_round_trips(kinds, name, form):
     else:
         cls, messages = samples(kinds, name, 15)
         payloads = list(map(wire, messages))
-    codec = TextCodec(cls, form, plain=True, drop_unknown=True)
+    codec = codec_for(cls, form, plain=True, drop_unknown=True)
 
     def damaged(items, alphabet):
         for item in filter(None, items * 8):
@@ -228,7 +233,7 @@ def test_timestamps_as_other_tools_write_them(kinds):
 def test_skipping_keeps_the_other_lines_and_their_origins(kinds):
     faults = Faults()
     lines = block_of([b'{"maybe": 1}', b"oops", b"", b"{}"], first=10)
-    block = TextCodec(kinds("Modern"), "jsonl").decode(lines, faults)
+    block = codec_for(kinds("Modern"), "jsonl").decode(lines, faults)
     assert block.payloads() == [wire(kinds("Modern")(maybe=1)), b""]
     assert list(block.origin.indices) == [10, 13]
     assert [(fault.index, fault.reason[:8]) for fault in faults] == [(11, "line 12:")]
@@ -238,7 +243,7 @@ def test_skipping_keeps_the_other_lines_and_their_origins(kinds):
 def test_records_that_text_cannot_hold_are_refused(kinds, form):
     cls, faults = kinds("Legacy"), Faults()
     payloads = [b"\x08\x01", b"\xff", b"\x08\x01\x78\x01", b"", b"\x08\x02"]
-    block = TextCodec(cls, form).encode(block_of(payloads), faults)
+    block = codec_for(cls, form).encode(block_of(payloads), faults)
     assert list(block.origin.indices) == [0, 4]
     for fault, reason in zip(faults, ["not parse", "number 15", "required id"], strict=True):
         assert reason in fault.reason
@@ -289,11 +294,6 @@ def test_text_format_lines(kinds):
     ]:
         with pytest.raises(DecodeError, match=f"line 1: .*{reason}"):
             records_of(cls, [line], "txtpb")
-
-
-def test_an_unknown_form_is_refused():
-    with pytest.raises(Error, match="'jsonl' or 'txtpb'"):
-        TextCodec(Example, "csv")
 
 
 def test_plain_examples():

@@ -7,11 +7,12 @@ import pytest
 from pbstream.core.errors import Error, FunctionError, raise_error
 from pbstream.protos import Example
 from pbstream.where import Key, Where
+from pbstream.where.keys import of_one_type
 from tests.where.support import block_of, example, outcomes, visit_type
 
 
-def keys(expression, messages, **options):
-    key = Key(expression, type(messages[0]), asked_by="sort_by", **options)
+def keys(expression, messages, asked_by="sort_by"):
+    key = Key(expression, type(messages[0]), asked_by=asked_by)
     return key.apply(block_of(messages), raise_error).keys
 
 
@@ -62,7 +63,7 @@ def test_fields_as_keys():
         visit(kind=9, time={"seconds": -62135596800}),
     ]
     assert keys("kind", visits).to_pylist() == [2, 9]
-    assert keys("kind", visits, enum_names=True).to_pylist() == [b"TAP", b"9"]
+    assert keys("kind", visits, "partition_by").to_pylist() == [b"TAP", b"9"]
     assert keys("paid", visits).type == pa.bool_()
     assert keys("key", visits).to_pylist() == [2**64 - 1, 0]
     assert keys("key if paid else -1", visits).to_pylist() == [2**64 - 1, -1]
@@ -96,12 +97,13 @@ def test_a_date_needs_seconds(value):
 
 
 def test_keys_of_several_blocks_get_one_type():
-    key = Key("x", Example, asked_by="sort_by")
-    arrays = key.of_one_type([pa.nulls(1), pa.array([2]), pa.array([0.5], pa.float32())])
+    arrays = of_one_type([pa.nulls(1), pa.array([2]), pa.array([0.5], pa.float32())], Error)
     assert pa.chunked_array(arrays).to_pylist() == [None, 2.0, 0.5]
     for other in (pa.array([b"a"], pa.large_binary()), pa.array([0.5])):
-        with pytest.raises(Error, match="a key needs one kind"):
-            key.of_one_type([pa.array([2**60 + 1]), other])
+        with pytest.raises(Error, match="in some records"):
+            of_one_type([pa.array([2**60 + 1]), other], Error)
+    with pytest.raises(Error, match="a key needs one kind"):
+        keys("x", [example(x=1), example(x=b"a")])
 
 
 def test_a_misspelt_name_is_refused_unless_optional():

@@ -12,8 +12,10 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from pbstream.columns.schema import (
     MAX_LEVELS,
+    SCALAR_TYPES,
     TIME_TYPES,
-    Unfolding,
+    TIMESTAMP,
+    is_cut_off,
     is_message_set,
     unfolded_levels,
 )
@@ -98,7 +100,13 @@ def _tree_of(paths: Sequence[str]) -> Tree:
     return tree
 
 
-class _Chooser(Unfolding):
+class _Chooser:
+    """Turns descriptors into types. Unless asked for more, it goes `levels` messages deep."""
+
+    def __init__(self, levels: int, enum_numbers: bool, timestamps: str | None) -> None:
+        self._levels, self._enum_numbers = levels, enum_numbers
+        self._time_types = {**TIME_TYPES, TIMESTAMP: pa.timestamp(timestamps or "ns", "UTC")}
+
     def chosen_fields(
         self, descriptor: AnyDescriptor, within: tuple[Any, ...], tree: Tree | None, wanted: Any
     ) -> list[pa.Field]:
@@ -143,7 +151,7 @@ class _Chooser(Unfolding):
             return pa.struct(self.chosen_fields(message, (*within, message), tree, inner))
         if tree:
             raise Error(f"{field.full_name} is not a message, so it has no {next(iter(tree))!r}")
-        natural = self.value_type(field, within)
+        natural = self._natural_type(field, within)
         if wanted is None:
             return natural
         if wanted in _BINARY and (message or field.type == FieldDescriptor.TYPE_STRING):
@@ -153,3 +161,15 @@ class _Chooser(Unfolding):
         if message is not None and message.full_name in TIME_TYPES and wanted.id == natural.id:
             return wanted
         return natural
+
+    def _natural_type(self, field: AnyField, within: tuple[Any, ...]) -> pa.DataType:
+        message = field.message_type
+        if message is None:
+            numbered = self._enum_numbers and field.enum_type is not None
+            return pa.int32() if numbered else SCALAR_TYPES[field.type]
+        if message.full_name in TIME_TYPES and field.type != FieldDescriptor.TYPE_GROUP:
+            return self._time_types[message.full_name]
+        if is_cut_off(message, within, self._levels):
+            return pa.binary()
+        fields = self.chosen_fields(message, (*within, message), None, None)
+        return pa.struct(fields) if fields else pa.bool_()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from typing import Any
 
 import numpy as np
@@ -28,13 +27,6 @@ FLOAT64_WHOLE = 2**53
 _ANY_LIST = (*LIST_TYPES, pa.ListViewType, pa.LargeListViewType)
 _TEXT = {kind.id for kind in (pa.string(), pa.large_string())}
 _BYTES = {kind.id for kind in (pa.binary(), pa.large_binary(), pa.binary(1))}
-
-
-class Rounding(enum.Enum):
-    """Which float64 values may be rounded to float32: those under 2**24, or all that are cast."""
-
-    SMALL = enum.auto()
-    ALL = enum.auto()
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -65,13 +57,13 @@ def _cast(array: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
         raise Unfit(name, f"the value does not fit {kind} ({str(error)[:200]})") from None
 
 
-def to_number(array: pa.Array, kind: pa.DataType, name: str, rounding: Rounding) -> pa.Array:
-    """Numbers or booleans as another such type."""
+def to_number(array: pa.Array, kind: pa.DataType, name: str, rounds: bool = False) -> pa.Array:
+    """Numbers or booleans as another such type. Floats from 2**24 up need `rounds` to change."""
     source = array.type
     if source == kind:
         return array
     if source == pa.float16():
-        return to_number(array.cast(pa.float32()), kind, name, rounding)
+        return to_number(array.cast(pa.float32()), kind, name, rounds)
     if source == pa.bool_():
         return array.cast(kind)
     if pa.types.is_integer(kind):
@@ -79,7 +71,7 @@ def to_number(array: pa.Array, kind: pa.DataType, name: str, rounding: Rounding)
             _refuse_rounded_integers(array, name)
         return _cast(array, kind, name)
     if source == pa.float64() and kind == pa.float32():
-        return _narrowed(array, name, rounding)
+        return _narrowed(array, name, rounds)
     result = array.cast(kind, safe=False)
     changed = pc.not_equal(result.cast(source, safe=False), array)
     if pa.types.is_floating(source) and kind != pa.bool_():
@@ -103,7 +95,7 @@ def _refuse_rounded_integers(array: pa.Array, name: str) -> None:
         )
 
 
-def _narrowed(array: pa.Array, name: str, rounding: Rounding) -> pa.Array:
+def _narrowed(array: pa.Array, name: str, rounds: bool) -> pa.Array:
     result = array.cast(pa.float32(), safe=False)
     before = array.to_numpy(zero_copy_only=False)  # a null becomes NaN, which passes
     if not (np.abs(before) > FLOAT32_WHOLE).any():
@@ -112,7 +104,7 @@ def _narrowed(array: pa.Array, name: str, rounding: Rounding) -> pa.Array:
     changed = (after != before) & (np.abs(before) > FLOAT32_WHOLE)
     if (overflow := changed & np.isinf(after)).any():
         raise Unfit(name, f"{_shown(array, overflow)} is beyond the range of float32")
-    if rounding is Rounding.ALL or not changed.any():
+    if rounds or not changed.any():
         return result
     value = float(before[changed][0])
     advice = f"{schema_hint(name, 'pa.float32()')} to round it"
@@ -206,7 +198,7 @@ def _conform_values(array: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
         elif not is_number(source) and pa.types.is_floating(kind):
             array = _cast(array, pa.float64(), name)
     if is_number(kind) and is_number(array.type):
-        return to_number(array, kind, name, Rounding.ALL)
+        return to_number(array, kind, name, rounds=True)
     if pa.types.is_temporal(source) and pa.types.is_date(kind):  # Arrow would drop the time of day
         days = _cast(array, kind, name)
         if pc.not_equal(days.cast(source), array).true_count:

@@ -20,14 +20,7 @@ from pbstream.columns.encode.arrays import (
     overlap,
     without_nulls,
 )
-from pbstream.columns.encode.casting import (
-    Rounding,
-    is_bytes,
-    is_number,
-    schema_hint,
-    to_bytes,
-    to_number,
-)
+from pbstream.columns.encode.casting import is_bytes, is_number, schema_hint, to_bytes, to_number
 from pbstream.columns.encode.encode_kernel import (
     Entry,
     Node,
@@ -182,9 +175,9 @@ class ExampleNodes:
                 + _way_out(name, array.type)
             )
         if tag == FLOAT_LIST or (not tag and pa.types.is_floating(kind)):
-            floats = to_number(values, _FLOAT32, name, Rounding.SMALL)
+            floats = to_number(values, _FLOAT32, name)
             return lists.node(PackedFixed(floats, FIRST), FLOAT_LIST)
-        integers = to_number(values, _INT64, name, Rounding.SMALL)
+        integers = to_number(values, _INT64, name)
         return lists.node(PackedVarints(integers, FIRST), INT64_LIST)
 
 

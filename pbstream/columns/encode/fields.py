@@ -1,4 +1,4 @@
-"""Columns as the fields of any message type: the inverse of `schema.arrow_schema`."""
+"""Columns as the fields of any message type: the inverse of the mapping in `columns.schema`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from pbstream.columns.encode.arrays import (
@@ -25,7 +24,6 @@ from pbstream.columns.encode.arrays import (
     without_nulls,
 )
 from pbstream.columns.encode.casting import (
-    Rounding,
     conform,
     is_bytes,
     is_number,
@@ -47,29 +45,26 @@ from pbstream.columns.encode.encode_kernel import (
 from pbstream.columns.schema import SCALAR_TYPES, TIME_TYPES
 from pbstream.core.checks import near_names
 from pbstream.core.errors import Error, option
+from pbstream.messages.classes import PARSE_ERRORS
 from pbstream.messages.descriptors import (
+    DELIMITED,
+    GROUP,
+    TIMESTAMP_SECONDS,
+    VARINT,
     AnyDescriptor,
     AnyField,
     fields_of,
     is_map,
     is_repeated,
     is_required,
+    wire_type,
 )
 
-VARINT, FIXED64, DELIMITED, START_GROUP, END_GROUP, FIXED32 = range(6)
-_FIXED = {
-    FieldDescriptor.TYPE_DOUBLE: FIXED64,
-    FieldDescriptor.TYPE_FIXED64: FIXED64,
-    FieldDescriptor.TYPE_SFIXED64: FIXED64,
-    FieldDescriptor.TYPE_FLOAT: FIXED32,
-    FieldDescriptor.TYPE_FIXED32: FIXED32,
-    FieldDescriptor.TYPE_SFIXED32: FIXED32,
-}
+END_GROUP = 4
 MAX_DEPTH = 100
 _ZIGZAG = (FieldDescriptor.TYPE_SINT32, FieldDescriptor.TYPE_SINT64)
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_TIMESTAMP_SECONDS = (-62_135_596_800, 253_402_300_799)  # the years 1 to 9999
-_DURATION_SECONDS = (-315_576_000_000, 315_576_000_000)
+_DURATION_SECONDS = range(-315_576_000_000, 315_576_000_001)
 
 
 _fields_of = functools.lru_cache(maxsize=1024)(fields_of)
@@ -184,7 +179,7 @@ class MessageNodes:
         if field.message_type is not None:
             body = self._message(field, array, name)
             if field.type == FieldDescriptor.TYPE_GROUP:
-                return Submessage(array, body, tag | START_GROUP, tag | END_GROUP)
+                return Submessage(array, body, tag | GROUP, tag | END_GROUP)
             return Submessage(array, body, tag | DELIMITED)
         if field.type in (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES):
             if not is_bytes(array.type):
@@ -194,15 +189,15 @@ class MessageNodes:
         if field.enum_type is not None:
             numbers = _enum_numbers(field, array, name)
         elif is_number(array.type):
-            numbers = to_number(array, SCALAR_TYPES[field.type], name, Rounding.SMALL)
+            numbers = to_number(array, SCALAR_TYPES[field.type], name)
         elif pa.types.is_decimal(array.type) and pa.types.is_integer(SCALAR_TYPES[field.type]):
             numbers = conform(array, pa.field(name, SCALAR_TYPES[field.type]), name)
         else:
             raise _mismatch(field, array, name)
-        if field.type in _FIXED:
+        if wire_type(field) != VARINT:
             if packed:
                 return PackedFixed(numbers, tag | DELIMITED)
-            return Fixed(numbers, tag | _FIXED[field.type], implicit)
+            return Fixed(numbers, tag | wire_type(field), implicit)
         if numbers.type.bit_width < 64:
             numbers = numbers.cast(pa.int64())
         if field.type in _ZIGZAG:
@@ -237,7 +232,7 @@ class MessageNodes:
         try:
             if not all(self.allow_partial or each.IsInitialized() for each in parsed):
                 raise Unfit(name, f"inside its bytes, {_MISSING}")
-        except (DecodeError, UnicodeDecodeError):
+        except PARSE_ERRORS:
             raise Unfit(name, f"its bytes are not a serialized {message.full_name}") from None
 
 
@@ -257,7 +252,7 @@ def _needs_utf8(field: AnyField) -> bool:
     record, _ = write_records(Strings(pa.array([b"\xff"]), False, field.number << 3 | DELIMITED), 0)
     try:
         GetMessageClass(field.containing_type).FromString(record)
-    except (DecodeError, UnicodeDecodeError):
+    except PARSE_ERRORS:
         return True
     return False
 
@@ -312,7 +307,7 @@ def _enum_numbers(field: AnyField, array: pa.Array, name: str) -> pa.Array:
         array = pc.replace_with_mask(numbers.cast(pa.int64()), is_unnamed, unnamed.cast(pa.int64()))
     elif not is_number(array.type):
         raise _mismatch(field, array, name)
-    numbers = to_number(array, pa.int32(), name, Rounding.SMALL)
+    numbers = to_number(array, pa.int32(), name)
     if enum.is_closed:
         strangers = numbers.filter(pc.invert(pc.is_in(numbers, known))).drop_null()
         if len(strangers):
@@ -331,8 +326,8 @@ def _seconds_and_nanos(field: AnyField, array: pa.Array, name: str) -> list[tupl
     seconds = ticks // rate
     if not moment:  # a Duration's two parts have one sign, while a Timestamp's nanos count forward
         seconds += (ticks < 0) & (seconds * rate != ticks)
-    low, high = _TIMESTAMP_SECONDS if moment else _DURATION_SECONDS
-    if len(seconds) and not low <= seconds.min() <= seconds.max() <= high:
+    allowed = TIMESTAMP_SECONDS if moment else _DURATION_SECONDS
+    if len(seconds) and not allowed.start <= seconds.min() <= seconds.max() < allowed.stop:
         raise Unfit(name, f"it is outside the range of {field.message_type.full_name}")
     nanos = (ticks - seconds * rate) * (10**9 // rate)
     return [("seconds", pa.array(seconds)), ("nanos", pa.array(nanos.astype(np.int32)))]

@@ -6,7 +6,7 @@ import re
 from array import array
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
 from google.protobuf import text_format
 from google.protobuf.descriptor_pool import DescriptorPool
@@ -14,16 +14,16 @@ from google.protobuf.message import DecodeError as WireError
 from google.protobuf.message import Message
 
 from pbstream.core.block import Block
-from pbstream.core.errors import DecodeError, Error, Report, option
-from pbstream.formats.needs import Needs
+from pbstream.core.errors import DecodeError, Report, option
+from pbstream.formats.needs import EVERYTHING
+from pbstream.formats.options import FileOptions
 from pbstream.formats.text import json_kernel, json_mapping, json_values
 from pbstream.messages import descriptors
 from pbstream.messages.classes import PARSE_ERRORS
 from pbstream.messages.misfit import MisfitError
+from pbstream.messages.parsing import has_features
 from pbstream.messages.required import missing_fields
 from pbstream.messages.unknown import UnknownFields
-
-Form = Literal["jsonl", "txtpb"]
 
 # In text format an empty message is no text at all, which would pass for a blank line.
 EMPTY_MESSAGE = "# empty message"
@@ -43,28 +43,12 @@ class TextCodec:
     lists. Both that and protobuf's mapping are always read; `plain` decides a line that fits both.
     """
 
-    def __init__(
-        self,
-        message_type: type[Message],
-        form: Form,
-        *,
-        plain: bool = False,
-        drop_unknown: bool = False,
-        allow_partial: bool = False,
-        needs: Needs | None = None,
-    ) -> None:
-        descriptor = message_type.DESCRIPTOR
-        self.message_type = message_type
-        self._drop_unknown = drop_unknown
-        self._check_required = not allow_partial and descriptors.may_lack_required(descriptor)
+    def __init__(self, message_type: type[Message], form: str, options: FileOptions) -> None:
+        self.message_type, self._drop_unknown = message_type, options.drop_unknown
+        may_lack = descriptors.may_lack_required(message_type.DESCRIPTOR)
+        self._check_required = may_lack and not options.allow_partial
         self._unknown = UnknownFields(message_type)
-        self._form: _Json | _TextFormat
-        if form == "jsonl":
-            self._form = _Json(message_type, plain, drop_unknown, needs or Needs())
-        elif form == "txtpb":
-            self._form = _TextFormat(message_type)
-        else:
-            raise Error(f"the text form must be 'jsonl' or 'txtpb', not {form!r}")
+        self._form = _Json(message_type, options) if form == "jsonl" else _TextFormat(message_type)
 
     def decode(self, lines: Block, report: Report) -> Block:
         """The record of each line. Blank lines and comments are left out."""
@@ -93,14 +77,19 @@ class TextCodec:
                 if not self._drop_unknown:
                     raise MisfitError(self._unknown.reason(payload))
                 message.DiscardUnknownFields()
-            if self._check_required:
-                _check_required(message)
+            self._check(message)
             try:
                 return self._form.write(message)
             except RecursionError:
                 raise MisfitError("is nested too deeply") from None
 
         return _convert(block, convert, report)
+
+    def _check(self, message: Message) -> None:
+        if self._check_required and not message.IsInitialized():
+            missing = ", ".join(missing_fields(message))
+            advice = f"{option('allow_partial', True)} permits that"
+            raise MisfitError(f"lacks the required {missing}; {advice}")
 
     def _read(self, line: bytes) -> bytes | None:
         try:
@@ -116,8 +105,7 @@ class TextCodec:
             raise
         if message is None:
             return None
-        if self._check_required:
-            _check_required(message)
+        self._check(message)
         return message.SerializePartialToString(deterministic=True)
 
 
@@ -137,25 +125,15 @@ def _convert(block: Block, convert: Callable[[int, bytes], bytes | None], report
     return Block.of(results, (block if len(rows) == len(block) else block.take(rows)).origin)
 
 
-def _check_required(message: Message) -> None:
-    if not message.IsInitialized():
-        missing = ", ".join(missing_fields(message))
-        raise MisfitError(
-            f"lacks the required {missing}; {option('allow_partial', True)} permits that"
-        )
-
-
 class _Json:
-    def __init__(
-        self, message_type: type[Message], plain: bool, drop_unknown: bool, needs: Needs
-    ) -> None:
-        descriptor = message_type.DESCRIPTOR
+    def __init__(self, message_type: type[Message], options: FileOptions) -> None:
+        descriptor, needs = message_type.DESCRIPTOR, getattr(options, "needs", EVERYTHING)
         self._type = message_type
-        self._shapes = [json_mapping.plan(descriptor, drop_unknown=drop_unknown)]
-        if descriptors.is_example(descriptor) or descriptors.is_sequence_example(descriptor):
+        self._shapes = [json_mapping.plan(descriptor, drop_unknown=options.drop_unknown)]
+        if has_features(message_type):
             self._shapes.append(json_mapping.plain_plan(descriptor))
-        self._plain = plain
-        self._written = self._shapes[-1 if plain else 0]
+        self._plain = options.plain
+        self._written = self._shapes[-1 if options.plain else 0]
         self._is_narrowed = descriptors.is_example(descriptor) and not needs.is_everything
         self._uses, self._drops = (lru_cache(2**12)(each) for each in (needs.uses, needs.drops))
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pbstream.core.block import Block, Item
 from pbstream.core.errors import Error, Report, ignore_error, option
 from pbstream.formats.base import Recode, Split
 from pbstream.formats.foreign_formats import is_json_lines
 from pbstream.formats.framed.format import Framed
+from pbstream.formats.options import FileOptions, ReadOptions, WriteOptions
 from pbstream.formats.registry import framing_by_name
 from pbstream.messages.descriptors import is_repeated
 from pbstream.messages.parsing import needed_type
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from google.protobuf.message import Message
 
     from pbstream.formats.opening import Reading
-    from pbstream.formats.options import ReadOptions, WriteOptions
     from pbstream.formats.text.codec import TextCodec
 
 GUESSED_FROM = 100  # lines
@@ -57,7 +57,7 @@ class TextFormat(Framed):
         return decode
 
     def check_opening(self, lines: Block, codec: TextCodec) -> None:
-        """Text format is mostly saved as one message with a field on each line."""
+        """Refuse a file that is one message with a field on each line, as text format often is."""
         records = codec.decode(lines, ignore_error).payloads()
         fields = [codec.message_type.FromString(record).ListFields() for record in records]
         if any(len(own) != 1 for own in fields) or len({own[0][0] for own in fields}) < 2:
@@ -71,30 +71,20 @@ class TextFormat(Framed):
             )
 
     def edges(self, whole: Split, options: ReadOptions, index: str | None) -> None:
-        """Only parsing tells a record from a blank line or a comment."""
+        """There are none, as only parsing tells a record from a blank line or a comment."""
 
     def encoder(self, message_type: type[Message] | None, options: WriteOptions) -> Recode:
         if message_type is None and options.by_number:
             return _by_number
         return self._codec(needed_type(message_type, f".{self.name}"), options).encode
 
-    def _codec(self, message_type: type[Message], options: Any) -> TextCodec:
+    def _codec(self, message_type: type[Message], options: FileOptions) -> TextCodec:
         from pbstream.formats.text.codec import TextCodec
 
-        form: Any = self.name
-        drop_unknown, partial = options.drop_unknown, options.allow_partial
-        return TextCodec(
-            message_type,
-            form,
-            plain=options.plain,
-            drop_unknown=drop_unknown,
-            allow_partial=partial,
-            needs=getattr(options, "needs", None),
-        )
+        return TextCodec(message_type, self.name, options)
 
     def _guess(self, lines: Block) -> type[Message]:
         """The first of the usual types that most of the opening lines fit."""
-        from pbstream.formats.options import ReadOptions
         from pbstream.protos import Event, Example, SequenceExample
 
         sample, strict = lines.take(slice(GUESSED_FROM)), ReadOptions()
@@ -116,7 +106,7 @@ class JsonLines(TextFormat):
         return is_json or super().sniff(head, input)
 
     def check_opening(self, lines: Block, codec: TextCodec) -> None:
-        """Part of a JSON object is no JSON, so its own line is refused."""
+        """Nothing to check: a line with part of a JSON object is refused when it is parsed."""
 
 
 def _by_number(block: Block, report: Report) -> Block:

@@ -4,11 +4,11 @@
 from typing import Any
 
 from pbstream.formats.text.json_parse_inline import put_message
-from pbstream.formats.text.json_plan_inline import Shape, Slot
+from pbstream.formats.text.json_plan_inline import Shape
 from pbstream.formats.text.json_print_inline import Printer
 from pbstream.messages.output_inline import Output
 
-__all__ = ["Shape", "Slot", "from_json", "to_json"]
+__all__ = ["Shape", "from_json", "to_json"]
 
 
 def to_json(shape: Shape, canonical: bytes) -> bytes:

@@ -7,22 +7,16 @@ from datetime import datetime
 from typing import Any
 
 from google.protobuf import json_format
-from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
 from pbstream.core.errors import option
 from pbstream.formats.text import json_values
-from pbstream.formats.text.json_kernel import Shape, Slot, from_json, to_json
+from pbstream.formats.text.json_kernel import Shape, from_json, to_json
 from pbstream.messages import descriptors
 from pbstream.messages.classes import PARSE_ERRORS
 from pbstream.messages.misfit import MisfitError, shown
 from pbstream.messages.unknown import discard_unknown
 
-_TYPE_NAMES = {
-    getattr(FieldDescriptor, name): name.removeprefix("TYPE_").lower()
-    for name in dir(FieldDescriptor)
-    if name.startswith("TYPE_")
-}
 # The well-known types that the kernel handles: each one's form, and its JSON when it is empty.
 _FORMS = {
     "google.protobuf.Struct": ("sole", b"{}"),
@@ -44,13 +38,6 @@ _TIMESTAMP = "google.protobuf.Timestamp"
 _RFC_3339 = re.compile(
     r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[-+]\d\d:?[0-5]\d)", re.ASCII
 )
-_SECONDS = range(-62_135_596_800, 253_402_300_800)  # the years 1 to 9999
-_NULLABLE = ("google.protobuf.Value", "google.protobuf.NullValue")
-
-
-def plan(descriptor: descriptors.AnyDescriptor, *, drop_unknown: bool = False) -> Shape:
-    """The plan for protobuf's own mapping."""
-    return _plan(descriptor, {}, drop_unknown, snake_case=False)
 
 
 def plain_plan(descriptor: descriptors.AnyDescriptor) -> Shape:
@@ -65,20 +52,20 @@ def plain_plan(descriptor: descriptors.AnyDescriptor) -> Shape:
         forms[lists.full_name] = ("sole", b"{}")
         forms[_map_value(lists).full_name] = ("sole", b"[]")
         forms[_map_value(lists).fields[0].message_type.full_name] = ("feature", b"null")
-    return _plan(descriptor, forms, False, snake_case=True)
+    return plan(descriptor, forms=_FORMS | forms)
 
 
 def _map_value(holder: descriptors.AnyDescriptor) -> descriptors.AnyDescriptor:
     return holder.fields[0].message_type.fields_by_name["value"].message_type
 
 
-def _plan(
+def plan(
     descriptor: descriptors.AnyDescriptor,
-    forms: dict[str, tuple[str, bytes]],
-    drop_unknown: bool,
     *,
-    snake_case: bool,
+    drop_unknown: bool = False,
+    forms: dict[str, tuple[str, bytes]] = _FORMS,
 ) -> Shape:
+    """The plan for protobuf's own mapping. With other `forms`, names are written in snake case."""
     types = descriptors.reachable(descriptor)
     plans = {}
     for held in types:
@@ -90,39 +77,12 @@ def _plan(
         elif name in _STRINGS or held.GetOptions().message_set_wire_format:
             plans[name] = Shape(name, "special", special=_RuntimeMapping(held))
         else:
-            plans[name] = Shape(name, *(forms.get(name) or _FORMS.get(name, ("object", b"{}"))))
+            plans[name] = Shape(name, *forms.get(name, ("object", b"{}")))
     for held in types:
         for field in descriptors.all_fields(held):
-            names = [field.name, field.json_name] if snake_case else [field.json_name, field.name]
-            if field.is_extension:
-                names = [f"[{field.full_name}]"]
-            plans[held.full_name].add(_slot(field, names[0], plans), field.number, names)
+            child = field.message_type and plans[field.message_type.full_name]
+            plans[held.full_name].add(field, child, snake_case=forms is not _FORMS)
     return plans[descriptor.full_name]
-
-
-def _slot(field: descriptors.AnyField, name: str, plans: dict[str, Shape]) -> Slot:
-    enum, held = field.enum_type, field.message_type or field.enum_type
-    takes_null = held is not None and held.full_name in _NULLABLE
-    numbers = {} if enum is None else {value.name: value.number for value in enum.values}
-    return Slot(
-        number=field.number,
-        name=field.name,
-        label=_quoted(name) + b":",
-        type_name=_TYPE_NAMES[field.type],
-        wire_type=descriptors.wire_type(field),
-        repeated=descriptors.is_repeated(field),
-        is_map=descriptors.is_map(field),
-        oneof=field.containing_oneof and field.containing_oneof.name,
-        child=field.message_type and plans[field.message_type.full_name],
-        takes_null=takes_null,
-        closed=enum is not None and enum.is_closed,
-        enum_numbers=numbers,
-        # Backwards, so that the first of several aliases is the one that stays.
-        enum_labels={
-            number % 2**32: b"null" if takes_null else _quoted(label)
-            for label, number in reversed(numbers.items())
-        },
-    )
 
 
 def _quoted(value: object) -> bytes:
@@ -172,7 +132,7 @@ class _TimestampMapping:
             whole, fraction, zone = match.groups("")
             with suppress(ValueError):
                 seconds = int(datetime.fromisoformat(whole + zone).timestamp())
-                if seconds in _SECONDS:
+                if seconds in descriptors.TIMESTAMP_SECONDS:
                     nanos = int(fraction.ljust(9, "0"))
                     return self._type(seconds=seconds, nanos=nanos).SerializeToString()
         raise json_values.expected('a Timestamp such as "2024-01-31T12:00:00Z"', value)

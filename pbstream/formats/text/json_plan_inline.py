@@ -1,9 +1,12 @@
 # mypy: disable-error-code="valid-type, untyped-decorator, no-any-return, misc"
 """The JSON kernel's plan: a `Shape` for each message type, a `Slot` for each field."""
 
+import json
 from typing import Any
 
 import cython
+
+from pbstream.messages import descriptors
 
 # How a message looks in JSON.
 OBJECT = cython.declare(cython.const[cython.int], 0)  # its fields, by name
@@ -24,6 +27,7 @@ BYTES = cython.declare(cython.const[cython.int], 7)
 MESSAGE = cython.declare(cython.const[cython.int], 8)
 
 FORMS = {"object": OBJECT, "sole": SOLE, "value": VALUE, "feature": FEATURE, "special": SPECIAL}
+NULLABLE = ("google.protobuf.Value", "google.protobuf.NullValue")
 KINDS = {
     **dict.fromkeys(["int32", "int64", "sfixed32", "sfixed64"], SIGNED),
     **dict.fromkeys(["uint32", "uint64", "fixed32", "fixed64"], UNSIGNED),
@@ -57,11 +61,13 @@ class Shape:
         self.by_number = {}
         self.by_name = {}
 
-    def add(self, slot: Any, number: int, names: list[str]) -> None:
-        """Add a field. Its first name wins over another field's second."""
-        self.by_number[number] = slot
-        self.by_name[names[0]] = slot
-        for name in names[1:]:
+    def add(self, field: Any, child: Any, *, snake_case: bool) -> None:
+        """Add a field. The name that it is written with wins over another field's other name."""
+        names = [field.name, field.json_name] if snake_case else [field.json_name, field.name]
+        if field.is_extension:
+            names = [f"[{field.full_name}]"]
+        self.by_number[field.number] = self.by_name[names[0]] = slot = Slot(field, names[0], child)
+        for name in names:
             self.by_name.setdefault(name, slot)
 
 
@@ -88,20 +94,22 @@ class Slot:
     enum_labels: dict[int, bytes]
     enum_numbers: dict[str, int]
 
-    def __init__(self, **facts: Any) -> None:
-        self.number = facts["number"]
-        self.wire_type = facts["wire_type"]
-        self.repeated = facts["repeated"]
-        self.is_map = facts["is_map"]
-        self.takes_null = facts["takes_null"]
-        self.closed = facts["closed"]
-        self.name = facts["name"]
-        self.type_name = facts["type_name"]
-        self.label = facts["label"]
-        self.oneof = facts["oneof"]
-        self.child = facts["child"]
-        self.enum_labels = facts["enum_labels"]
-        self.enum_numbers = facts["enum_numbers"]
+    def __init__(self, field: Any, written_as: str, child: Any) -> None:
+        enum, held = field.enum_type, field.message_type or field.enum_type
+        self.number, self.name, self.child = field.number, field.name, child
+        self.wire_type = descriptors.wire_type(field)
+        self.repeated = descriptors.is_repeated(field)
+        self.is_map = descriptors.is_map(field)
+        self.takes_null = held is not None and held.full_name in NULLABLE
+        self.closed = enum is not None and enum.is_closed
+        self.type_name = descriptors.type_name(field)
+        self.label = json.dumps(written_as).encode() + b":"
+        self.oneof = field.containing_oneof and field.containing_oneof.name
+        self.enum_numbers, self.enum_labels = {}, {}
+        for value in enum.values if enum else ():  # of aliases, the first names the number
+            self.enum_numbers[value.name] = value.number
+            label = b"null" if self.takes_null else json.dumps(value.name).encode()
+            self.enum_labels.setdefault(value.number % 2**32, label)
         self.kind = KINDS[self.type_name]
         self.wide = self.type_name.endswith("64")
         count = 2**64 if self.wide else 2**32
