@@ -84,6 +84,20 @@ def test_a_refusal_is_not_a_missing_file(website, status):
         pbstream.read(f"{website.url}/file", allow_missing=True)
 
 
+@pytest.mark.parametrize(
+    ("status", "kind", "words"),
+    [
+        (403, AccessError, "HTTP 403"),
+        (503, StorageError, "7 times"),
+        (404, NoMatchError, "no such"),
+    ],
+)
+def test_an_archive_that_cannot_be_fetched(website, status, kind, words):
+    website.files["/set.zip"] = status
+    with pytest.raises(kind, match=f"/set.zip: .*{words}"):
+        pbstream.read(f"zip://*::{website.url}/set.zip")
+
+
 def test_a_refused_connection():
     pytest.importorskip("aiohttp")
     with pytest.raises(StorageError, match=r"/file: the request failed 7 times.*connect"):

@@ -17,8 +17,9 @@ from pbstream.core.credentials import (
     secrets_of,
     signing_query,
 )
-from pbstream.core.errors import Error, option
+from pbstream.core.errors import Error, NoMatchError, option
 from pbstream.storage.download import REQUEST_THREADS
+from pbstream.storage.failures import retried
 from pbstream.storage.filesystem import FileSystem
 from pbstream.storage.locating import refuse_credentials
 from pbstream.storage.objects import ObjectStore
@@ -92,6 +93,15 @@ def _driver(url: str, options: dict[str, Any]) -> Any:
         given = options.get("config_kwargs", fsspec.config.conf.get("s3", {}).get("config_kwargs"))
         ours = {"max_pool_connections": REQUEST_THREADS, "retries": {"total_max_attempts": 1}}
         options = options | {"config_kwargs": ours | (given or {})}
+    name, secrets = public_name(url), secrets_of(url, options)
+    try:  # a driver may open its archive or its connection at once
+        return retried(name, partial(_new_driver, url, options, secrets), secrets)
+    except FileNotFoundError:
+        raise NoMatchError(f"{name}: no such file") from None
+
+
+def _new_driver(url: str, options: dict[str, Any], secrets: tuple[str, ...]) -> Any:
+    scheme = url.partition(":")[0]
     try:
         if is_web(url) and len(links(url)) == 1:  # fsspec would cut an IPv6 address at its `::`
             return fsspec.filesystem(scheme, **options)
@@ -102,8 +112,8 @@ def _driver(url: str, options: dict[str, Any]) -> Any:
     except ValueError as error:
         is_known = scheme in fsspec.available_protocols()
         reason = str(error) if is_known else f"there is no driver for this storage ({error})"
-    except Exception as error:  # a driver may open its archive or its connection at once
-        reason = f"{type(error).__name__}: {error}" + (
-            f" ({error.__cause__})" * bool(error.__cause__)
-        )
-    raise Error(f"{public_name(url)}: {scrubbed(reason, secrets_of(url, options))}")
+    except FileNotFoundError as error:
+        if len(links(url)) > 1:
+            raise
+        reason = str(error)  # a file of credentials, and not the source
+    raise Error(f"{public_name(url)}: {scrubbed(reason, secrets)}")
