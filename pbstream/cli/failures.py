@@ -19,7 +19,7 @@ TRACEBACK_VARIABLE = "PBSTREAM_TRACEBACK"
 _FLAGS = {"message_type": "--type", "include": "-I"}
 _ONE_COLUMN = re.compile(r"\{'(.*)': (?:pa\.list_\()*pa\.(\w+)\(\)(\)*)\}")
 _ABSENT = re.compile(r"\{'(.*)': None\}")
-_KEY_OPTION = re.compile(r"^(sort|unique|partition)_by(?=: )")  # as an expression's error starts
+_KEY_OPTION = re.compile(r"(?:^|(?<=: ))(sort|unique|partition)_by(?=: )")  # an expression's error
 _CARET = re.compile(r"^ *\^+$", re.MULTILINE)
 
 
@@ -66,7 +66,8 @@ def explain(error: Exception | SystemExit, verb: str | None) -> int:
         text = getattr(error, "format_message", error.__str__)().rstrip(".")
         note(f"{text} (see {' '.join(filter(None, ['pbstream', verb]))} --help)")
         return USAGE
-    text = "; ".join([_described(error, verb), *_own_notes(error)])
+    described = _KEY_OPTION.sub(partial(_key_flag, verb), _described(error, verb), count=1)
+    text = "; ".join([described, *_own_notes(error)])
     first, *rest = text.split("\n") if _CARET.search(text) else [text]
     note(first)
     for line in rest:
@@ -115,12 +116,12 @@ def _key_flag(verb: str | None, named: re.Match[str]) -> str:
 def _described(error: Exception, verb: str | None) -> str:
     if isinstance(error, RecordError):
         is_damage = isinstance(error, CorruptError | TruncatedError) and error.offset is not None
-        if is_damage and not error.options:
+        if is_damage and not error.options and not error.is_foreign:
             skip = "" if verb == "index" else "--on-error skip goes on, and "
             return f"{worded(error)}; {skip}`pbstream repair` saves all that it can"
         return worded(error)
     if isinstance(error, Error):
-        return _KEY_OPTION.sub(partial(_key_flag, verb), error.describe(as_flag))
+        return error.describe(as_flag)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, ImportError):

@@ -19,6 +19,7 @@ from pbstream.formats.registry import format_named, framing_by_name
 from pbstream.storage.hive import NULL_FOLDER
 from pbstream.storage.inputs import Input
 from pbstream.storage.locating import Locator
+from pbstream.storage.names import Name
 from pbstream.storage.output import Output, Target, output_for, write_all
 
 MOST_PARTITIONS_SHOWN = 10
@@ -28,7 +29,13 @@ _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
 def split_target(paths: list[str]) -> tuple[list[str], str]:
     if len(paths) < 2:
         raise UsageError("give a source and then a target; - is standard input or output")
-    return paths[:-1], paths[-1]
+    *sources, target = paths
+    own_set = Name.of_shard(target)
+    # A shell has expanded a glob, and no target follows it.
+    is_forgotten = own_set and target not in sources and own_set in map(Name.of_shard, sources)
+    if is_forgotten and os.path.exists(target):
+        raise UsageError(f"{target} is a shard of the same set as the sources: add a target")
+    return sources, target
 
 
 def type_needed_by(target: str, options: JobOptions) -> str | None:

@@ -94,6 +94,8 @@ def _driver(url: str, options: dict[str, Any]) -> Any:
         ours = {"max_pool_connections": REQUEST_THREADS, "retries": {"total_max_attempts": 1}}
         options = options | {"config_kwargs": ours | (given or {})}
     name, secrets = public_name(url), secrets_of(url, options)
+    if scheme == "tar" and name.lower().endswith(".tgz"):  # fsspec knows only `.tar.gz`
+        options = options | {"tar": {"compression": "gzip", **options.get("tar", {})}}
     try:  # a driver may open its archive or its connection at once
         return retried(name, partial(_new_driver, url, options, secrets), secrets)
     except FileNotFoundError:
