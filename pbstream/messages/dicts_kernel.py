@@ -5,6 +5,7 @@ Only the usual encodings are read. Anything else, such as an unknown field, a va
 malformed bytes, gives None, and is left for the protobuf runtime to judge.
 """
 
+from array import array
 from struct import unpack_from
 from typing import Any
 
@@ -19,6 +20,12 @@ SECOND = cython.declare(cython.const[cython.int], 0x12)
 THIRD = cython.declare(cython.const[cython.int], 0x1A)
 ONE_INTEGER = cython.declare(cython.const[cython.int], 0x08)
 ONE_FLOAT = cython.declare(cython.const[cython.int], 0x0D)
+
+# What a map's values are, and what they become.
+LISTS = cython.declare(cython.const[cython.int], 0)
+STEPS = cython.declare(cython.const[cython.int], 1)
+BUFFERS = cython.declare(cython.const[cython.int], 2)
+_ONE_INTEGER = cython.declare(object, array("q", [0]))
 
 # Long lists are mostly of small numbers, such as token ids, whose objects can be shared.
 SHARED_INTEGERS = cython.declare(cython.const[cython.ulonglong], 1 << 16)
@@ -41,8 +48,8 @@ class Names:
         self.ordered = dict.fromkeys(sorted(self.names))
 
 
-# The names last met among features, and among feature lists.
-_LATEST = cython.declare(list, [Names([]), Names([])])
+# The names last met, for each of the three forms.
+_LATEST = cython.declare(list, [Names([]), Names([]), Names([])])
 
 
 @cython.cfunc
@@ -66,16 +73,28 @@ def to_float(record: bytes, at: cython.Py_ssize_t) -> object:
 
 
 @cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def count_varints(
+    data: cython.p_const_uchar, at: cython.Py_ssize_t, end: cython.Py_ssize_t
+) -> cython.Py_ssize_t:
+    """Negative if the last one is cut short."""
+    count: cython.Py_ssize_t = 0
+    place: cython.Py_ssize_t
+    for place in range(at, end):
+        count += data[place] < 0x80
+    return -1 if at < end and data[end - 1] >= 0x80 else count
+
+
+@cython.cfunc
 def packed_integers(
     data: cython.p_const_uchar, at: cython.Py_ssize_t, end: cython.Py_ssize_t
 ) -> Any:
-    count: cython.Py_ssize_t = 0
+    count: cython.Py_ssize_t = count_varints(data, at, end)
     place: cython.Py_ssize_t
     bits: cython.ulonglong
-    if at < end and data[end - 1] >= 0x80:
+    if count < 0:
         return None
-    for place in range(at, end):
-        count += data[place] < 0x80
     if count >= LONG_LIST and not _INTEGERS:
         _INTEGERS[:] = range(SHARED_INTEGERS)
     shared: cython.ulonglong = len(_INTEGERS)
@@ -133,6 +152,38 @@ def take_values(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) ->
 
 
 @cython.cfunc
+def take_buffer(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) -> Any:
+    """As `take_values`, with numbers in a buffer. They must be packed in one run."""
+    data: cython.p_const_uchar = record
+    kind: cython.int = data[at] if at < end else FIRST
+    start: cython.Py_ssize_t
+    stop: cython.Py_ssize_t
+    place: cython.Py_ssize_t
+    bits: cython.ulonglong
+    if kind not in (SECOND, THIRD):
+        return take_values(record, at, end)
+    at, stop = read_span(data, at + 1, end)
+    if stop != end:
+        return None
+    start, stop = field_span(data, at, end, FIRST)
+    if stop != end:
+        return None
+    if kind == SECOND:
+        return None if (end - start) % 4 else bytearray(data[start:end])
+    count: cython.Py_ssize_t = count_varints(data, start, end)
+    if count <= 0:
+        return None if count else []
+    values = _ONE_INTEGER * count
+    out: cython.longlong[::1] = values
+    for place in range(count):
+        start, bits = read_varint(data, start, end)
+        if start < 0:
+            return None
+        out[place] = cython.cast(cython.longlong, bits) if cython.compiled else to_integer(bits)
+    return values
+
+
+@cython.cfunc
 def take_steps(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) -> Any:
     """The values of each step of a FeatureList."""
     data: cython.p_const_uchar = record
@@ -165,11 +216,9 @@ def is_key(
 
 
 @cython.cfunc
-def take_map(
-    record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t, stepwise: cython.bint
-) -> Any:
+def take_map(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t, form: cython.int) -> Any:
     data: cython.p_const_uchar = record
-    latest: Names = _LATEST[stepwise]
+    latest: Names = _LATEST[form]
     keys: Any = None  # made only once this record's differ from the latest
     found: list[Any] = []
     entry: cython.Py_ssize_t
@@ -185,7 +234,12 @@ def take_map(
         start, entry = field_span(data, key_stop, at, SECOND)
         if entry < 0 or entry != at:
             return None
-        values = take_steps(record, start, at) if stepwise else take_values(record, start, at)
+        if form == LISTS:
+            values = take_values(record, start, at)
+        elif form == STEPS:
+            values = take_steps(record, start, at)
+        else:
+            values = take_buffer(record, start, at)
         if values is None:
             return None
         number = len(found)
@@ -198,7 +252,7 @@ def take_map(
         found.append(values)
     if keys is not None or len(found) < len(latest.keys):
         try:
-            latest = _LATEST[stepwise] = Names(latest.keys[: len(found)] if keys is None else keys)
+            latest = _LATEST[form] = Names(latest.keys[: len(found)] if keys is None else keys)
         except UnicodeDecodeError:
             return None
     result: dict[str, Any] = latest.ordered.copy()
@@ -224,7 +278,15 @@ def example_dict(record: bytes) -> Any:
     start: cython.Py_ssize_t
     stop: cython.Py_ssize_t
     start, stop = field_span(record, 0, len(record), FIRST)
-    return take_map(record, start, stop, False) if stop == len(record) else None
+    return take_map(record, start, stop, LISTS) if stop == len(record) else None
+
+
+def example_buffers(data: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) -> Any:
+    """The same for `data[at:end]`, with floats in a `bytearray` and integers in an `array`."""
+    start: cython.Py_ssize_t
+    stop: cython.Py_ssize_t
+    start, stop = field_span(data, at, end, FIRST)
+    return take_map(data, start, stop, BUFFERS) if stop == end else None
 
 
 def sequence_dict(record: bytes) -> Any:
@@ -235,7 +297,7 @@ def sequence_dict(record: bytes) -> Any:
     end: cython.Py_ssize_t
     start, stop = field_span(record, 0, len(record), FIRST)
     lists, end = field_span(record, stop, len(record), SECOND)
-    if end != len(record) or (context := take_map(record, start, stop, False)) is None:
+    if end != len(record) or (context := take_map(record, start, stop, LISTS)) is None:
         return None
-    steps = take_map(record, lists, end, True)
+    steps = take_map(record, lists, end, STEPS)
     return None if steps is None else {"context": context, "feature_lists": steps}

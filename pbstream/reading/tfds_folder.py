@@ -56,6 +56,10 @@ class TfdsFolder(NamedTuple):
             raise Error(f"{info} is malformed ({error!r:.200})") from None
         return cls(filesystem, path, facts, lengths)
 
+    @property
+    def file_format(self) -> str:
+        return str(self.facts.get("fileFormat") or "tfrecord")
+
     def only_split(self) -> str:
         if len(self.lengths) > 1:
             raise Error(
@@ -102,7 +106,7 @@ class TfdsFolder(NamedTuple):
             for variable, value in {
                 "DATASET": self.facts.get("name"),
                 "SPLIT": name,
-                "FILEFORMAT": self.facts.get("fileFormat") or "tfrecord",
+                "FILEFORMAT": self.file_format,
                 "SHARD_INDEX": index,
                 "NUM_SHARDS": total,
                 "SHARD_X_OF_Y": f"{index}-of-{total}",

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
-from itertools import accumulate, chain
+from itertools import accumulate
 from operator import index as as_index
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypedDict, Unpack, overload
 
@@ -19,7 +19,6 @@ from pbstream.core.block import Block
 from pbstream.core.checks import names_in
 from pbstream.core.errors import DecodeError, Error, NoMatchError, option
 from pbstream.core.keywords import Names, public
-from pbstream.core.threads import ahead
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import TFDS_SPLIT, lacking
 from pbstream.reading.tfds_folder import TfdsFolder
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
     from pbstream.tfds.decoding import ExampleDecoder, Nested
 
 MOST_OPEN_SHARDS = 64
-BLOCK_SIZE = 4 << 20  # each column of each block has a fixed cost, and episodes are large
 
 
 class IterationKeywords(TypedDict, total=False):
@@ -151,7 +149,7 @@ class Examples:
         places = [self._place(as_index(key)) for key in keys]
         block = Block.of([self._shard(shard)[row] for shard, row in places])
         try:
-            return list(chain.from_iterable(self._decoder.groups(block))) if places else []
+            return list(self._decoder.examples([block]))
         except DecodeError as error:
             shard, row = places[error.index or 0]
             error.path, error.index, error.offset = self._shard(shard).position(row)
@@ -173,19 +171,20 @@ class Examples:
     def _decoder(self) -> ExampleDecoder:
         from pbstream.tfds.decoding import ExampleDecoder
 
-        return ExampleDecoder(self._features, self._decodes_images, self._options["threads"])
+        return ExampleDecoder(
+            self._features,
+            decodes_images=self._decodes_images,
+            fast_dct=self.info.file_format == "tfrecord",  # TFDS gives the other form to Pillow
+            skips=len(self._features) < len(self.info.features),
+            threads=self._options["threads"],
+        )
 
     def _scan(self, options: Mapping[str, Any]) -> Scan:
-        given = {**self._options, **options, "block_size": BLOCK_SIZE}
-        return Scan.of(None, None, given).over(self._inputs)
+        return Scan.of(None, None, {**self._options, **options}).over(self._inputs)
 
     def _examples(self, scan: Scan) -> Iterator[Nested]:
         with closing(iter(scan.blocks())) as blocks:
-            groups = (group for block in blocks for group in self._decoder.groups(block))
-            is_alone = scan.threads == 1
-            with closing(groups if is_alone else ahead(groups, depth=1, after=1)) as decoded:
-                for group in decoded:
-                    yield from group
+            yield from self._decoder.examples(blocks)
 
     def _place(self, number: int) -> tuple[int, int]:
         if not -len(self) <= number < len(self):

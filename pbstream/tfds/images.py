@@ -1,8 +1,12 @@
-"""Decode images with Pillow, to the channels and the type that their feature states."""
+"""Decode images, to the channels and the type that their feature states.
+
+Ordinary JPEG files go to simplejpeg, which decodes in place without the GIL, and the rest to Pillow.
+"""
 
 from __future__ import annotations
 
 import io
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,9 +14,17 @@ import numpy as np
 from pbstream.core.errors import Error, option
 from pbstream.tfds.features import Feature
 
+try:
+    import simplejpeg
+except ImportError:  # it has no wheel for some Pythons
+    simplejpeg = None
+
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")  # some others would start outside programs
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+JPEG_MODES = {1: "GRAY", 3: "RGB"}
+MOST_JPEG_PIXELS = 1 << 26  # Pillow judges whether a larger image is a decompression bomb
 DEEP_COLOUR = ("RGB;16B", "RGBA;16B")
+ASSUMED_RATIO = 32  # of an image's pixels to its file, where its size is not stated
 
 
 def pillow() -> Any:
@@ -26,30 +38,77 @@ def pillow() -> Any:
     return Image
 
 
-class Opener:
-    """Pillow parses a JPEG's header in Python, so that is done once for frames that share one."""
+class Frames:
+    """The images of one feature of one example. Threads may each decode a stretch of them.
 
-    def __init__(self) -> None:
-        self.library = pillow()
-        self._last: tuple[bytes, Any] | None = None
+    Attributes:
+        size: About how many bytes each one decodes to.
+    """
 
-    def open(self, data: bytes) -> Any:
-        if self._last and data.startswith(self._last[0]):
-            mode, size, arguments = self._last[1]
-            return self.library.frombytes(mode, size, data, "jpeg", arguments)
-        file = io.BytesIO(data)
-        image = self.library.open(file, formats=FORMATS)
-        if image.format == "JPEG":  # it has been read up to its pixels
-            self._last = data[: file.tell()], (image.mode, image.size, image.tile[0].args)
-        return image
+    def __init__(self, files: list[bytes], feature: Feature, fast_dct: bool) -> None:
+        self._files, self._feature, self._fast_dct = files, feature, fast_dct
+        shape = self._jpeg_shape(files[0]) if files else None
+        self._stack = np.empty((len(files), *shape), np.uint8) if shape else None
+        self._apart: dict[int, np.ndarray | ValueError] = {}
+        height, width, channels = shape or feature.item_shape
+        guessed = ASSUMED_RATIO * max(map(len, files), default=0) + 1
+        self.size = height * width * (channels or 3) if height and width else guessed
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def decode(self, stretch: range) -> None:
+        for at in stretch:
+            file, image = self._files[at], None
+            if self._stack is not None and self._jpeg(file, self._stack[at]) is not None:
+                continue
+            try:
+                if shape := self._jpeg_shape(file):
+                    image = self._jpeg(file, np.empty(shape, np.uint8))
+                self._apart[at] = _by_pillow(file, self._feature) if image is None else image
+            except ValueError as failure:  # it is raised where its record is known
+                self._apart[at] = failure
+
+    def images(self) -> Any:
+        """Once all are decoded: an array with a leading axis, a list, or a `ValueError`."""
+        for _, image in sorted(self._apart.items()):
+            if isinstance(image, ValueError):
+                raise image
+        if self._stack is None:
+            return [self._apart[at] for at in range(len(self))]
+        if not self._apart:
+            return self._stack
+        return [self._apart.get(at, image) for at, image in enumerate(self._stack)]
+
+    def _jpeg_shape(self, file: bytes) -> tuple[int, int, int] | None:
+        """None unless it is a JPEG file that suits the feature and simplejpeg."""
+        stated = self._feature.item_shape
+        if not simplejpeg or self._feature.dtype != "uint8":
+            return None
+        with suppress(ValueError, KeyError):
+            height, width, colours, _ = simplejpeg.decode_jpeg_header(file)
+            shape = height, width, stated[2] or (1 if colours == "Gray" else 3)
+            is_stated = all(a in (None, b) for a, b in zip(stated, shape, strict=True))
+            is_usual = shape[2] in JPEG_MODES and 0 < height * width <= MOST_JPEG_PIXELS
+            return shape if is_stated and is_usual else None
+        return None
+
+    def _jpeg(self, file: bytes, out: np.ndarray) -> np.ndarray | None:
+        """`out`, filled. None if the file has another shape, or is flawed, however slightly."""
+        mode = JPEG_MODES[out.shape[2]]
+        try:
+            image = simplejpeg.decode_jpeg(file, mode, self._fast_dct, buffer=out)
+        except ValueError:
+            return None
+        return out if image.shape == out.shape else None
 
 
-def decode_image(data: bytes, feature: Feature, opener: Opener) -> np.ndarray:
+def _by_pillow(data: bytes, feature: Feature) -> np.ndarray:
     """An array of height, width and channels, or a `ValueError`."""
     height, width, channels = feature.item_shape
-    library = opener.library
+    library = pillow()
     try:
-        image = opener.open(data)
+        image = library.open(io.BytesIO(data), formats=FORMATS)
         if (height or image.height, width or image.width) != (image.height, image.width):
             raise ValueError(f"it has an image of {image.height} by {image.width}")
         if feature.dtype == "float32":  # each value's four bytes are a pixel
@@ -61,7 +120,7 @@ def decode_image(data: bytes, feature: Feature, opener: Opener) -> np.ndarray:
             and image.format == "PNG"
             and image.tile[0].args in DEEP_COLOUR
         ):
-            pixels = _deep_colour(image, opener.open(data))
+            pixels = _deep_colour(image, library.open(io.BytesIO(data), formats=FORMATS))
         else:
             pixels = np.atleast_3d(np.asarray(_in_mode(image, channels)))
     except (OSError, SyntaxError, library.DecompressionBombError) as error:

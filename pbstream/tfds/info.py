@@ -27,6 +27,7 @@ class Info:
     description: str = field(repr=False)
     splits: dict[str, int]
     features: dict[str, Feature]
+    file_format: str
 
     @property
     def class_names(self) -> dict[str, list[str]]:
@@ -60,4 +61,4 @@ class Info:
         )
         splits = {split: sum(lengths) for split, lengths in folder.lengths.items()}
         by_name = {feature.name: with_names(feature) for feature in features}
-        return cls(name, version, description, splits, by_name)
+        return cls(name, version, description, splits, by_name, folder.file_format)

@@ -3,37 +3,43 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 
 from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
 from pbstream.tfds.features import STRING, Feature, Shape
 
-Stored: TypeAlias = Callable[[str], Any]
-"""Gives one record's values under a key as an array, or None if it lacks the key."""
+Stored: TypeAlias = dict[str, Any]
+"""One record's values by key, as `example_buffers` gives them."""
 
-_NO_BYTES = np.empty(0, object)
+BYTES, FLOATS, INTEGERS = np.dtype(object), np.dtype("<f4"), np.dtype(np.int64)
+_DTYPES = {list: BYTES, bytearray: FLOATS, array: INTEGERS}
+_KINDS = {BYTES: "bytes", FLOATS: "floats", INTEGERS: "integers"}
+
+
+def flat_array(values: Any) -> np.ndarray:
+    """Stored values as an array, which may be written to."""
+    if type(values) is list:
+        return np.fromiter(values, BYTES, len(values))
+    return np.frombuffer(values, _DTYPES[type(values)])
 
 
 class Shaper:
-    """Makes the values of one feature.
-
-    Attributes:
-        columns: The keys that it needs, with the type of their values.
-    """
+    """Makes the values of one feature."""
 
     def __init__(self, feature: Feature) -> None:
         self.feature, name = feature, feature.name
         is_image = feature.kind == "image"
         self._is_encoded = is_image or feature.encoding != "none"
         self._dtype = np.dtype(object if feature.dtype == STRING else feature.dtype)
-        kinds = {"O": pa.binary(), "f": pa.float32()}
-        kind = kinds.get("O" if self._is_encoded else self._dtype.kind, pa.int64())
+        kind = "O" if self._is_encoded else self._dtype.kind
+        self._stored_as = {"O": BYTES, "f": FLOATS}.get(kind, INTEGERS)
         levels = range(len(feature.lengths) - 1)
         flat = "/ragged_flat_values" * bool(levels)
         self._shape_key = None
@@ -41,66 +47,62 @@ class Shaper:
             self._shape_key, name = f"{name}/shape{flat}", f"{name}/value"
         self._key = name + flat
         self._length_keys = [f"{name}/ragged_row_lengths_{level}" for level in levels]
-        others = filter(None, [self._shape_key, *self._length_keys])
-        self.columns = {self._key: kind, **dict.fromkeys(others, pa.int64())}
         # The sequences' steps, end to end: no axis, or one.
         self._steps: Shape = (None,) if levels else feature.lengths
         self._flat_shape = self._steps + feature.item_shape
         self._is_plain = not (self._is_encoded or self._shape_key or levels)
         self._may_be_absent = None in (self._steps if self._is_encoded else self._flat_shape)
         self._may_be_absent |= 0 in self._flat_shape
-        is_narrow = self._dtype.kind in "iub" and self._dtype.itemsize < 8
-        self._checks_range = is_narrow and not self._is_encoded
+        self._is_cast = not self._is_encoded and self._dtype != self._stored_as
+        self._checks_range = self._dtype.kind in "iub" and self._dtype.itemsize < 8
 
     def value(self, stored: Stored, images: Sequence[Any] | None = None) -> Any:
-        """An image is its file's bytes, unless `images` has what `frames` decode to."""
-        values = stored(self._key)
-        if values is None:
+        """An image is its file's bytes, unless `images` has what `files` decode to."""
+        if self._key not in stored:
             if self.feature.optional and not self._steps:
                 return None
             if not self._may_be_absent:
                 raise ValueError("it is missing")
-            values = np.empty(0, object if self._is_encoded else self._dtype)
+        values = _values(stored, self._key, self._stored_as)
+        if self._is_cast:
+            values = self._cast(values)
         if self._is_plain:
-            return _shaped(self._typed(values), self._flat_shape)
+            return _shaped(values, self._flat_shape)
         if self._is_encoded:
-            _shaped(values, self._steps)  # there is one for each step
-        if self.feature.kind == "image" and images is None:
-            steps = _shaped(values.copy(), self._steps)
-        elif self.feature.kind == "image":
-            steps = self._joined(images or ())
+            steps = _shaped(values, self._steps)  # there is one for each step
+        if self.feature.kind == "image":
+            steps = steps if images is None else self._joined(images)
         elif self._is_encoded:
             shapes = self._shapes(stored, len(values))
             steps = self._joined([*map(self._unpacked, values, shapes)])
         elif self._shape_key:
             shapes = self._shapes(stored, None if self._steps else 1)
-            pieces = _split(self._typed(values), [prod(each or 0 for each in s) for s in shapes])
+            pieces = _split(values, [prod(each or 0 for each in shape) for shape in shapes])
             steps = self._joined([*map(_shaped, pieces, shapes)])
         else:
-            steps = _shaped(self._typed(values), self._flat_shape)
+            steps = _shaped(values, self._flat_shape)
         for key in reversed(self._length_keys):
-            lengths = stored(key)
-            steps = _split(steps, [] if lengths is None else lengths.tolist())
+            steps = _split(steps, _values(stored, key, INTEGERS).tolist())
         return steps
 
-    def frames(self, stored: Stored) -> Any:
-        values = stored(self._key)
-        return _NO_BYTES if values is None else values
+    def files(self, stored: Stored) -> list[bytes]:
+        """Those of an image feature."""
+        values = stored.get(self._key)
+        return values if type(values) is list else []
 
-    def _typed(self, values: np.ndarray) -> np.ndarray:
-        """A copy, which may be written to and keeps no batch alive."""
-        typed = values.astype(self._dtype)
-        if self._checks_range and (typed != values).any():
-            raise ValueError(f"it has the value {values[typed != values][0]}")
-        return typed
+    def _cast(self, values: np.ndarray) -> np.ndarray:
+        cast = values.astype(self._dtype)
+        # Comparing bytes takes a third of the time that NumPy does for a short array.
+        if self._checks_range and cast.astype(INTEGERS).tobytes() != values.tobytes():
+            raise ValueError(f"it has the value {values[cast != values][0]}")
+        return cast
 
     def _shapes(self, stored: Stored, count: int | None) -> list[Shape]:
         """That of each step."""
         declared = self.feature.item_shape
         if not self._shape_key:
             return [declared] * (count or 0)
-        sizes = stored(self._shape_key)
-        shapes = _shaped(np.empty(0, int) if sizes is None else sizes, (count, len(declared)))
+        shapes = _shaped(_values(stored, self._shape_key, INTEGERS), (count, len(declared)))
         for shape in shapes.tolist():
             if min(shape) < 0 or any(
                 a not in (None, b) for a, b in zip(declared, shape, strict=True)
@@ -125,6 +127,8 @@ class Shaper:
 
     def _joined(self, items: Sequence[Any]) -> Any:
         """Steps of one shape are stacked. Others stay a list."""
+        if isinstance(items, np.ndarray):
+            return items if self._steps else items[0]
         if not self._steps:
             return items[0].copy()
         if not items:
@@ -134,15 +138,30 @@ class Shaper:
         return [item.copy() for item in items]
 
 
+def _values(stored: Stored, key: str, dtype: np.dtype[Any]) -> np.ndarray:
+    if not (values := stored.get(key)):
+        return np.empty(0, dtype)
+    if (found := _DTYPES[type(values)]) is not dtype:
+        raise ValueError(f"it has {_KINDS[found]}")
+    return flat_array(values)
+
+
 def _shaped(values: np.ndarray, shape: Shape) -> Any:
     """With no shape, a scalar. One size may be None."""
+    if shape == (None,):
+        return values
     if not shape and len(values) == 1:
         return values[0]
+    return values.reshape(_sizes(shape, len(values)))
+
+
+@lru_cache(maxsize=4096)
+def _sizes(shape: Shape, count: int) -> tuple[int, ...]:
     known = prod(size for size in shape if size is not None)
-    free = len(values) // (known or 1) if None in shape else 1
-    if known * free != len(values):
-        raise ValueError(f"it has {len(values)} values")
-    return values.reshape([free if size is None else size for size in shape])
+    free = count // (known or 1) if None in shape else 1
+    if known * free != count:
+        raise ValueError(f"it has {count} values")
+    return tuple(free if size is None else size for size in shape)
 
 
 def _split(values: Any, lengths: list[int]) -> list[Any]:

@@ -40,12 +40,12 @@ def png(pixels):
 
 
 def make_folder(path, described, splits, form="tfrecord"):
-    """`splits` has a list of shards for each name, and a shard is a list of dicts."""
+    """`splits` has a list of shards for each name, and a shard is a list of dicts or bytes."""
     path = Path(path)
     for split, shards in splits.items():
         for number, shard in enumerate(shards):
             name = f"toy-{split}.{form}-{number:05}-of-{len(shards):05}"
-            pbstream.write(path / name, list(map(pbstream.example, shard)), framing=form)
+            pbstream.write(path / name, shard, framing=form)
     listed = [
         {"name": split, "shardLengths": [str(len(shard)) for shard in shards]}
         for split, shards in splits.items()

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import pbstream
-from pbstream.tfds import dataset, decoding, load
+from pbstream.tfds import dataset, decoding, images, load
 from tests.tfds.support import (
     PREFIX,
     features,
@@ -75,8 +75,7 @@ def test_shares_and_shuffles():
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_an_episode_has_a_leading_step_axis(monkeypatch, threads):
-    monkeypatch.setattr(decoding, "GROUP_PIXELS", 300)
-    monkeypatch.setattr(decoding, "WORTH_THREADS", 0)
+    monkeypatch.setattr(decoding, "TASK_SIZE", 100)
     *full, empty = loaded(EPISODE, *[episode()] * 5, {"id": 8}, threads=threads)
     for each in full:
         assert np.array_equal(each["steps"]["observation"]["image"], FRAMES)
@@ -84,19 +83,42 @@ def test_an_episode_has_a_leading_step_axis(monkeypatch, threads):
     assert len(full) == 5 and empty["steps"]["observation"]["image"].shape == (0, 4, 5, 3)
 
 
-def test_frames_that_share_a_jpeg_header_decode_as_they_would_alone():
-    files = []
-    for pixels in *FRAMES, FRAMES[0][:2], FRAMES[1]:
-        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG")
-        files.append(file.getvalue())
+def jpeg(pixels):
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("has_simplejpeg", [True, False])
+def test_frames_of_mixed_shapes_and_formats_decode_as_they_would_alone(monkeypatch, has_simplejpeg):
+    if not has_simplejpeg:
+        monkeypatch.setattr(images, "simplejpeg", None)
+    usual = jpeg(FRAMES[0])
+    tables = usual.index(b"\xff\xdb")
+    files = [usual, jpeg(FRAMES[0][:2]), png(FRAMES[1]), jpeg(FRAMES[2][..., 0])]
+    files += [jpeg(FRAMES.reshape(12, 5, 3)), usual[:tables] + b"stray" + usual[tables:]]
     described = features(steps=steps(x=image(-1, -1, 3)))
-    examples = loaded(
-        described, {"steps/x": files * 4}, {"steps/x": [files[0], files[1][:-30]] * 8}
-    )
+    examples = loaded(described, {"steps/x": files * 4}, {"steps/x": [usual, usual[:-30]] * 8})
     for found, file in zip(examples[0]["steps"]["x"], files * 4, strict=True):
-        assert np.array_equal(found, Image.open(io.BytesIO(file)))
+        expected = np.asarray(Image.open(io.BytesIO(file)).convert("RGB"), int)
+        assert found.shape == expected.shape and abs(found - expected).max() <= 4
     with pytest.raises(pbstream.DecodeError, match="record 1"):
         examples[1]
+
+
+def test_pixels_are_decoded_only_a_little_ahead(monkeypatch):
+    monkeypatch.setattr(decoding, "TASK_SIZE", 100)
+    decoded, decode = [], images.Frames.decode
+    monkeypatch.setattr(images.Frames, "decode", lambda *a: decoded.append(decode(*a)))
+    examples = iter(loaded(EPISODE, *[episode()] * 200, threads=2))
+    next(examples), next(examples)
+    assert 2 <= len(decoded) <= 20
+
+
+def test_numbers_that_are_not_packed_and_unknown_fields():
+    entry = b"\x0a\x01x\x12\x06\x1a\x04\x08\x07\x08\x09"
+    record = b"\x0a\x0d\x0a\x0b" + entry + b"\x28\x01"
+    [found] = loaded(features(x=tensor("int16", 2)), record)
+    assert found["x"].tolist() == [7, 9] and found["x"].dtype == np.int16
 
 
 def test_only_what_is_selected_is_decoded(monkeypatch):

@@ -28,12 +28,12 @@ def kinds(tfds):
 
         return f.Tensor(shape=shape, dtype=dtype, **more), make
 
-    def image(dtype, shape):
+    def image(dtype, shape, encoding="png"):
         def make(rng, size):
             sizes = [each or size + 1 for each in shape]
             return (rng.random(sizes) * (255 if dtype == np.uint8 else 65535)).astype(dtype)
 
-        return f.Image(shape=shape, dtype=dtype, encoding_format="png"), make
+        return f.Image(shape=shape, dtype=dtype, encoding_format=encoding), make
 
     def nested(**children):
         described = f.FeaturesDict({name: feature for name, (feature, _) in children.items()})
@@ -68,6 +68,8 @@ def kinds(tfds):
         dynamic=numbers(np.int16, (None, None), encoding="zlib"),
         words=(f.Tensor(shape=(2,), dtype=np.str_), lambda *_: ["a", "b"]),
         grey=image(np.uint8, (None, None, 1)),
+        photo=image(np.uint8, (None, 21, 3), "jpeg"),
+        grey_photo=image(np.uint8, (9, None, 1), "jpeg"),
         rgba=image(np.uint8, (3, 2, 4)),
         deep=image(np.uint16, (3, 2, 1)),
         deep_colour=image(np.uint16, (3, 2, 3)),
