@@ -156,7 +156,8 @@ class JobPlan:
             return []
         from pbstream.jobs.exchange.rounds import Round
 
-        return [Round(order, self.sink, self.exchange.room) for order in self.exchange.orders]
+        room, holds = self.exchange.room, self.exchange.holds
+        return [Round(order, self.sink, room, holds) for order in self.exchange.orders]
 
     def run_in_one_process(self, workers: int) -> None:
         """Say that so many workers share `memory`, and can hand records on without a file."""

@@ -1,6 +1,6 @@
 """Decode images, to the channels and the type that their feature states.
 
-Ordinary JPEG files go to simplejpeg, which decodes in place without the GIL, and the rest to Pillow.
+simplejpeg decodes ordinary JPEG files in place, without the GIL. Pillow takes the rest.
 """
 
 from __future__ import annotations

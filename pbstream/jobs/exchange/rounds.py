@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, pairwise
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -76,11 +77,13 @@ class Round(NamedTuple):
 
     Attributes:
         room: The most bytes of rows that one call loads.
+        is_local: Whether one machine does it all, so that more buckets give no more workers.
     """
 
     order: Order
     sink: Sink
     room: int
+    is_local: bool
 
     def deals(self, runs: Sequence[Run], deal_size: int, bucket_size: int) -> list[Deal]:
         """Work of about these sizes, or less if `room` requires it."""
@@ -177,7 +180,7 @@ class Round(NamedTuple):
             yield self.order.arranged(rows)
             remove_files(run.rows for run in runs)
             return
-        whole = self._replace(order=replace(self.order, limit=None))
+        whole = self._replace(order=replace(self.order, limit=None), is_local=True)
         deals = whole.deals(runs, self.room, self.room)
         dealt = [SpilledPieces(whole.pieces(deal), self.sink) for deal in deals]
         remove_files(run.rows for run in runs)
@@ -189,7 +192,11 @@ class Round(NamedTuple):
         samples = [run.samples() for run in runs]
         rows = Rows.joined(samples)  # refuses keys of mixed kinds, however few the buckets
         most = min(max(self.room // LEAST_PIECE, FEWEST_BUCKETS), MOST_BUCKETS)
-        count = min(-(-sum(run.size for run in runs) // bucket_size), most)
+        size = sum(run.size for run in runs)
+        count = -(-size // bucket_size)
+        if self.is_local and size > most * self.room:
+            count = isqrt(count) + 1  # each is dealt again anyway, so both deals get large pieces
+        count = min(count, most)
         if count < 2 or len(rows) < 2:
             return None
         counts = list(map(len, samples))
