@@ -16,7 +16,15 @@ from pbstream import convert
 from pbstream.jobs.exchange.rows import Rows
 from pbstream.protos import Example
 from pbstream.storage.disk import LocalFileSystem
-from tests.jobs.reshaping import check, ids, make_rows, random_options, target_for, write_rows
+from tests.jobs.reshaping import (
+    check,
+    expected,
+    ids,
+    make_rows,
+    random_options,
+    target_for,
+    write_rows,
+)
 
 ROWS = make_rows(0, 3000)
 # How shuffle=7 begins. People keep seeds, so it must never change.
@@ -52,6 +60,21 @@ def test_results_are_those_of_plain_python(source, tmp_path, seed):
         target = target_for(folder, options, name)
         summary = convert(source, target, Example, jobs=jobs, memory=memory, **options)
         check(folder, summary, ROWS, options)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("keys", [["real"], ["small"], ["edge"], ["small", "real"]])
+def test_keys_that_every_record_has_as_numbers(tmp_path, keys, descending):
+    reals = [0.0, -0.0, -1.5, 2.0**-140, -(2.0**100), float("inf"), float("-inf"), 3.25]
+    edges = [-(2**63), 2**63 - 1, 0, -1]
+    rows = [
+        {"id": n, "real": reals[n * n % 11 % 8], "small": n * 7 % 13 - 6, "edge": edges[n % 7 % 4]}
+        for n in range(2000)
+    ]
+    options = {"sort_by": keys, "descending": descending}
+    source = write_rows(tmp_path / "in", rows)
+    pbstream.convert(source, tmp_path / "out", Example, memory="200KB", **options)
+    assert ids(tmp_path / "out") == expected(rows, options)[0][""]
 
 
 def test_a_seed_gives_one_order_and_one_file(source, tmp_path):

@@ -49,7 +49,7 @@ class Order:
         return rows.take(self.indices(rows))
 
     def indices(self, rows: Rows) -> Integers:
-        if (ranks := self._ranks(rows)) is not None:
+        if (ranks := self._ranks(rows)) is not None or (ranks := self._packed(rows)) is not None:
             return np.argsort(ranks)
         # Arrow's sort is stable, and puts NaN and then nulls last in either direction.
         by_number = np.argsort(rows.numbers, kind="stable")
@@ -66,7 +66,10 @@ class Order:
         """For each row, how many of the `bounds`, which are in this order, come before it."""
         if (ranks := self._ranks(rows)) is not None:
             return np.asarray(np.searchsorted(self._ranks(bounds), ranks))
-        indices = self.indices(Rows.joined([rows, bounds]))
+        both = Rows.joined([rows, bounds])
+        if (ranks := self._packed(both)) is not None:
+            return np.asarray(np.searchsorted(ranks[len(rows) :], ranks[: len(rows)]))
+        indices = self.indices(both)
         buckets = np.empty(len(indices), np.int64)
         buckets[indices] = np.cumsum(indices >= len(rows))
         return buckets[: len(rows)]
@@ -80,6 +83,24 @@ class Order:
         numbers = rows.numbers.astype(np.uint64)
         # Partitions whose hashes agree in these bits are interleaved, which the writer allows for.
         return words_of(rows.keys[LABEL]) << NUMBER_BITS | numbers if self.by_partition else numbers
+
+    def _packed(self, rows: Rows) -> Any:
+        """Ranks among these rows alone, if their keys are numbers that fit in 64 bits together."""
+        ranks = _distances(rows.numbers)
+        used = int(ranks.max()).bit_length()
+        for key, direction in reversed(self._keys(rows)):
+            values = None if key.null_count else buffers.numbers(key)
+            if values is None or np.isnan(values.max()):
+                return None
+            distances = _distances(values)
+            most = distances.max()
+            if used + int(most).bit_length() > 64:
+                return None
+            ranks |= (distances if direction == "ascending" else most - distances) << np.uint64(
+                used
+            )
+            used += int(most).bit_length()
+        return ranks
 
     def _random(self, rows: Rows) -> Any:
         return random_ranks(rows.numbers, f"shuffle {self.seed}")
@@ -117,3 +138,11 @@ class Unique(Order):
 
     def _ranks(self, rows: Rows) -> Any:
         return buffers.numbers(rows.keys[HASH])
+
+
+def _distances(values: Any) -> Any:
+    """Unsigned integers from 0 up, in the order of these numbers."""
+    if values.dtype.kind == "f":
+        bits = (values + values.dtype.type(0)).view(f"i{values.itemsize}")  # -0 becomes 0
+        values = np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+    return values.astype(np.uint64) - values.min(keepdims=True).astype(np.uint64)
