@@ -11,10 +11,11 @@ import platform
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from importlib import metadata
 from itertools import chain
 from multiprocessing import get_context
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ PACKAGES = (
     "protobuf pyarrow tensorflow tfx-bsl ptars apache-beam tfrecord array-record torch ray pyspark"
 )
 SAMPLE_SCALE = 0.001
+# A ratio within this factor of its floor, on either side, is settled by further rounds.
+CLOSE_CALL = 1.4
 
 
 def duration(seconds: float) -> str:
@@ -75,13 +78,33 @@ def comparisons(area: str, options: argparse.Namespace) -> Iterator[Row]:
         for task in tasks(area).values():
             for name in task.floors if re.search(options.task, task.name) else ():
                 if re.search(options.workload, name) and (name != "corpus" or options.corpus):
-                    folder, results = made(name, options)[0].folder, {}
-                    peers = () if options.alone else task.peers
-                    for contender in ("pbstream", *task.limits, *peers):
-                        side = theirs if contender in task.peers else ours
-                        timing = side.submit(time_one, area, task.name, contender, name, folder)
-                        results[contender] = timing.result()
+                    results = in_turn(area, task, name, options, ours, theirs)
+                    for _ in range(options.rounds - 1 if is_close(task, name, results) else 0):
+                        again = in_turn(area, task, name, options, ours, theirs)
+                        results = {
+                            contender: result and min(result, again[contender], key=itemgetter(0))
+                            for contender, result in results.items()
+                        }
                     yield row(task, name, results)
+
+
+def in_turn(
+    area: str, task: Task, name: str, options: argparse.Namespace, ours: Executor, theirs: Executor
+) -> dict[str, Any]:
+    """What `measure` gives for each contender."""
+    folder, results = made(name, options)[0].folder, {}
+    for contender in ("pbstream", *task.limits, *(() if options.alone else task.peers)):
+        side = theirs if contender in task.peers else ours
+        results[contender] = side.submit(
+            time_one, area, task.name, contender, name, folder
+        ).result()
+    return results
+
+
+def is_close(task: Task, name: str, results: dict[str, Any]) -> bool:
+    times = [results[peer][0] for peer in task.peers if results.get(peer)]
+    share = min(times, default=0) / results["pbstream"][0] / (task.floors[name] or 1)
+    return bool(1 / CLOSE_CALL < share < CLOSE_CALL)
 
 
 def table(header: str, rows: Iterable[Row]) -> bool:
@@ -104,9 +127,11 @@ def main() -> int:
     add("--scale", type=float, default=1.0, help="the size of the inputs that are made")
     add("--seed", type=int, default=0)
     add("--corpus", type=Path, help="a file of real Examples with an `age`, to repeat to size")
+    add("--rounds", type=int, default=3, help="how many times a close call is timed")
     add("--alone", action="store_true", help="leave out the peers")
     options = parser.parse_args()
     os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONWARNINGS": "ignore"}
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # installed packages have their bytecode cached
 
     installed = {found.name.replace("_", "-"): found.version for found in metadata.distributions()}
     versions = [f"{name} {installed[name]}" for name in PACKAGES.split() if name in installed]

@@ -99,6 +99,4 @@ def scaling(workload: Workload, sample: Workload) -> Iterator[Row]:
 
 
 def _python(*arguments: str | Path, pin: Callable[[], None] | None = None) -> str:
-    # Installed packages have their bytecode cached.
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    return subprocess.check_output([sys.executable, *arguments], env=env, preexec_fn=pin, text=True)
+    return subprocess.check_output([sys.executable, *arguments], preexec_fn=pin, text=True)
