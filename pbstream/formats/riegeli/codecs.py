@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -13,6 +15,7 @@ PIECE = 1 << 22
 USUAL_RATIO = 32  # more than Snappy can reach
 LARGEST_WINDOW_LOG = 31
 WRONG_SIZE = "it does not decompress to the size that it states"
+_contexts = threading.local()
 
 
 def is_plausible(size: int, stored_size: int) -> bool:
@@ -30,6 +33,21 @@ def inflate(codec: int, stored: bytes | bytearray, size: int) -> bytes:
     if len(data) != size:
         raise ValueError(WRONG_SIZE)
     return data
+
+
+def inflate_alone(codec: int, stored: bytes, size: int) -> bytes:
+    """As `inflate`, for one small frame. Arrow would spend most of the time on a new context."""
+    if codec == ZSTD and 0 < size <= PIECE:
+        import zstandard
+
+        if not hasattr(_contexts, "zstd"):
+            _contexts.zstd = zstandard.ZstdDecompressor()
+        with suppress(zstandard.ZstdError):
+            if zstandard.frame_content_size(stored) in (size, -1):
+                data: bytes = _contexts.zstd.decompress(stored, size, allow_extra_data=False)
+                if len(data) == size:
+                    return data
+    return inflate(codec, stored, size)
 
 
 def inflate_part(codec: int, part: bytes, most: int) -> bytes:

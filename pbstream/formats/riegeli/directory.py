@@ -13,7 +13,7 @@ from pbstream.core.errors import CorruptError, RecordError, TooLargeError
 from pbstream.formats.base import Split
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.riegeli import chunk_kernel, simple_kernel
-from pbstream.formats.riegeli.codecs import inflate
+from pbstream.formats.riegeli.codecs import inflate_alone
 from pbstream.formats.riegeli.decoding import Loss, Stretch, decode, largest_chunk, too_large
 from pbstream.formats.riegeli.footer import Footer, footer_offset
 from pbstream.formats.riegeli.layout_inline import (
@@ -66,7 +66,8 @@ class ChunkDirectory:
             body, size = lone
             if size <= self._most:
                 try:
-                    return inflate(body[0], body[simple_kernel.lone_value(body, size) :], size)
+                    start = simple_kernel.lone_value(body, size)
+                    return inflate_alone(body[0], body[start:], size)
                 except ValueError:
                     pass  # the general way says what is wrong
         try:
