@@ -3,23 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Generic,
-    Literal,
-    Self,
-    SupportsIndex,
-    TypeVar,
-    Unpack,
-    overload,
-)
+from typing import TYPE_CHECKING, Any, Generic, Literal, SupportsIndex, TypeVar, Unpack, overload
 
 from crc32c import crc32c
 
 from pbstream.api.indexing import IndexNames, index_names
 from pbstream.core.block import Block, Position
 from pbstream.core.checks import check_count
+from pbstream.core.contexts import Closing
 from pbstream.core.errors import DecodeError, Error, raise_error
 from pbstream.core.keywords import (
     DEFAULT_OPEN_FILES,
@@ -50,7 +41,7 @@ class DatasetKeywords(SourceKeywords, DefaultsKeywords, total=False):
     max_open_files: int
 
 
-class Dataset(Generic[T]):
+class Dataset(Closing, Generic[T]):
     """The records of some files as a sequence, with checksums verified on every read.
 
     It is a map-style dataset for PyTorch and a data source for Grain. It can be shared by threads,
@@ -208,12 +199,6 @@ class Dataset(Generic[T]):
     def close(self) -> None:
         """Close the open files. They are opened again if they are needed."""
         self._open_files.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in _MADE_ANEW}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, Unpack, overload
 
 from pbstream.core.block import Block, Position
+from pbstream.core.contexts import Closing
 from pbstream.core.keywords import ReadKeywords, ScanKeywords, Where, public
 from pbstream.framing.frames import UNLIMITED
 from pbstream.messages.parsing import Parser, parser_for
@@ -20,7 +21,7 @@ T = TypeVar("T")
 M = TypeVar("M", bound="Message")
 
 
-class Reader(Runs, Generic[T]):
+class Reader(Runs, Closing, Generic[T]):
     """An iterator over records, and a context manager that closes the files it has opened."""
 
     def __init__(
@@ -111,12 +112,6 @@ class Reader(Runs, Generic[T]):
         if not self._is_closed:
             self.close()
             self._pass.check_names(is_through=False)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __reduce__(self) -> Any:
         raise TypeError("a Reader cannot be pickled: send its source, or use Dataset")

@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 
 from pbstream.columns.decode.decoder import column_names
 from pbstream.columns.decode.inference import infer_from_blocks
+from pbstream.core.contexts import Closing
 from pbstream.core.errors import Error
 from pbstream.core.keywords import BatchKeywords, InferenceKeywords, public
 from pbstream.core.threads import core_count
@@ -21,7 +22,7 @@ from pbstream.reading.scan import MAX_THREADS, Scan
 from pbstream.reading.sources import Source
 
 
-class BatchReader:
+class BatchReader(Closing):
     """An iterator over `pyarrow.RecordBatch`es, and a context manager that closes its files.
 
     PyArrow, DuckDB and Polars take it as a table. Each time they do, they read from the start.
@@ -78,12 +79,6 @@ class BatchReader:
         batches = _one_pass(self._columns, self._passes, self._scan.is_rereadable)
         reader = pa.RecordBatchReader.from_batches(self.schema, batches)
         return reader.__arrow_c_stream__(requested_schema)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 def _one_pass(

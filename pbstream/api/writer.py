@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, Unpack
 
 from pbstream.core.errors import Error
@@ -83,9 +82,7 @@ class Writer(PartWriter):
         finally:
             self._release(failed=True)
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, *rest: object) -> None:
         self._give_up() if kind else self.close()
 
     def __del__(self) -> None:

@@ -86,7 +86,7 @@ def _module_at(path: Path) -> ModuleType:
     spec = find_spec(path.stem) if path.stem.isidentifier() else None
     if spec and spec.origin == str(path):
         return importlib.import_module(path.stem)
-    # Its name is taken or is no name, so workers could not import it.
+    # Its name is taken or is not an identifier, so workers get the module by value.
     spec = spec_from_file_location(f"pbstream_user_{path.stem.replace('.', '_')}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = module_from_spec(spec)

@@ -13,7 +13,6 @@ from pbstream.cli.terminal import (
     cut_middle,
     escaped,
     grid,
-    natural_widths,
     out,
     screen_width,
     shared_out,
@@ -99,7 +98,7 @@ def _print_table(headings: list[str], rows: list[list[Cell]], right: Collection[
     if not rows:
         return
     rows = [[Cell(heading, "faint") for heading in headings], *rows]
-    wanted = natural_widths(rows)
+    wanted = [max(width_of(cell.text) for cell in column) for column in zip(*rows, strict=True)]
     widths = shared_out(wanted, [0] * len(wanted), screen_width()) or wanted
     cuts = [cut_middle] + [cut] * (len(widths) - 1)
     rows = [
@@ -134,9 +133,8 @@ def _print_feature(feature: Facts, records: int) -> None:
         notes.append(Cell(f"length {say_shape(feature)}"))
     for key in ("missing", "empty"):
         if feature[key]:
-            notes.append(
-                Cell(f"{feature[key]:,} {key} ({say_share(feature[key], records)})", "warning")
-            )
+            share = say_share(feature[key], records)
+            notes.append(Cell(f"{feature[key]:,} {key} ({share})", "warning"))
     name = cut_middle(_name(feature).text, width)
     fits = width_of(name) + sum(len(each.text) + GAP for each in notes) <= width
     out(styled(name, "name") + ("  " if fits else "\n  ") + ", ".join(styled(*n) for n in notes))
@@ -160,14 +158,11 @@ def _details(feature: Facts) -> list[tuple[str, str, list[str]]]:
             pieces += [f"mean {_short(numbers['mean'])}", f"std {_short(numbers['std'])}"]
         lines.append(("values", _bars(numbers), pieces))
     odd = {"NaN": "nans", "infinite": "infinities"}
-    if numbers and (found := [f"{numbers[k]:,} {name}" for name, k in odd.items() if numbers[k]]):
-        lines.append(("odd", "", found))
-    for label, key in (("steps", "steps"), ("lengths", "lengths")):
-        if key in feature and feature[key]["min"] != feature[key]["max"]:
-            lengths = feature[key]
-            lines.append(
-                (label, _bars(lengths), [say_range(lengths), f"mean {_short(lengths['mean'])}"])
-            )
+    if numbers and (counts := [f"{numbers[k]:,} {name}" for name, k in odd.items() if numbers[k]]):
+        lines.append(("odd", "", counts))
+    for key in ("steps", "lengths"):
+        if (found := feature.get(key)) and found["min"] != found["max"]:
+            lines.append((key, _bars(found), [say_range(found), f"mean {_short(found['mean'])}"]))
     if "sizes" in feature:
         lines.append(("sizes", _bars(feature["sizes"]), [say_range(feature["sizes"], byte_size)]))
     if images:

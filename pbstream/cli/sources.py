@@ -83,7 +83,7 @@ class Opened:
 
     @property
     def sources(self) -> list[str | Input]:
-        """For a job, which wants files by the names that it was given, and pipes rewound."""
+        """The sources for a job: files by the names that were given, and pipes rewound."""
         patterns = {each: each.pattern for each in sets_among(self._unnamed)}
         sources: list[str | Input] = []
         for source in self._names:
@@ -149,7 +149,7 @@ class Opened:
 
     def _refuse_or_assume(self, needed_by: str) -> None:
         if self._may_guess and not self.samples.with_records():
-            # Nothing shows a type. Reading will say why, unless there are no records to have one.
+            # There are no readable records, so any type will do. Reading reports any fault.
             from pbstream.protos import Example
 
             self.message_type, self.is_guess = Example, True
@@ -161,7 +161,7 @@ class Opened:
         raise Error(f"{needed_by} needs the message type, and that of {name} is unknown: {advice}")
 
     def _wait_for_a_record(self, name: str) -> bool:
-        """Whether it is a file, which may be empty or not there yet. A pipe opens only once."""
+        """Wait until a file exists and has a record. For a pipe, return False at once."""
         try:
             if not resolve(name)[0].rereadable:
                 return False

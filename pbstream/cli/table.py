@@ -71,7 +71,7 @@ class Table:
             found[name] = with_names(found[name], self._class_names[name])
         fields = {escaped(name.replace("\\", "\\\\")): value for name, value in found.items()}
         texts = {name: shown(value, self._width) for name, value in fields.items()}
-        # After a damaged stretch, nobody knows how many records went before.
+        # After a damaged stretch the index is unknown, so the offset is shown.
         return _Record(f"@{offset}" if index is None else str(index), fields, texts)
 
     def _separate(self) -> None:

@@ -4,7 +4,7 @@ import codecs
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -15,12 +15,16 @@ from pbstream.cli.options import JobOptions
 from pbstream.cli.terminal import counted, escaped_lines, note, out_json, say_unknown
 from pbstream.core.errors import Error
 from pbstream.core.summary import Summary
+from pbstream.formats.options import WriteOptions
 from pbstream.formats.registry import format_named, framing_by_name
+from pbstream.jobs.guards import refuse_as_target
 from pbstream.storage.hive import NULL_FOLDER
 from pbstream.storage.inputs import Input
 from pbstream.storage.locating import Locator
 from pbstream.storage.names import Name
-from pbstream.storage.output import Output, Target, output_for, write_all
+from pbstream.storage.output import Output, Target, output_for
+from pbstream.writing.part_writer import PartWriter
+from pbstream.writing.sink import Sink
 
 MOST_PARTITIONS_SHOWN = 10
 _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
@@ -39,7 +43,7 @@ def split_target(paths: list[str]) -> tuple[list[str], str]:
 
 
 def type_needed_by(target: str, options: JobOptions) -> str | None:
-    """Says so if the target's format cannot do without the message type."""
+    """Such as "writing parquet", if the target's format needs the message type."""
     framing = options.framing or framing_by_name(target)
     return f"writing {framing}" if framing and format_named(framing).needs_type else None
 
@@ -63,7 +67,7 @@ def record_target(name: str, options: JobOptions) -> Iterator[Target]:
 
 @contextmanager
 def _standard_output_alone() -> Iterator[Any]:
-    """What the user's function prints goes to standard error, and not among the records."""
+    """Keep standard output for the records: what the user prints goes to standard error."""
     sys.stdout.flush()
     descriptor = sys.stdout.fileno()
     with open(os.dup(descriptor), "wb", buffering=0) as file:
@@ -99,7 +103,7 @@ class _TerminalText:
 
 
 def complete_commit(target: str, overwrite: bool | str, locator: Locator) -> None:
-    """A set whose commit was cut short cannot be read, and it may be among the sources."""
+    """Finish the target's interrupted commit, since the target may also be a source."""
     if target in _STANDARD_OUTPUT:
         return
     output = output_for(target, overwrite=overwrite, locator=locator, may_partition=True)
@@ -113,36 +117,20 @@ def document_target(
     name: str | None, inputs: list[Input], *, overwrite: bool, locator: Locator
 ) -> Iterator[Callable[[str], None]]:
     """Gives a function that saves a text whole. An existing file is refused before any work."""
-    target: Target = sys.stdout.buffer if name in (None, "-") else str(name)
-    output = output_for(target, overwrite=overwrite, locator=locator)
-    if not isinstance(output, Output):
-        stream = output
-
-        def send(text: str) -> None:
-            try:
-                write_all(stream.open(), text.encode())
-                stream.flush()
-            finally:
-                stream.close()
-
-        yield send
-        return
-    if clash := next((each for each in inputs if output.replaces(each.absolute_name)), None):
-        raise Error(f"--html would replace {clash.name}, which is a source: name another file")
-    if output.name.sharded:
+    options = WriteOptions(framing="single", compression="none", overwrite=overwrite)
+    sink = Sink.of(name if name and name != "-" else sys.stdout.buffer, options, locator)
+    refuse_as_target(sink, inputs, "--html")
+    if Name.parse(sink.path).sharded:
         raise Error(f"{name} names a shard set, and a page is one file")
 
     def save(text: str) -> None:
-        staged = output.staged("whole")
-        with output.creating(staged) as file:
-            write_all(file, text.encode())
-        output.commit([staged])
+        with PartWriter(sink, is_whole=True) as writer:
+            writer.write(text.encode())
+        sink.publish(writer.parts)
 
-    output.begin()
-    try:
+    with closing(sink):
+        sink.begin()
         yield save
-    finally:
-        output.end()
 
 
 def report_summary(summary: Summary, target: str, *, as_json: bool, verb: str = "wrote") -> int:
@@ -155,13 +143,14 @@ def report_summary(summary: Summary, target: str, *, as_json: bool, verb: str = 
             place = "standard output"
         elif len(summary.paths) > 1:
             place = f"{len(summary.paths):,} shards, {summary.paths[0]} and on"
-        counts = [f"read {summary.read:,}"] * (summary.read != summary.written)
-        counts += [f"dropped {summary.dropped:,}"] * bool(summary.dropped)
-        counts += [f"left out {counted(summary.duplicates, 'duplicate')}"] * bool(
-            summary.duplicates
-        )
-        counts += [f"skipped {counted(summary.failed, 'fault')}"] * bool(summary.failed)
-        counts += [f"reused {counted(summary.reused, 'part')}"] * bool(summary.reused)
+        reported = {
+            f"read {summary.read:,}": summary.read != summary.written,
+            f"dropped {summary.dropped:,}": summary.dropped,
+            f"left out {counted(summary.duplicates, 'duplicate')}": summary.duplicates,
+            f"skipped {counted(summary.failed, 'fault')}": summary.failed,
+            f"reused {counted(summary.reused, 'part')}": summary.reused,
+        }
+        counts = [text for text, applies in reported.items() if applies]
         details = f" ({', '.join(counts)})" if counts else ""
         note(f"{verb} {counted(summary.written, 'record')} to {place}{details}")
         say_unknown(summary.unknown)

@@ -42,7 +42,7 @@ def prepare_streams() -> None:
 
 
 def escaped(text: str, spell: Callable[[str], str] = repr) -> str:
-    """With the characters that could steer a terminal, or hide on it, spelt out."""
+    """The text with control characters and invisible ones as escape sequences."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else spell(each)[1:-1] for each in text)
@@ -54,7 +54,7 @@ def escaped_lines(text: str) -> str:
 
 
 def styled(text: str, style: str) -> str:
-    """For standard output."""
+    """With colours, if standard output is a terminal that takes them."""
     colours = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
     if not (text and style and colours) or os.environ.get("NO_COLOR"):
         return text
@@ -111,7 +111,7 @@ def cut(text: str, width: int) -> str:
 
 
 def cut_middle(text: str, width: int) -> str:
-    """For paths, whose end says most."""
+    """Shorten in the middle, since the end of a path matters most."""
     if width_of(text) <= width:
         return text
     return cut(cut(text, width // 3 + 1) + text[len(text) - (width - width // 3 - 1) :], width)
@@ -127,10 +127,6 @@ def shared_out(wanted: Sequence[int], least: Sequence[int], room: int) -> list[i
         if sum(widths) <= room:
             return widths
     return None
-
-
-def natural_widths(rows: Sequence[Sequence[Cell]]) -> list[int]:
-    return [max(width_of(cell.text) for cell in column) for column in zip(*rows, strict=True)]
 
 
 def grid(

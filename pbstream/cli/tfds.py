@@ -16,7 +16,7 @@ SHOWN_CLASSES = 10
 
 
 def tfds_facts(inputs: Sequence[Input]) -> Facts | None:
-    """None unless the inputs are all of one such folder."""
+    """The description of the TFDS folder that holds all the inputs, if one does."""
     folders = {input.stated and input.stated.folder for input in inputs}
     if len(folders) != 1 or (folder := folders.pop()) is None or not inputs[0].filesystem:
         return None
@@ -33,7 +33,7 @@ def tfds_facts(inputs: Sequence[Input]) -> Facts | None:
 
 
 def say_feature(feature: Facts) -> list[str]:
-    """Its kind, type, shape and classes."""
+    """A feature's kind, type, shape and classes, as text."""
     shape = ", ".join("?" if size is None else str(size) for size in feature["shape"])
     names, count = feature["class_names"], len(feature["class_names"]) or feature["num_classes"]
     listed = ", ".join(names[:SHOWN_CLASSES]) + ", …" * (len(names) > SHOWN_CLASSES)

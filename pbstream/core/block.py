@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import warnings
 from array import array
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from pbstream.core import block_kernel
-from pbstream.core.errors import RecordError
+from pbstream.core.errors import DecodeError, RecordError, Report
 
 E = TypeVar("E", bound=RecordError)
 UNKNOWN = -1
@@ -201,6 +202,29 @@ class Block:
 
 Item: TypeAlias = Block | RecordError
 """What reading gives, in order: records, and an error in place of each stretch that is lost."""
+
+
+def blocks_of(items: Iterable[Item]) -> Iterator[Block]:
+    """The blocks, up to the first fault, which is raised."""
+    for item in items:
+        if isinstance(item, RecordError):
+            raise item
+        yield item
+
+
+def without_faults(
+    edited: Block,
+    source: Block,
+    faults: dict[int, str],
+    report: Report,
+    kind: type[RecordError] = DecodeError,
+) -> Block:
+    """Report the failed rows as they are in `source`, and return the other rows of `edited`."""
+    if not faults:
+        return edited
+    for row in sorted(faults):
+        report(source.error(kind, row, faults[row]), source.payload(row))
+    return edited.take(array("q", (row for row in range(len(edited)) if row not in faults)))
 
 
 @cache

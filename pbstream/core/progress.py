@@ -6,7 +6,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
+
+from pbstream.core.contexts import Closing
 
 Progress: TypeAlias = bool | Callable[[int, int | None], object]
 """True for a bar, or a function given the bytes done and, if known, the bytes in all."""
@@ -14,7 +16,7 @@ Progress: TypeAlias = bool | Callable[[int, int | None], object]
 SECONDS_BEFORE_BAR = 0.7
 
 
-class Meter:
+class Meter(Closing):
     """Adds up bytes. The bar shows only on a terminal, and only once the work has proved long.
 
     Work that goes through its input in several `phases` counts the input's bytes for each.
@@ -54,10 +56,7 @@ class Meter:
     def _title(self) -> str:
         return self._name and f"{self._phase + 1}/{self._phases} {self._name}"
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         if self._bar:
             self._bar.stop()
 

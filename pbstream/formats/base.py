@@ -159,6 +159,10 @@ class Format:
         """The split for the records whose keys lie between any two numbers."""
         return whole._replace(start=start, stop=stop, index=None if start else 0)
 
+    def true_start(self, split: Split, known: Split, options: ReadOptions) -> Split:
+        """A `guessed` split, from its first real record. `known` starts at an earlier record."""
+        return split
+
     def edges(self, whole: Split, options: ReadOptions, index: str | None) -> array[int] | None:
         """Each record's key and then the extent, if they can be had without reading the records.
 

@@ -23,7 +23,7 @@ PATIENCE = 4  # further looks at a followed file whose framing is in doubt
 
 
 def refuse_empty(input: Input, options: ReadOptions) -> None:
-    """Raise if a file of no bytes is said to be of a kind that has some even without records."""
+    """Refuse an empty file if its format or compression always writes some bytes."""
     kind = (input.filesystem and options.compression) or suffixes_of(input.name)[1]
     if kind in (None, "none") or options.compression == "none":
         kind = options.framing or framing_by_name(input.name)
@@ -70,7 +70,7 @@ def _is_compressed(raw: Window, codec: Codec, match: Match, options: ReadOptions
         return True
     if match == Match.FAINT:
         return is_cut and len(raw) > SAMPLE_SIZE  # its first block is longer than the trial
-    # What else could it be but damaged TFRecord?
+    # It is damaged compressed data, unless it holds a TFRecord header or a framing is named.
     return not options.framing and scan_kernel.find_header(raw.data, 0) < 0
 
 
@@ -88,8 +88,7 @@ def detect_framing(
         if window.ended and not window.data:
             return Layout(None, compression)
         head = window.data[:SAMPLE_SIZE]
-        if kind := _archive_kind(head):  # the records of a file inside it would pass for damage
-            raise _an_archive(kind, path)
+        _refuse_archive(head, path)
         if name := next((name for name in FORMATS if format_named(name).sniff(head, input)), None):
             return Layout(name, compression)
         possible = possible_fits(window, UNCHECKSUMMED, size, options.max_record_size)
@@ -133,7 +132,7 @@ def _is_cut_header(data: bytes) -> bool:
 
 
 def _is_chance(fit: Fit, window: Window) -> bool:
-    """A short text can pass for a record or two, and then a cut one."""
+    """Whether a short text file fits only by chance, as a few records and then a cut one."""
     return window.ended and fit.end < len(window) and is_text(window.data)
 
 
@@ -159,19 +158,15 @@ def _trial(raw: Window, codec: Codec, *, waits: bool) -> tuple[bytes, RecordErro
     return output, None
 
 
-def _archive_kind(head: bytes) -> str | None:
-    if head[257:265] in (b"ustar\x0000", b"ustar  \0"):
-        return "tar"
-    return "zip" if head.startswith((b"PK\x03\x04", b"PK\x05\x06")) else None
-
-
-def _an_archive(kind: str, path: str) -> RecordError:
-    reason = (
-        f"this is a {kind} archive: unpack it, or name files in it, as in {kind}://**/*::{path}"
-    )
-    error = CorruptError(reason, path, 0, 0)
-    error.is_foreign = True
-    return error
+def _refuse_archive(head: bytes, path: str) -> None:
+    """Otherwise the records of a file inside it would be read as a damaged stream."""
+    is_tar = head[257:265] in (b"ustar\x0000", b"ustar  \0")
+    if is_tar or head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        kind = "tar" if is_tar else "zip"
+        advice = f"unpack it, or name files in it, as in {kind}://**/*::{path}"
+        error = CorruptError(f"this is a {kind} archive: {advice}", path, 0, 0)
+        error.is_foreign = True
+        raise error
 
 
 def _refusal(window: Window, path: str, fits: list[Fit], possible: list[Fit]) -> RecordError:

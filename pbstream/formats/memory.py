@@ -40,7 +40,7 @@ def as_source(source: Any) -> Any:
 
 
 def _is_table(data: Any) -> bool:
-    """A series or an array is not, as it may hold paths."""
+    """Whether it is a table. A series or an array is not one, as it may hold paths."""
     if isinstance(data, Mapping):  # or sources and their weights
         return not any(isinstance(value, int | float) for value in data.values())
     if hasattr(data, "dtype") or hasattr(data, "type"):
@@ -50,7 +50,7 @@ def _is_table(data: Any) -> bool:
 
 
 class Table:
-    """The batches of an iterator come once, but for the first few, which a sample may look at."""
+    """A table's batches. An iterator's come once, but the first few are kept for a sample."""
 
     def __init__(self, data: Any, name: str) -> None:
         self._data, self._name = data, name

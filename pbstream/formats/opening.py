@@ -141,7 +141,7 @@ class Reading:
             pass
 
     def _recheck(self, file: BinaryIO) -> None:
-        """Time has passed since the name was looked up. An old size would cut a new file short."""
+        """Take the size of the open file, which may have changed since it was listed."""
         split, input = self.split, self.split.input
         if self.size is None or not input.filesystem:
             return

@@ -92,7 +92,7 @@ def _is_as_tabled(input: Input, file: BinaryIO, table: Table) -> bool:
 
 
 def packed_seed(plain: int, seed: bytes) -> bytes:
-    """It names its own place, so that a seed from a newer table cannot pass for it."""
+    """A seed, compressed with its offset, so that one from a newer table is detected."""
     return zlib.compress(plain.to_bytes(8, "little") + seed) if seed else b""
 
 
@@ -109,7 +109,7 @@ def table_ending(table: Table, compression: str, identity: str | None) -> bytes:
 
 
 def _table_beside(input: Input, file: BinaryIO, compression: str, enters: bool) -> Table | None:
-    """If the file has been touched or copied since it was indexed, all its bytes are checked.
+    """The table in `.indexes`. If the file was touched or copied since, its bytes are checked.
 
     That would double the cost of one whole read, which then does without the table.
     """

@@ -29,7 +29,7 @@ def beside(path: str, pattern: str) -> str:
 
 
 def identity(input: Input) -> str | None:
-    """Changes whenever the content may have. None if it has already, or if nothing would show."""
+    """A text that changes with the file. None if the file has changed, or has no version."""
     if not input.is_local:  # what is read is the version that was listed
         content = input.version.partition(" ")[0]
         return f"{input.size}:{content}:" if content and input.size is not None else None

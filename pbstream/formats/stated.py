@@ -11,7 +11,7 @@ from pbstream.storage.inputs import Input
 
 
 def as_stated(items: Iterator[Item], split: Split, recover: bool) -> Iterator[Item]:
-    """Only a split that runs to the end of its file, with numbered records, shows its length."""
+    """The items of the wanted slice. The length is checked if the split reaches the end."""
     stated = split.input.stated
     assert stated is not None
     seen = split.index if split.stop is None else None

@@ -72,7 +72,7 @@ class Watch:
 
 
 def are_unchanged(files: Iterable[tuple[str, str, bool]]) -> bool:
-    """One that is only named may be gone: it was a flag, or else the function will say so."""
+    """Whether the files are as they were. One that was named but never opened may be gone."""
     return all(_state_of(path) in (state, *[None] * is_named) for path, state, is_named in files)
 
 
@@ -84,7 +84,7 @@ def is_own(module: ModuleType) -> bool:
 
 
 def _state_of(path: str) -> str | None:
-    """Source code goes by its content, which a checkout or a copy to a worker keeps."""
+    """A file's size and time; for source code a digest, which a checkout or a copy keeps."""
     with suppress(OSError, ValueError):
         status = os.stat(path)
         if S_ISREG(status.st_mode) and path.endswith(".py"):

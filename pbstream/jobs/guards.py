@@ -17,7 +17,7 @@ from pbstream.writing.sink import Sink
 
 
 def replaced_inputs(sink: Sink, inputs: Sequence[Input]) -> list[Input]:
-    """Those that the sink's commit would replace or delete."""
+    """The inputs that the sink's commit would replace or delete."""
     output = sink.output
     if not isinstance(output, Output):
         return []
@@ -51,7 +51,7 @@ def refuse_as_target(sink: Sink, inputs: Sequence[Input], what: str) -> None:
 def refuse_own_output(
     sink: Sink, source: Source, inputs: Sequence[Input], own: list[Input]
 ) -> None:
-    """A pattern that finds the job's earlier output beside other files would double the records."""
+    """Refuse a pattern that finds the job's earlier output too: it would double the records."""
     named = (path_text(one) for one in each_source(source) if is_path(one))
     is_meant = _stem(sink.path) in map(_stem, named)
     if own and len(own) < len(inputs) and not is_meant and not sink.names:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pbstream.core.errors import Error, RecordError, Report, option
 from pbstream.core.summary import Summary
 from pbstream.formats.base import Split
+from pbstream.formats.registry import format_of
 from pbstream.jobs import dead_letters
 from pbstream.jobs.guards import Sources
 from pbstream.jobs.planning import Task
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Ledger:
-    """As a context manager, it abandons what it was writing if the job fails.
+    """Adds up a job's outcomes. As a context manager, it abandons its files if the job fails.
 
     Args:
         report: Is given each fault that the workers have skipped.
@@ -101,12 +102,11 @@ class Ledger:
             return
         if not task.guessed:
             raise outcome.failure
-        from pbstream.formats.framed.splitting import true_start
 
         split, known = task.splits[0], self._reach.end
         if not known or known.input != split.input or known.start > split.start:
             known = Split(split.input, split.layout)
-        true = true_start(split, known, self._plan.scan.reading)
+        true = format_of(split.layout).true_start(split, known, self._plan.scan.reading)
         if true.start == split.start:
             raise rebased(outcome.failure, true.index)
 
@@ -133,12 +133,10 @@ class Ledger:
     def _account_for(self, fault: RecordError) -> None:
         is_kept = self._letters is not None and fault.payload is not None
         if self._plan.learnt.is_in_place and not is_kept:
+            keeping = f", or keep them with {option('dead_letter')}" * (fault.payload is not None)
             raise Error(
                 f"{fault.describe(str)}. The job would replace its source, and lose these bytes "
-                ""
-                "for good, so nothing was changed: write to another target"
-                + f", or keep them with {option('dead_letter')}"
-                * (fault.payload is not None)
+                f"for good, so nothing was changed: write to another target{keeping}"
             ) from fault
         if self._letters:
             self._letters.write(dead_letters.to_example(fault))

@@ -151,7 +151,7 @@ class JobPlan:
 
     @property
     def rounds(self) -> list[Round]:
-        """Those that reorder what the tasks have made, if any."""
+        """The rounds that reorder what the tasks have made, if any."""
         if not self.exchange:
             return []
         from pbstream.jobs.exchange.rounds import Round

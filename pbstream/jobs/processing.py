@@ -174,7 +174,7 @@ class _Attempt:
             yield item
 
     def _pieces(self, item: Item) -> Iterator[Item]:
-        """Small steps keep the user's function from running on many records past the limit."""
+        """A block in small pieces, so that the user's function sees few records past the limit."""
         if self._limit == UNLIMITED or isinstance(item, RecordError):
             yield item
             return

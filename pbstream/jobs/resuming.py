@@ -113,7 +113,7 @@ class Checkpoints:
         return Run(spilled, records, size, b64decode(sample))
 
     def _are_whole(self, noted_runs: list[Any]) -> bool:
-        """A task's runs follow one another in one file."""
+        """Whether the file that holds a task's runs ends where the last of them does."""
         if not noted_runs:
             return True
         name, _, stop, *_ = noted_runs[-1]
@@ -150,7 +150,7 @@ def _run_note(run: Any) -> list[Any]:
 
 
 def _name(task: Task, limit: int | None) -> str:
-    """By what the task covers, as another plan could put other work in its place."""
+    """A name made from what the task covers, since its number could differ in another run."""
     splits = [(each.input.name, each.start, each.stop, each.guessed) for each in task.splits]
     fed = [
         (item.position(0), len(item)) if isinstance(item, Block) else str(item)

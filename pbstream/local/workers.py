@@ -7,8 +7,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
+from pbstream.core.contexts import Closing
 from pbstream.core.threads import Threads
 from pbstream.jobs.ledger import Ledger
 from pbstream.jobs.plan import JobPlan
@@ -25,7 +26,7 @@ SECONDS_ALONE = 0.25
 SECONDS_OF_GRACE = 1.0
 
 
-class Workers:
+class Workers(Closing):
     """`count` threads. If the work holds the GIL, each hands its tasks to a process of its own.
 
     Args:
@@ -55,10 +56,7 @@ class Workers:
         future.set_result(self._here.run(task, limit))
         return future
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self.stop()
         self._processes.close()
 

@@ -11,7 +11,7 @@ _short.maxlevel = 2
 
 
 class MisfitError(Error, ValueError):
-    """A value does not fit. The path to it is added on the way out of the walk."""
+    """A value does not fit. Each enclosing field adds its name through `within`."""
 
     path: tuple[str, ...] = ()
 

@@ -195,7 +195,7 @@ def _as_array(value: Any) -> Any:
 
 
 def _has_gaps(array: Any) -> bool:
-    """NumPy would hide them: it turns nulls into NaN, and the integers beside them into floats."""
+    """Whether an array has nulls, which NumPy would turn into NaN, and its integers to floats."""
     if hasattr(array, "isna"):  # in pandas, a NaN of a NumPy dtype is a value
         return hasattr(getattr(array, "dtype", None), "na_value") and bool(array.isna().any())
     if hasattr(array, "is_null"):  # Arrow and Polars

@@ -244,7 +244,7 @@ def serialize(record: Any, allow_partial: cython.bint) -> bytes:
 
 @cache
 def _from_dict() -> Any:
-    """It needs the protobuf runtime, which reading and writing bytes do not load."""
+    """`from_dict`, imported late: reading and writing bytes do not load the protobuf runtime."""
     from pbstream.messages.plain import from_dict
 
     return from_dict

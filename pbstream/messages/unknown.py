@@ -1,6 +1,5 @@
 """Unknown fields: bytes in a record for which its message type has no place."""
 
-from array import array
 from collections.abc import Iterator
 from functools import cache
 
@@ -9,8 +8,8 @@ from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from pbstream import protos
-from pbstream.core.block import Block
-from pbstream.core.errors import DecodeError, Report, option
+from pbstream.core.block import Block, without_faults
+from pbstream.core.errors import Report, option
 from pbstream.messages import descriptors, unknown_kernel
 from pbstream.messages.classes import PARSE_ERRORS
 
@@ -44,13 +43,8 @@ class UnknownFields:
 
     def refuse(self, block: Block, report: Report) -> Block:
         """Report each record with unknown fields, and return the others."""
-        refused = self.rows(block)
-        if not refused:
-            return block
-        for row in refused:
-            payload = block.payload(row)
-            report(block.error(DecodeError, row, self.reason(payload)), payload)
-        return block.take(array("q", sorted(set(range(len(block))).difference(refused))))
+        faults = {row: self.reason(block.payload(row)) for row in self.rows(block)}
+        return without_faults(block, block, faults, report)
 
     def reason(self, payload: bytes, lack: str = "this target has no place for") -> str:
         """Why a record that has unknown fields is refused."""

@@ -16,7 +16,7 @@ from itertools import accumulate
 from shlex import quote
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from pbstream.core.block import Block
+from pbstream.core.block import Block, blocks_of
 from pbstream.core.errors import CorruptError, Error, RecordError, changed, option, raise_error
 from pbstream.formats.base import Directory, Layout, Split
 from pbstream.formats.framed.index import fresh_edges
@@ -106,10 +106,8 @@ def _no_restarts(input: Input, layout: Layout) -> Error:
 
 def _records(split: Split, options: ReadOptions) -> Generator[Block]:
     decoding = Chain([], options)
-    for item in read_splits([split], options, False):
-        if isinstance(item, RecordError):
-            raise item
-        yield decoding.records(item, raise_error)
+    for block in blocks_of(read_splits([split], options, False)):
+        yield decoding.records(block, raise_error)
 
 
 class OpenFiles:

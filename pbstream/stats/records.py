@@ -113,7 +113,7 @@ class Statistics:
         self._sizes.merge(Distribution.of(sizes))
 
     def _take(self, items: Iterable[FeatureStatistics | Cells], *, own: bool) -> None:
-        """`own` says that nobody else holds these, so that they can be kept as they are."""
+        """Add summaries and cells. With `own` they are not shared, so they need no copy."""
         features: list[FeatureStatistics] = []
         for item in items:
             if isinstance(item, Cells):

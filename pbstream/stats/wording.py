@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from rich.filesize import decimal
+
 Facts = dict[str, Any]
 
 
@@ -17,11 +19,7 @@ def say_number(value: Any) -> str:
 
 
 def say_size(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
+    return decimal(round(size))
 
 
 def say_share(part: int, whole: int) -> str:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import TYPE_CHECKING, cast
 
-from pbstream.core.block import Block
+from pbstream.core.block import Block, without_faults
 from pbstream.core.errors import Report, TooLargeError, option
 from pbstream.formats.base import Recode
 from pbstream.formats.options import WriteOptions
@@ -61,11 +60,6 @@ class Encode(Step):
         """A record that has grown too large is a fault like any other."""
         if frame_kernel.first_longer(block.starts, block.ends, self._longest) < 0:
             return block
-        rows = array("q")
-        for row, payload in enumerate(block.payloads()):
-            if len(payload) > self._longest:
-                reason = too_long(len(payload), self._longest)
-                report(block.error(TooLargeError, row, reason), payload)
-            else:
-                rows.append(row)
-        return block.take(rows)
+        sizes = enumerate(map(len, block.payloads()))
+        faults = {row: too_long(size, self._longest) for row, size in sizes if size > self._longest}
+        return without_faults(block, block, faults, report, TooLargeError)

@@ -84,7 +84,7 @@ def _some(conditions: Sequence[Condition]) -> Condition:
 
 
 def _flag(operands: Operands, term: Term) -> Condition:
-    """A value on its own. An Example has no bools, so there a number will do."""
+    """A value used as a condition: a bool, or in an Example, which has none, a number."""
     if term.literal is not None:
         problem = "this is a value, not a condition; to allow several, write `x in (1, 2)`"
         raise operands.source.error(term.node, problem)

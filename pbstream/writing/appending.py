@@ -10,7 +10,6 @@ from typing import BinaryIO, cast
 from pbstream.compression.registry import codec_named
 from pbstream.core.errors import Error, RecordError, TruncatedError, changed
 from pbstream.formats.base import Layout, Split
-from pbstream.formats.framed.splitting import can_guess, guess_start
 from pbstream.formats.needs import NOTHING
 from pbstream.formats.opening import Reading, probe
 from pbstream.formats.options import ReadOptions, WriteOptions
@@ -98,14 +97,13 @@ def _as_the_file(input: Input, options: WriteOptions) -> WriteOptions:
 
 
 def _tail_is_whole(whole: Split, options: ReadOptions) -> bool:
-    """A quick yes for a long TFRecord file. Others have to be read through."""
-    size = whole.input.size or 0
-    if size <= TAIL_SIZE or not (whole.layout and whole.layout.compression == "none"):
+    """Whether the last records are sound. False if only reading the whole file would find them."""
+    size, format = whole.input.size or 0, format_of(whole.layout)
+    is_plain = whole.layout and whole.layout.compression == "none"
+    if size <= TAIL_SIZE or not (is_plain and format.is_cut_cheaply):
         return False
-    if not can_guess(whole, options):
-        return False
-    start = guess_start(whole.input, size - TAIL_SIZE)
-    return start < size and not _first_fault(whole._replace(start=start), options)
+    tail = format.align(whole, size - TAIL_SIZE, size, options)
+    return tail.start < size and not _first_fault(tail._replace(stop=None), options)
 
 
 def _first_fault(split: Split, options: ReadOptions) -> RecordError | None:

@@ -31,7 +31,7 @@ class Encoding(NamedTuple):
 
     @classmethod
     def of(cls, options: WriteOptions) -> Encoding:
-        """That of the parts of an output."""
+        """The encoding of the parts of an output."""
         longest = min(options.max_record_size, LARGEST_RECORD)
         if framing := options.format.part_framing:
             return cls(framing, Compressor(options.compression or "none", options.level), longest)

@@ -8,10 +8,10 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from pbstream.core.block import Block, Origin
+from pbstream.core.contexts import Finishing
 from pbstream.core.errors import Error, TooLargeError, raise_error
 from pbstream.core.threads import Threads
 from pbstream.framing.frames import Quota, too_long
@@ -34,7 +34,7 @@ BLOCK_SIZE = 1 << 18
 MOST_UPLOADS = 16
 # One thread frames and writes what the others encode, and more than these would only wait for it.
 MAX_ENCODING_THREADS = 4
-# As the size limit, each makes `write` refuse everything, at no cost to an open writer.
+# Stored as the size limit, so that `write` refuses every record with no check of its own.
 CLOSED, FAILED, FORKED = -1, -2, -3
 _REFUSALS = {
     CLOSED: "the writer is closed",
@@ -43,7 +43,7 @@ _REFUSALS = {
 }
 
 
-class PartWriter(Collector):
+class PartWriter(Collector, Finishing):
     """One attempt at writing some of a sink's records. Threads may share it.
 
     As a context manager it finishes, or after an exception abandons what it has written.
@@ -169,20 +169,9 @@ class PartWriter(Collector):
                 part.filesystem.remove(part.path)
         self.parts = []
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
-    ) -> None:
-        if kind:
-            self.abandon()
-        else:
-            self.finish()
-
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        """After a failure part of a block may be written, so nothing more can be."""
+        """Hold the lock. A failure may leave part of a block written, so it ends the writer."""
         if self._limit == FORKED:  # before the lock, which a thread of the parent may have held
             raise self._refusal(0, 0)
         with self._lock:

@@ -53,7 +53,7 @@ class PartitionWriters:
 
 
 def partition_counts(sink: Sink, parts: Iterable[Part]) -> dict[str, int]:
-    """For `Summary.partitions`."""
+    """The records in each partition, for `Summary.partitions`."""
     counts = Counter[str]()
     for part in parts if sink.names else ():
         counts[part.partition] += part.records

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from types import TracebackType
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from pbstream.compression.base import Segment
-from pbstream.core.block import Block
-from pbstream.core.errors import RecordError
+from pbstream.core.block import Block, blocks_of
+from pbstream.core.contexts import Finishing
 from pbstream.framing.deframer import Deframer
 from pbstream.framing.frames import UNLIMITED
 from pbstream.framing.window import Window
@@ -40,20 +39,14 @@ class Part(NamedTuple):
 
     @property
     def size(self) -> int:
-        """Before compression."""
+        """Its bytes before compression."""
         return sum(segment.size for segment in self.segments)
 
     @property
     def stored_size(self) -> int:
-        compressor, stored = (
-            self.encoding.compressor,
-            sum(each.stored_size for each in self.segments),
-        )
-        return (
-            len(compressor.codec.header)
-            + stored
-            + len(compressor.ending(self.segments, self.encoding.framing))
-        )
+        compressor, stored = self.encoding.compressor, sum(s.stored_size for s in self.segments)
+        ending = compressor.ending(self.segments, self.encoding.framing)
+        return len(compressor.codec.header) + stored + len(ending)
 
     def is_whole(self) -> bool:
         """Whether the file is still there, with the size that it was written with."""
@@ -74,12 +67,12 @@ class Span(NamedTuple):
 
     @property
     def size(self) -> int:
-        """Roughly, before compression."""
+        """Roughly its bytes before compression."""
         part = self.part
         return part.size * (min(self.stop, part.records) - self.first) // max(part.records, 1)
 
     def copy_to(self, encoder: FileEncoder) -> None:
-        """Only a segment that the span cuts through is decoded."""
+        """Copy the records. Only a segment that the span cuts through is decoded."""
         for stored, segment, rows in self._segments():
             if rows.start == 0 and rows.stop >= segment.records:
                 encoder.write_segment(stored, segment)
@@ -104,16 +97,13 @@ class Span(NamedTuple):
                 row += segment.records
 
     def _decoded(self, stored: bytes, segment: Segment, rows: slice) -> Block:
-        encoding, blocks = self.part.encoding, []
+        encoding = self.part.encoding
         window = Window(iter([encoding.compressor.decompress(stored, segment)]))
-        for item in Deframer(window, encoding.framing, self.part.path, max_record_size=UNLIMITED):
-            if isinstance(item, RecordError):
-                raise item
-            blocks.append(item)
-        return Block.joined(blocks).take(rows)
+        items = Deframer(window, encoding.framing, self.part.path, max_record_size=UNLIMITED)
+        return Block.joined(list(blocks_of(items))).take(rows)
 
 
-class PartFile(FileEncoder):
+class PartFile(FileEncoder, Finishing):
     """Writes a new part. As a context manager, it finishes the part or else abandons it."""
 
     def __init__(
@@ -136,7 +126,7 @@ class PartFile(FileEncoder):
         return self.part.filesystem.concurrency > 1 and self._file.tell() <= SMALL_UPLOAD
 
     def flush(self) -> None:
-        """Nothing shows before the commit."""
+        """Does nothing, as a part is not visible before the commit."""
 
     def finish(self) -> Part:
         try:
@@ -153,22 +143,3 @@ class PartFile(FileEncoder):
         self.close()
         if not self._is_finished:
             self.part.filesystem.abandon(self._file)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
-    ) -> None:
-        if kind:
-            self.abandon()
-        else:
-            self.finish()
-
-
-def assemble(spans: Iterable[Span], filesystem: FileSystem, path: str, encoding: Encoding) -> str:
-    """Write the spans as one synced file, and return its path."""
-    with PartFile(filesystem, path, encoding, threads=1) as writer:
-        for span in spans:
-            span.copy_to(writer)
-    return path

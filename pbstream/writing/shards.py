@@ -11,7 +11,7 @@ from pbstream.formats.base import Assemble
 from pbstream.storage.output import Output, Stream
 from pbstream.writing.encoding import Encoding
 from pbstream.writing.layout import lay_out
-from pbstream.writing.parts import Part, Span, assemble
+from pbstream.writing.parts import Part, PartFile, Span
 
 if TYPE_CHECKING:
     from pbstream.writing.sink import Sink
@@ -65,7 +65,7 @@ def shards_of(sink: Sink, parts: Sequence[Part], expected: Iterable[str]) -> lis
 
 
 def _assembler(sink: Sink, parts: Sequence[Part]) -> Assemble:
-    """One for all partitions, so that their files have the same columns."""
+    """One assembler for all partitions, so that their files have the same columns."""
     options = sink.options
     types = list(dict.fromkeys(cls for part in parts for cls in part.types))
     if len(types) > 1 and options.format.needs_type:
@@ -95,7 +95,10 @@ def build_file(shard: Shard, name: str) -> str:
     if len(spans) == 1 and spans[0].is_whole and spans[0].part.path.startswith(output.staged("")):
         files.sync(spans[0].part.path)
         return spans[0].part.path
-    return assemble(spans, files, path, Encoding.of(shard.sink.options))
+    with PartFile(files, path, Encoding.of(shard.sink.options), threads=1) as writer:
+        for span in spans:
+            span.copy_to(writer)
+    return path
 
 
 def commit_files(staged: Iterable[Staged]) -> list[str]:

@@ -149,7 +149,7 @@ class Sink:
 
     @property
     def names(self) -> list[str]:
-        """Those in braces in the target."""
+        """The names in braces in the target."""
         return self.template.names if self.template else []
 
     @property
@@ -161,10 +161,8 @@ class Sink:
     def changed(self, **options: Any) -> Sink:
         """The same output of the same run, with other options of writing."""
         sink = copy(self)
-        sink._given, sink.options = (
-            replace(self._given, **options),
-            replace(self.options, **options),
-        )
+        sink._given = replace(self._given, **options)
+        sink.options = replace(self.options, **options)
         return sink
 
     def partition(self, **values: object) -> Sink:
@@ -229,7 +227,7 @@ class Sink:
         is_whole: bool = False,
         threads: int | None = None,
     ) -> Any:
-        """A file for a `PartWriter`, or with an `encoding` a worker's own. It is open."""
+        """Open a file for a `PartWriter`, or with an `encoding` for a worker's own use."""
         output, options = self.output, self.options
         if self.names and self.label is None and encoding is None:
             raise Error(f"{self.path}: nothing fills {{{self.names[0]}}} in this target")

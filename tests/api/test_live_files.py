@@ -233,3 +233,17 @@ class TestFollow:
                 writer.flush()
                 assert list(islice(reader, 1)) == [record]
         reader.close()
+
+
+@pytest.mark.parametrize("nests", [False, True])
+def test_appending_to_a_long_file_checks_its_tail(tmp_path, monkeypatch, nests):
+    monkeypatch.setattr("pbstream.writing.appending.TAIL_SIZE", 500)
+    path = tmp_path / "log.tfrecord"
+    pbstream.write(path, [b"inner"] * 3)
+    payload = path.read_bytes() if nests else b"x" * 50
+    pbstream.write(path, [payload] * 100)
+    pbstream.write(path, [b"last"], append=True)
+    assert list(pbstream.read(path)) == [payload] * 100 + [b"last"]
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(pbstream.TruncatedError, match=r"record 100.*nothing can be appended"):
+        pbstream.write(path, [b"more"], append=True)

@@ -78,7 +78,7 @@ def test_approximate_counts_say_so():
     ("make", "shown"),
     [
         (lambda: Statistics(Example), "Records"),
-        (lambda: Statistics().add([b"a", b"bcd"]), "1 B to 3 B"),
+        (lambda: Statistics().add([b"a", b"bcd"]), "1 byte to 3 bytes"),
         (lambda: Statistics(Example).add([example(x=math.nan, y=None, z=[])]), "NaN"),
         (lambda: Statistics(Example, values=False).add([example(x=[1, 2])]), "int64"),
         (lambda: Statistics(SequenceExample).add([sequence_example({}, x=[1, 2])]), "2 steps of 1"),

@@ -14,11 +14,10 @@ from pbstream.columns.decode.dense import is_list, leaf_type
 from pbstream.columns.decode.tensors import proto_dtype
 from pbstream.columns.edit.naming import CONTEXT, LISTS, Key
 from pbstream.columns.edit.paths import field_paths
-from pbstream.columns.edit.projection import without_faults
 from pbstream.columns.edit.rewriting import MALFORMED, Edit, Rewrite
 from pbstream.columns.schema import KINDS, SchemaLike, as_schema
 from pbstream.columns.tensor import FREE, Tensor
-from pbstream.core.block import Block
+from pbstream.core.block import Block, without_faults
 from pbstream.core.checks import check_defaults
 from pbstream.core.errors import DecodeError, Error, Report, option
 from pbstream.messages.descriptors import FEATURE_LISTS, is_sequence_example

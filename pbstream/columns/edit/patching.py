@@ -13,9 +13,9 @@ from google.protobuf.message import Message
 from pbstream.columns.edit.cutting import Cut
 from pbstream.columns.edit.naming import CONTEXT, LISTS, Key, keys_of
 from pbstream.columns.edit.paths import Paths, field_paths
-from pbstream.columns.edit.projection import Projection, without_faults
+from pbstream.columns.edit.projection import Projection
 from pbstream.columns.edit.projection_kernel import join
-from pbstream.core.block import Block
+from pbstream.core.block import Block, without_faults
 from pbstream.core.errors import Error, Report, option, raise_error
 from pbstream.messages.descriptors import (
     DELIMITED,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -12,9 +11,9 @@ from pbstream.columns.edit.cutting import Cut
 from pbstream.columns.edit.naming import Key, keys_of
 from pbstream.columns.edit.paths import Paths, field_paths, kept_columns
 from pbstream.columns.edit.rewriting import Edited, renaming
-from pbstream.core.block import Block
+from pbstream.core.block import Block, without_faults
 from pbstream.core.checks import names_in, unseen_feature
-from pbstream.core.errors import DecodeError, Error, Report, option
+from pbstream.core.errors import Error, Report, option
 from pbstream.messages.descriptors import FEATURE_LISTS, is_sequence_example
 from pbstream.messages.parsing import has_features
 from pbstream.messages.unknown import UnknownFields
@@ -133,12 +132,3 @@ class _UnknownCut:
                 payloads[row] = message.SerializePartialToString(deterministic=True)
             block = Block.of(payloads, block.origin)
         return Edited(block, faults, [])
-
-
-def without_faults(edited: Block, source: Block, faults: dict[int, str], report: Report) -> Block:
-    """Report the failed rows as they are in `source`, and return the other rows of `edited`."""
-    if not faults:
-        return edited
-    for row in sorted(faults):
-        report(source.error(DecodeError, row, faults[row]), source.payload(row))
-    return edited.take(array("q", (row for row in range(len(edited)) if row not in faults)))

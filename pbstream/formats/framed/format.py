@@ -83,6 +83,11 @@ class Framed(Format):
             return tabled.align(whole, table, start, stop)
         return splitting.align(whole, start, stop, options)
 
+    def true_start(self, split: Split, known: Split, options: ReadOptions) -> Split:
+        from pbstream.formats.framed import splitting
+
+        return splitting.true_start(split, known, options)
+
     def edges(self, whole: Split, options: ReadOptions, index: str | None) -> array[int] | None:
         from pbstream.formats.framed import indexing, tabled
 

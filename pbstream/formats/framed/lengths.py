@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pbstream.core.block import blocks_of
 from pbstream.core.errors import Error, RecordError, changed
 from pbstream.formats.base import Layout, Split
 from pbstream.formats.opening import Reading
@@ -84,9 +85,8 @@ def record_ends(
 
 def _refuse_faults(whole: Split, options: ReadOptions) -> None:
     with Reading(whole, replace(options, meter=None)) as reading:
-        for item in reading:
-            if isinstance(item, RecordError):
-                raise item
+        for _ in blocks_of(reading):
+            pass
 
 
 def _fault(reading: Reading, input: Input) -> Error:

@@ -13,8 +13,8 @@ from pbstream.compression.base import Restart
 from pbstream.compression.inflating import stored_checksum
 from pbstream.compression.registry import codec_named
 from pbstream.compression.table import Table
-from pbstream.core.block import Block
-from pbstream.core.errors import Error, RecordError, changed
+from pbstream.core.block import Block, blocks_of
+from pbstream.core.errors import Error, changed
 from pbstream.formats import restarts, sidecars
 from pbstream.formats.base import Layout, Split
 from pbstream.formats.opening import Reading
@@ -118,7 +118,4 @@ def _first_records(
 
 def _blocks(whole: Split, options: ReadOptions) -> Iterator[Block]:
     with Reading(whole, options) as reading:
-        for item in reading:
-            if isinstance(item, RecordError):
-                raise item
-            yield item
+        yield from blocks_of(reading)

@@ -60,7 +60,7 @@ class Parquet(Format):
         return sum(_group_sizes(whole)) or None
 
     def cut(self, whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
-        """At row groups, as a group is read from its beginning."""
+        """Cut between row groups, as a group is read from its beginning."""
         edges = list(accumulate(_group_sizes(whole), initial=0))
         step = max(1, (len(edges) - 1) * size // (whole.input.size or 1))
         for at in range(0, len(edges) - 1, step):
@@ -90,7 +90,7 @@ class Parquet(Format):
 
 
 def _group_sizes(whole: Split) -> list[int]:
-    """Empty for a compressed file, or a damaged one, whose reader reports the fault."""
+    """The rows of each group. Empty for a compressed file, or a damaged one."""
     from pbstream.formats.parquet.reading import ParquetSource
 
     if not whole.layout or whole.layout.compression != "none":

@@ -35,7 +35,7 @@ class Joiner:
         self._size = len(MAGIC)
         self._first_footer = b""
         self._groups: list[bytes] = []
-        self.rows = 0
+        self._rows = 0
 
     def add(self, whole: memoryview) -> None:
         """Take a file with no page index or Bloom filter. One with no rows adds no group."""
@@ -49,13 +49,13 @@ class Joiner:
             self._groups.append(self._moved(footer, groups))
             self._file.write(whole[len(MAGIC) : start])
             self._size += start - len(MAGIC)
-            self.rows += count
+            self._rows += count
 
     def finish(self) -> None:
         first, count = self._first_footer, len(self._groups)
         rows, groups = _rows_and_groups(first)
         head = bytes([min(count, 15) << 4 | _STRUCT]) + (_encoded(count) if count >= 15 else b"")
-        pieces = [first[: rows.start], _encoded(self.rows << 1), first[rows.end : groups.start]]
+        pieces = [first[: rows.start], _encoded(self._rows << 1), first[rows.end : groups.start]]
         pieces += [head, *self._groups, first[groups.end :]]
         for piece in (*pieces, sum(map(len, pieces)).to_bytes(4, "little"), MAGIC):
             self._file.write(piece)

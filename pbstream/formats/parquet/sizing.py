@@ -23,7 +23,7 @@ _MAX_SHARED_BYTES = 2**26
 
 
 def batch_rows(binary_file: IO[bytes], file: pq.ParquetFile, group: int, leaves: list[int]) -> int:
-    """For the leaf columns with these numbers."""
+    """The rows in a batch of the leaf columns with these numbers."""
     facts = file.metadata.row_group(group)
     rows, total = facts.num_rows, 0
     unsure: dict[int, int] = {}  # the count of values, by leaf

@@ -6,15 +6,16 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 from google.protobuf.message import Message
 
+from pbstream.columns.decode.batching import MAX_THREADS
 from pbstream.columns.decode.decoder import Decoder
 from pbstream.columns.decode.features import Selection
 from pbstream.columns.decode.inference import infer_from_blocks
 from pbstream.columns.decode.message_types import spelt_out
 from pbstream.columns.decode.pending_block import PendingBlock
 from pbstream.columns.edit.projection import Projection
-from pbstream.columns.schema import FOLDER_TYPES, KINDS_KEY, NULLS_KEY, as_schema, feature_names
+from pbstream.columns.schema import NULLS_KEY, as_schema, feature_names
 from pbstream.core.block import Block
-from pbstream.core.errors import Error, Report, option, raise_error
+from pbstream.core.errors import Report, raise_error
 from pbstream.core.threads import core_count
 from pbstream.formats.needs import Needs
 from pbstream.formats.options import WriteOptions
@@ -81,36 +82,13 @@ class ParquetTarget:
             decoder = KindKeeper(message_type, self._features)
         self._open_files.append(None)  # files that are written at once share the cores
         try:
-            write_parquet(
-                file,
-                blocks,
-                decoder,
-                message_type.DESCRIPTOR.full_name,
-                compression=options.compression,
-                level=options.level,
-                threads=lambda: max(1, core_count() // len(self._open_files)),
-                in_folders=_in_folders(decoder.schema, options),
-            )
+            name = message_type.DESCRIPTOR.full_name
+            write_parquet(file, blocks, decoder, name, options, self._threads_for_one_file)
         finally:
             self._open_files.pop()
 
-
-def _in_folders(schema: pa.Schema, options: WriteOptions) -> list[str]:
-    """pyarrow and Spark refuse a column that is also a folder's key, so those are left out.
-
-    One stays if its folder could not give it back, or if the file would have no other.
-    """
-    names = []
-    for field in (field for field in schema if field.name in options.folder_columns):
-        if not options.folder_columns[field.name]:
-            raise Error(
-                f"the target's folders would give {field.name!r} other values than that column "
-                f"has: name the partition differently, or {option('drop')} the column"
-            )
-        is_plain = str(field.type) in FOLDER_TYPES or pa.types.is_dictionary(field.type)
-        if is_plain and not {KINDS_KEY, NULLS_KEY} & (field.metadata or {}).keys():
-            names.append(field.name)
-    return names if len(names) < len(schema) else []
+    def _threads_for_one_file(self) -> int:
+        return min(max(1, core_count() // len(self._open_files)), MAX_THREADS)
 
 
 def _field_decoder(message_type: type[Message], options: WriteOptions) -> Decoder:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from typing import IO
@@ -14,10 +14,17 @@ import pyarrow as pa
 from pbstream.columns.decode.batching import MAX_THREADS, decoded_batches
 from pbstream.columns.decode.decoder import Decoder
 from pbstream.columns.decode.sparse import join_sparse
-from pbstream.columns.schema import FOLDER_TYPES_KEY, MESSAGE_TYPE_KEY
+from pbstream.columns.schema import (
+    FOLDER_TYPES,
+    FOLDER_TYPES_KEY,
+    KINDS_KEY,
+    MESSAGE_TYPE_KEY,
+    NULLS_KEY,
+)
 from pbstream.core.block import Block
-from pbstream.core.errors import Error, raise_error
-from pbstream.core.threads import Threads, core_count
+from pbstream.core.errors import Error, option, raise_error
+from pbstream.core.threads import Threads
+from pbstream.formats.options import WriteOptions
 from pbstream.formats.parquet.joining import Joiner
 from pbstream.formats.parquet.old_arrow import parquet_writer
 
@@ -35,21 +42,17 @@ def write_parquet(
     blocks: Iterable[Block],
     decoder: Decoder,
     type_name: str,
-    *,
-    compression: str | None = None,
-    level: int | None = None,
-    threads: Callable[[], int] = core_count,
-    in_folders: Sequence[str] = (),
-) -> int:
-    """Write the records as rows, and return how many. The file is left open.
+    options: WriteOptions,
+    threads: Callable[[], int],
+) -> None:
+    """Write the records as rows. The file is left open.
 
     Args:
         decoder: Its schema is settled, and the records fit it.
-        compression: Of the pages; by default zstd.
         threads: Says how many groups may be encoded at once.
-        in_folders: Columns to leave out, as the file's `key=value` folders hold them.
     """
     schema = decoder.schema
+    in_folders = _in_folders(schema, options)
     facts = {**(schema.metadata or {}), MESSAGE_TYPE_KEY: type_name}
     if in_folders:
         facts[FOLDER_TYPES_KEY] = json.dumps(
@@ -63,8 +66,8 @@ def write_parquet(
         with parquet_writer(
             sink,
             stored,
-            compression=compression or "zstd",
-            compression_level=level,
+            compression=options.compression or "zstd",
+            compression_level=options.level,
             write_page_checksum=True,
             write_page_index=False,
         ) as writer:
@@ -73,29 +76,24 @@ def write_parquet(
         return memoryview(sink.getvalue()).cast("B")
 
     joiner, pending = Joiner(binary_file), deque[Future[memoryview]]()
-    with (
-        closing(
-            decoded_batches(decoder, blocks, raise_error, min(threads(), MAX_THREADS))
-        ) as batches,
-        closing(Threads(MAX_THREADS)) as pool,
-    ):
-        for group in _row_groups(batches, len(schema), decoder.is_sparse, type_name):
+    decoded = decoded_batches(decoder, blocks, raise_error, threads())
+    with closing(decoded), closing(Threads(MAX_THREADS)) as pool:
+        for group in _row_groups(decoded, len(schema), decoder.is_sparse, type_name):
             if decoder.is_sparse:  # a writer takes memory for each column, so none may overlap
                 joiner.add(encoded(group))
                 continue
-            while len(pending) >= min(threads(), MAX_THREADS):
+            while len(pending) >= threads():
                 joiner.add(pending.popleft().result())
             pending.append(pool.submit(encoded, group))
         while pending:
             joiner.add(pending.popleft().result())
     joiner.finish()
-    return joiner.rows
 
 
 def _row_groups(
     batches: Iterable[pa.RecordBatch], columns: int, is_sparse: bool, type_name: str
 ) -> Iterator[list[pa.RecordBatch]]:
-    """With no batches, there is one empty group."""
+    """The batches in row groups. With no batches, there is one empty group."""
     limit = max(ROW_GROUP_BYTES, min(COLUMN_BYTES * columns, MAX_ROW_GROUP_BYTES))
     group: list[pa.RecordBatch] = []
     rows = size = 0
@@ -112,3 +110,21 @@ def _row_groups(
         rows += len(batch)
         size += batch.get_total_buffer_size() + SPARSE_OVERHEAD * batch.num_columns * is_sparse
     yield group
+
+
+def _in_folders(schema: pa.Schema, options: WriteOptions) -> list[str]:
+    """The columns to leave out, as pyarrow and Spark refuse one that is also a folder's key.
+
+    One stays if its folder could not give it back, or if the file would have no other.
+    """
+    names = []
+    for field in (field for field in schema if field.name in options.folder_columns):
+        if not options.folder_columns[field.name]:
+            raise Error(
+                f"the target's folders would give {field.name!r} other values than that column "
+                f"has: name the partition differently, or {option('drop')} the column"
+            )
+        is_plain = str(field.type) in FOLDER_TYPES or pa.types.is_dictionary(field.type)
+        if is_plain and not {KINDS_KEY, NULLS_KEY} & (field.metadata or {}).keys():
+            names.append(field.name)
+    return names if len(names) < len(schema) else []
