@@ -4,12 +4,14 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import is_dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
+from typer.models import OptionInfo
 
 import pbstream
 from pbstream.cli import failures
@@ -75,26 +77,38 @@ def _command(function: Callable[..., int]) -> Callable[..., int]:
         if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation)
     }
 
+    parameters = [
+        _with_flag(parameter)
+        for name in own
+        for parameter in (groups[name].values() if name in groups else [own[name]])
+    ]
+
     def command(**given: Any) -> int:
         try:
+            for parameter in (each for each in parameters if each.name not in given):
+                given[parameter.name] = parameter.default.default
             for name, members in groups.items():
-                options = {key: given.pop(key) for key in members if key in given}
-                given[name] = own[name].annotation(**options)
+                given[name] = own[name].annotation(**{key: given.pop(key) for key in members})
             status = function(**given)
             sys.stdout.flush()
         except (Exception, SystemExit) as error:  # typer has its own way with a closed pipe
             return failures.explain(error, function.__name__)
         return status
 
-    parameters = [
-        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for name in own
-        for parameter in (groups[name].values() if name in groups else [own[name]])
-    ]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     command.__doc__ = function.__doc__
     return command
+
+
+def _with_flag(parameter: inspect.Parameter) -> inspect.Parameter:
+    """An option with no long flag gets that of its name. Typer would add a --no- form too."""
+    option = copy(parameter.default)
+    if isinstance(option, OptionInfo):
+        flags = option.param_decls or ()
+        if not any(flag.startswith("--") for flag in flags):
+            option.param_decls = (f"--{parameter.name.replace('_', '-')}", *flags)
+    return parameter.replace(kind=parameter.KEYWORD_ONLY, default=option)
 
 
 def _show_version(wanted: bool) -> None:
@@ -112,15 +126,13 @@ def _show_version(wanted: bool) -> None:
 
 
 def _program(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version",
-            callback=_show_version,
-            is_eager=True,
-            help="Show the version, and whether the kernels are compiled.",
-        ),
-    ] = False,
+    version: bool = typer.Option(
+        False,
+        "--version",
+        callback=_show_version,
+        is_eager=True,
+        help="Show the version, and whether the kernels are compiled.",
+    ),
 ) -> None:
     """Look inside, convert and repair TFRecord and length-delimited protobuf files.
 

@@ -5,15 +5,15 @@ from pbstream.api.verifying import Verification
 from pbstream.cli import failures
 from pbstream.cli.failures import Losses
 from pbstream.cli.options import (
-    DeadLetter,
+    DEAD_LETTER,
+    JOBS,
+    JSON,
+    MAX_ERRORS,
+    OVERWRITE,
+    SOURCES,
+    SOURCES_AND_TARGET,
     InputOptions,
     JobOptions,
-    Jobs,
-    Json,
-    MaxErrors,
-    Overwrite,
-    Sources,
-    SourcesAndTarget,
 )
 from pbstream.cli.sources import Opened
 from pbstream.cli.targets import record_target, report_summary, split_target, type_needed_by
@@ -23,10 +23,10 @@ from pbstream.core.faults import describe_loss
 
 def verify(
     *,
-    sources: Sources = None,
-    json: Json = False,
-    jobs: Jobs = None,
-    max_errors: MaxErrors = None,
+    sources: list[str] | None = SOURCES,
+    json: bool = JSON,
+    jobs: int | None = JOBS,
+    max_errors: int | None = MAX_ERRORS,
     reading: InputOptions,
 ) -> int:
     """Find every fault and missing shard. With --type, parse each record too.
@@ -76,11 +76,11 @@ def _print_verification(found: Verification) -> None:
 
 def repair(
     *,
-    paths: SourcesAndTarget,
-    json: Json = False,
-    overwrite: Overwrite = False,
-    jobs: Jobs = None,
-    dead_letter: DeadLetter = None,
+    paths: list[str] = SOURCES_AND_TARGET,
+    json: bool = JSON,
+    overwrite: bool = OVERWRITE,
+    jobs: int | None = JOBS,
+    dead_letter: str | None = DEAD_LETTER,
     formats: JobOptions,
 ) -> int:
     """Copy all the records that can be saved. The source is left as it is.

@@ -9,7 +9,7 @@ import pbstream
 from pbstream.cli.failures import UsageError
 from pbstream.cli.job_options import Job
 from pbstream.cli.loading import named_type
-from pbstream.cli.options import Json, SourcesAndTarget
+from pbstream.cli.options import JSON, SOURCES_AND_TARGET
 from pbstream.cli.sources import Opened
 from pbstream.cli.targets import (
     complete_commit,
@@ -24,7 +24,7 @@ from pbstream.storage.locating import target_locator
 
 
 def convert(
-    *, context: typer.Context, paths: SourcesAndTarget, json: Json = False, job: Job
+    *, context: typer.Context, paths: list[str] = SOURCES_AND_TARGET, json: bool = JSON, job: Job
 ) -> int:
     """Filter, transform and re-encode records, on all cores.
 

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from pbstream.cli.options import Json, Query
+from pbstream.cli.options import JSON, Query
 from pbstream.cli.sources import Opened
 from pbstream.cli.terminal import out, out_json, say_unknown
 from pbstream.reading.counting import count_records
 
 
-def count(*, json: Json = False, query: Query) -> int:
+def count(*, json: bool = JSON, query: Query) -> int:
     """Print how many records there are.
 
     Examples:

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from pbstream.cli.options import Json, Overwrite, Query, Select, option, split_names
+from pbstream.cli.options import JSON, OVERWRITE, SELECT, Query, split_names
+from pbstream.cli.panel import GENERAL
 from pbstream.cli.sources import NAME_THE_TYPE, Opened
 from pbstream.cli.targets import document_target
 from pbstream.cli.terminal import counted, note, out_json, say_unknown
@@ -20,10 +21,10 @@ SAMPLED_ITEMS = 3  # of each list in a large record of no known type
 
 @dataclass(frozen=True)
 class Describing(Query):
-    select: Select = None
+    select: list[str] | None = SELECT
 
 
-def schema(*, json: Json = False, query: Describing) -> int:
+def schema(*, json: bool = JSON, query: Describing) -> int:
     """List each feature or field: its kind, its lengths, and how often it is present.
 
     Examples:
@@ -42,12 +43,9 @@ def schema(*, json: Json = False, query: Describing) -> int:
 
 def stats(
     *,
-    json: Json = False,
-    html: Annotated[
-        str | None,
-        option("--html", metavar="PATH", help="Write a page with histograms and thumbnails."),
-    ] = None,
-    overwrite: Overwrite = False,
+    json: bool = JSON,
+    html: str | None = GENERAL.option("PATH", "Write a page with histograms and thumbnails."),
+    overwrite: bool = OVERWRITE,
     query: Describing,
 ) -> int:
     """Show sizes, ranges, missing values, common values and histograms.

@@ -1,20 +1,13 @@
 """`index`."""
 
-from typing import Annotated
+from typing import Any
 
 import typer
 
 import pbstream
 from pbstream.cli.failures import CLEAN, UsageError
-from pbstream.cli.options import (
-    INPUT,
-    AllowMissing,
-    Json,
-    Overwrite,
-    StorageOptions,
-    choice,
-    option,
-)
+from pbstream.cli.options import ALLOW_MISSING, DETECTED, JSON, OVERWRITE, STORAGE_OPTIONS
+from pbstream.cli.panel import GENERAL, INPUT
 from pbstream.cli.terminal import counted, note, out_json
 from pbstream.framing.names import FRAMINGS
 from pbstream.reading.sources import missing_from_expansion, survey
@@ -24,27 +17,15 @@ from pbstream.storage.output import Output, output_for
 
 def index(
     *,
-    sources: Annotated[
-        list[str],
-        typer.Argument(metavar="SOURCE...", help="Files, globs or folders.", show_default=False),
-    ],
-    output: Annotated[
-        str | None,
-        option(
-            "--output",
-            "-o",
-            metavar="PATH",
-            help="For one file: where its index goes, if not in .indexes/ beside it.",
-        ),
-    ] = None,
-    overwrite: Overwrite = False,
-    json: Json = False,
-    framing: Annotated[
-        str | None,
-        choice("--framing", among=FRAMINGS, help="In place of detection: {}.", panel=INPUT),
-    ] = None,
-    allow_missing: AllowMissing = False,
-    storage_options: StorageOptions = None,
+    sources: list[str] = typer.Argument(metavar="SOURCE...", help="Files, globs or folders."),
+    output: str | None = GENERAL.option(
+        "PATH", "For one file: where its index goes, if not in .indexes/ beside it.", "-o"
+    ),
+    overwrite: bool = OVERWRITE,
+    json: bool = JSON,
+    framing: str | None = INPUT.choice(FRAMINGS, DETECTED),
+    allow_missing: bool = ALLOW_MISSING,
+    storage_options: Any = STORAGE_OPTIONS,
 ) -> int:
     """Index files, for random access, exact splits and a quick count.
 

@@ -1,117 +1,64 @@
 """The options that `convert` and `split` share: the steps of a job, and how it is run."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 from pbstream.cli.failures import Losses, UsageError, as_flag
 from pbstream.cli.loading import named_function
 from pbstream.cli.options import (
-    OUTPUT,
-    RUNNING,
+    DEAD_LETTER,
+    DROP,
+    DROP_UNKNOWN,
+    JOBS,
+    OVERWRITE,
+    PLAIN,
     Choosing,
-    DeadLetter,
-    Drop,
-    DropUnknown,
     FaultOptions,
     JobOptions,
-    Jobs,
-    Overwrite,
-    Plain,
-    choice,
     default_values,
-    number,
-    option,
     split_names,
 )
+from pbstream.cli.panel import CHANGING, CHOOSING, OUTPUT, RUNNING
 from pbstream.cli.reshaping import Reshaping
 from pbstream.core.errors import Option
-
-CHANGING = "Changing"
-
-
-def _names(*flags: str, help: str, panel: str = CHANGING) -> Any:
-    return option(*flags, metavar="A,B", help=help, panel=panel)
-
-
-def _function(flag: str, help: str) -> Any:
-    return option(flag, metavar="MODULE:NAME", help=help, panel=CHANGING)
 
 
 @dataclass(frozen=True)
 class Steps(Choosing):
-    select: Annotated[
-        list[str] | None,
-        _names("--select", help="Only these features or fields.", panel="Choosing"),
-    ] = None
-    drop: Drop = None
-    rename: Annotated[
-        list[str] | None,
-        option("--rename", metavar="OLD=NEW,...", help="Rename features.", panel=CHANGING),
-    ] = None
-    map: Annotated[
-        str | None,
-        _function("--map", "Gets a message; returns one or several. Also file.py:name."),
-    ] = None
-    map_batches: Annotated[
-        str | None, _function("--map-batches", "Gets an Arrow batch, and returns one.")
-    ] = None
-    columns: Annotated[
-        list[str] | None,
-        _names("--columns", help="What the function gets; its result is merged into the records."),
-    ] = None
-    as_dict: Annotated[
-        bool, option("--as-dict", help="--map gets and returns dicts.", panel=CHANGING)
-    ] = False
-    batch_size: Annotated[
-        int | None, number("--batch-size", least=1, help="Rows for --map-batches.", panel=CHANGING)
-    ] = None
-    schema: Annotated[
-        list[str] | None,
-        option(
-            "--schema",
-            metavar="A=TYPE,...",
-            help="Column types for --map-batches or Parquet (id=int64,ids=int64[]), or infer.",
-            panel=CHANGING,
-        ),
-    ] = None
-    level: Annotated[
-        int | None, option("--level", metavar="N", help="Of compression.", panel=OUTPUT)
-    ] = None
-    max_records: Annotated[
-        int | None, number("--max-records", least=1, help="In each shard, with @*.", panel=OUTPUT)
-    ] = None
-    max_bytes: Annotated[
-        str | None,
-        option("--max-bytes", metavar="SIZE", help="In each shard, with @*: 100MB.", panel=OUTPUT),
-    ] = None
-    timestamps: Annotated[
-        str | None,
-        choice(
-            "--timestamps", among=("ns", "us"), help="In Parquet; Spark needs us.", panel=OUTPUT
-        ),
-    ] = None
-    plain: Plain = False
-    drop_unknown: DropUnknown = False
-    dead_letter: DeadLetter = None
-    overwrite: Overwrite = False
+    select: list[str] | None = CHOOSING.option("A,B", "Only these features or fields.")
+    drop: list[str] | None = DROP
+    rename: list[str] | None = CHANGING.option("OLD=NEW,...", "Rename features.")
+    map: str | None = CHANGING.option(
+        "MODULE:NAME", "Gets a message; returns one or several. Also file.py:name."
+    )
+    map_batches: str | None = CHANGING.option(
+        "MODULE:NAME", "Gets an Arrow batch, and returns one."
+    )
+    columns: list[str] | None = CHANGING.option(
+        "A,B", "What the function gets; its result is merged into the records."
+    )
+    as_dict: bool = CHANGING.flag("--map gets and returns dicts.")
+    batch_size: int | None = CHANGING.number("Rows for --map-batches.", least=1)
+    schema: list[str] | None = CHANGING.option(
+        "A=TYPE,...", "Column types for --map-batches or Parquet (id=int64,ids=int64[]), or infer."
+    )
+    level: int | None = OUTPUT.option("N", "Of compression.")
+    max_records: int | None = OUTPUT.number("In each shard, with @*.", least=1)
+    max_bytes: str | None = OUTPUT.option("SIZE", "In each shard, with @*: 100MB.")
+    timestamps: str | None = OUTPUT.choice(("ns", "us"), "In Parquet; Spark needs us.")
+    plain: bool = PLAIN
+    drop_unknown: bool = DROP_UNKNOWN
+    dead_letter: str | None = DEAD_LETTER
+    overwrite: bool = OVERWRITE
 
 
 @dataclass(frozen=True)
 class Job(FaultOptions, JobOptions, Reshaping, Steps):
-    jobs: Jobs = None
-    resume: Annotated[
-        bool,
-        option("--resume", help="Keep finished parts if stopped, and use those.", panel=RUNNING),
-    ] = False
-    runner: Annotated[
-        str | None,
-        option(
-            "--runner",
-            metavar="NAME",
-            help="Run on Beam. Options that pbstream does not know go to Beam.",
-            panel=RUNNING,
-        ),
-    ] = None
+    jobs: int | None = JOBS
+    resume: bool = RUNNING.flag("Keep finished parts if stopped, and use those.")
+    runner: str | None = RUNNING.option(
+        "NAME", "Run on Beam. Options that pbstream does not know go to Beam."
+    )
 
     def for_library(self) -> dict[str, Any]:
         """The options as `pbstream.convert` takes them."""

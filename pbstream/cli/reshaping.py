@@ -2,48 +2,33 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 from pbstream.cli.failures import UsageError
-from pbstream.cli.options import RUNNING, option
+from pbstream.cli.panel import CHOOSING, GENERAL, RESHAPING, RUNNING
 
-RESHAPING = "Reshaping"
 _NAMED_KEY = re.compile(r"(\w+)\s*=(?!=)(.*)", re.DOTALL)
 _TOKEN = re.compile(r"""([`"'])(?:\\.|(?!\1).)*\1|.""", re.DOTALL)
 
 
-def _flag(flag: str, metavar: str | None, help: str, panel: str = RESHAPING) -> Any:
-    return option(flag, metavar=metavar, help=help, panel=panel)
-
-
 @dataclass(frozen=True)
 class Reshaping:
-    sample: Annotated[
-        float | None, _flag("--sample", "CHANCE", "Keep each record with this chance.", "Choosing")
-    ] = None
-    seed: Annotated[int | None, _flag("--seed", "N", "Of --sample.", "Choosing")] = None
-    unique_by: Annotated[
-        list[str] | None, _flag("--unique-by", "KEY,...", "Keep the first record of each key.")
-    ] = None
-    unique: Annotated[bool, _flag("--unique", None, "Keep the first of equal messages.")] = False
-    sort_by: Annotated[
-        list[str] | None, _flag("--sort-by", "KEY,...", "A stable sort; unknown keys come last.")
-    ] = None
-    descending: Annotated[bool, _flag("--descending", None, "For --sort-by.")] = False
-    shuffle: Annotated[int | None, _flag("--shuffle", "SEED", "Shuffle all the records.")] = None
-    partition_by: Annotated[
-        list[str] | None,
-        _flag(
-            "--partition-by",
-            "NAME[=KEY],...",
-            "Fill {NAME} in the target. --overwrite=touched or =all says if other partitions stay.",
-        ),
-    ] = None
-    memory: Annotated[
-        str | None, _flag("--memory", "SIZE", "Record data to hold; by default 1GiB.", RUNNING)
-    ] = None
+    sample: float | None = CHOOSING.option("CHANCE", "Keep each record with this chance.")
+    seed: int | None = CHOOSING.option("N", "Of --sample.")
+    unique_by: list[str] | None = RESHAPING.option("KEY,...", "Keep the first record of each key.")
+    unique: bool = RESHAPING.flag("Keep the first of equal messages.")
+    sort_by: list[str] | None = RESHAPING.option(
+        "KEY,...", "A stable sort; unknown keys come last."
+    )
+    descending: bool = RESHAPING.flag("For --sort-by.")
+    shuffle: int | None = RESHAPING.option("SEED", "Shuffle all the records.")
+    partition_by: list[str] | None = RESHAPING.option(
+        "NAME[=KEY],...",
+        "Fill {NAME} in the target. --overwrite=touched or =all says if other partitions stay.",
+    )
+    memory: str | None = RUNNING.option("SIZE", "Record data to hold; by default 1GiB.")
     # A flag cannot also take a value, so `app.run` respells --overwrite=VALUE as this.
-    overwrite_as: Annotated[str | None, option("--overwrite-as", help="", hidden=True)] = None
+    overwrite_as: str | None = GENERAL.option(None, "", hidden=True)
 
     def parsed_keys(self) -> dict[str, Any]:
         """Those of these options that the library takes in another form."""

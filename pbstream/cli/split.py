@@ -4,14 +4,14 @@ import re
 from dataclasses import replace
 from fractions import Fraction
 from itertools import accumulate
-from typing import Annotated
 
 import typer
 
 from pbstream.cli.convert import convert
 from pbstream.cli.failures import UsageError
 from pbstream.cli.job_options import Job
-from pbstream.cli.options import Json, option
+from pbstream.cli.options import JSON
+from pbstream.cli.panel import GENERAL
 
 _SHARE = re.compile(r"(\w[\w.-]*)=(\d*\.?\d+)(%?)")
 
@@ -19,18 +19,12 @@ _SHARE = re.compile(r"(\w[\w.-]*)=(\d*\.?\d+)(%?)")
 def split(
     *,
     context: typer.Context,
-    words: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="SOURCE... TARGET NAME=SHARE...",
-            help="As for convert, then each set's name and share.",
-            show_default=False,
-        ),
-    ],
-    by: Annotated[
-        str, option("--by", metavar="KEY", help="Records with the same key stay together.")
-    ],
-    json: Json = False,
+    words: list[str] = typer.Argument(
+        metavar="SOURCE... TARGET NAME=SHARE...",
+        help="As for convert, then each set's name and share.",
+    ),
+    by: str = GENERAL.option("KEY", "Records with the same key stay together.", default=...),
+    json: bool = JSON,
     job: Job,
 ) -> int:
     """Split records into sets, such as train and test, in one pass.

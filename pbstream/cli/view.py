@@ -6,21 +6,12 @@ import sys
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Any
 
 from pbstream.cli import failures
 from pbstream.cli.failures import UsageError
-from pbstream.cli.options import (
-    Drop,
-    DropUnknown,
-    Jobs,
-    Plain,
-    Query,
-    Select,
-    choice,
-    option,
-    split_names,
-)
+from pbstream.cli.options import DROP, DROP_UNKNOWN, JOBS, PLAIN, SELECT, Query, split_names
+from pbstream.cli.panel import GENERAL
 from pbstream.cli.sources import NAME_THE_TYPE, Opened
 from pbstream.cli.terminal import UNBOUNDED, escaped_lines, note, out, say_unknown, screen_width
 from pbstream.core.block import Block
@@ -38,28 +29,23 @@ _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
 
 @dataclass(frozen=True)
 class ViewOptions(Query):
-    format: Annotated[
-        str | None,
-        choice(
-            "--format",
-            among=_FORMS,
-            help="table (the default on a terminal), json (JSON Lines) or text (protobuf's).",
-        ),
-    ] = None
-    plain: Plain = False
-    full: Annotated[bool, option("--full", help="Shorten nothing on a terminal.")] = False
-    select: Select = None
-    drop: Drop = None
-    drop_unknown: DropUnknown = False
+    format: str | None = GENERAL.choice(
+        _FORMS, "table (the default on a terminal), json (JSON Lines) or text (protobuf's)."
+    )
+    plain: bool = PLAIN
+    full: bool = GENERAL.flag("Shorten nothing on a terminal.")
+    select: list[str] | None = SELECT
+    drop: list[str] | None = DROP
+    drop_unknown: bool = DROP_UNKNOWN
 
 
 def cat(
     *,
     view: ViewOptions,
-    follow: Annotated[
-        bool, option("--follow", "-f", help="At the end of the file, wait for more.")
-    ] = False,
-    jobs: Jobs = None,
+    follow: bool = GENERAL.option(
+        None, "At the end of the file, wait for more.", "-f", default=False
+    ),
+    jobs: int | None = JOBS,
 ) -> int:
     """Print records: a table on a terminal, JSON Lines in a pipe.
 
