@@ -43,7 +43,7 @@ class BeamBatchKeywords(BeamReadKeywords, PadKeywords, total=False):
     batch_size: int | None
 
 
-class BeamWriteKeywords(SinkKeywords, total=False):
+class BeamWriteKeywords(SinkKeywords, DefaultsKeywords, total=False):
     partition_by: Names | Mapping[str, str]
     triggering_frequency: float | None
 

@@ -1,15 +1,38 @@
 """The files that a reader's element stands for: a source, or a match of Beam's own patterns."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
+import apache_beam as beam
 from apache_beam.io.filesystem import FileMetadata
+from apache_beam.transforms.userstate import ReadModifyWriteStateSpec
 
 from pbstream.beam.filesystem import locate, portable_path, portable_paths
+from pbstream.reading.scan import Scan
 from pbstream.reading.sources import resolve_with
 from pbstream.storage.inputs import Input
 from pbstream.storage.locating import locate_given, locator_for
 from pbstream.storage.names import INDEX_SUFFIXES, LEFTOVER
+
+_IS_CHECKED = beam.DoFn.StateParam(ReadModifyWriteStateSpec("checked", beam.coders.BooleanCoder()))
+
+
+class CheckFirstSource(beam.DoFn):  # type: ignore[misc]
+    """Takes a stream's sources under one key. The first that has records vouches for the names."""
+
+    def __init__(self, scan: Scan) -> None:
+        super().__init__()
+        self._scan = scan
+
+    def process(self, element: Any, is_checked: Any = _IS_CHECKED) -> Any:
+        _, source = element
+        if not is_checked.read() and (inputs := inputs_of(source, self._scan.options, True)):
+            scan = self._scan.changed().over(inputs)
+            scan.check_names()
+            with closing(scan.records()) as blocks:
+                is_checked.write(next(blocks, None) is not None)
+        return [source]
 
 
 def inputs_of(source: Any, options: Mapping[str, Any], is_watch: bool) -> list[Input]:

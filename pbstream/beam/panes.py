@@ -7,9 +7,9 @@ A pane gets its name before a checkpoint and is written after it, so a repeat fi
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.portability import common_urns
@@ -20,10 +20,11 @@ from apache_beam.utils.timestamp import Timestamp
 
 from pbstream.beam.plumbing import count, report_written
 from pbstream.core.block import Block
-from pbstream.core.errors import Error, OutputExistsError
+from pbstream.core.errors import Error, OutputExistsError, option
 from pbstream.core.summary import Summary
 from pbstream.messages.portable import make_picklable
 from pbstream.reading.sources import resolve
+from pbstream.steps.base import Findings
 from pbstream.storage.names import Name
 from pbstream.storage.output import unique_name
 from pbstream.writing.sink import Sink
@@ -32,11 +33,18 @@ from pbstream.writing.sink import Sink
 MOST_PANE_BYTES = 32 << 20
 TIME_FORMAT = "%Y%m%dT%H%M%S"
 
+Key = tuple[str, str]
+Pane = tuple[str, str, list[bytes]]
+DOUBTFUL: Key = "", ""
+
 _HELD = userstate.BagStateSpec("held", beam.coders.BytesCoder())
-_SIZE = userstate.ReadModifyWriteStateSpec("size", beam.coders.VarIntCoder())
+# The bytes that are held, and the earliest end of their windows in microseconds.
+_STATUS = userstate.ReadModifyWriteStateSpec(
+    "status", beam.coders.TupleCoder([beam.coders.VarIntCoder()] * 2)
+)
 _END = userstate.TimerSpec("end", TimeDomain.WATERMARK)
 _DUE = userstate.TimerSpec("due", TimeDomain.REAL_TIME)
-_HELD_STATE, _SIZE_STATE = beam.DoFn.StateParam(_HELD), beam.DoFn.StateParam(_SIZE)
+_HELD_STATE, _STATUS_STATE = beam.DoFn.StateParam(_HELD), beam.DoFn.StateParam(_STATUS)
 _EARLY_END = userstate.TimerSpec("end", TimeDomain.WATERMARK)  # a spec has only one callback
 _EARLY_END_TIMER = beam.DoFn.TimerParam(_EARLY_END)
 _END_TIMER, _DUE_TIMER = beam.DoFn.TimerParam(_END), beam.DoFn.TimerParam(_DUE)
@@ -62,25 +70,47 @@ def packed(block: Block) -> bytes:
     return pickle.dumps((block.payloads(), block.message_type))
 
 
+class Doubt(NamedTuple):
+    """The names that a worker has met and, if those are not all that the options name, its blocks.
+
+    They meet under the key `DOUBTFUL`, whose state keeps the names for as long as the job runs.
+    So one record anywhere in the stream vouches for a name, and other blocks share no key.
+    """
+
+    found: Findings
+    blocks: Sequence[tuple[Key, bytes]] = ()
+
+    def packed(self) -> bytes:
+        return pickle.dumps(self)
+
+
 class WritePanes(beam.PTransform):  # type: ignore[misc]
-    """Takes `((target, window's name), packed block)`, timed at the window's end.
+    """Takes `((target, window's name), packed block)` or `(DOUBTFUL, packed Doubt)`.
+
+    Each is timed at its window's end.
 
     Args:
         new_sink: Takes a target, and a name for the run.
         frequency: The most seconds that a block waits for its window's end, if there is a limit.
+        check: Raises if a name is missing.
     """
 
-    def __init__(self, new_sink: Callable[..., Sink], frequency: float | None) -> None:
+    def __init__(
+        self,
+        new_sink: Callable[..., Sink],
+        frequency: float | None,
+        check: Callable[[Findings], None],
+    ) -> None:
         super().__init__()
-        self._new_sink, self._frequency = new_sink, frequency
+        self._new_sink, self._frequency, self._check = new_sink, frequency, check
 
     def expand(self, blocks: beam.PCollection) -> beam.PCollection:
-        forming = _FormPanesEarly(self._frequency) if self._frequency else _FormPanes()
+        forming = (_FormPanesEarly if self._frequency else _FormPanes)(self._check, self._frequency)
         committing = _AfterCheckpoint if _needs_checkpoint(blocks.pipeline) else beam.ParDo
         panes = (
             blocks
             | "OneWindow" >> beam.WindowInto(GlobalWindows())
-            | "Form" >> beam.ParDo(forming).with_output_types(tuple[str, str, list[bytes]])
+            | "Form" >> beam.ParDo(forming).with_output_types(Pane)
         )
         # The direct runners repeat nothing, and one would drop the last pane in a shuffle.
         if not type(blocks.pipeline.runner).__name__.endswith("DirectRunner"):
@@ -112,82 +142,106 @@ class _AfterCheckpoint(beam.ParDo):  # type: ignore[misc]
         return urn, payload
 
 
-def _hold(block: bytes, held: Any, size: Any) -> tuple[bool, bool]:
-    """Whether this is the pane's first block, and whether the pane is now full."""
-    before = size.read() or 0
-    held.add(block)
-    size.write(before + len(block))
-    return not before, before + len(block) >= MOST_PANE_BYTES
-
-
-def _pane(key: tuple[str, str], held: Any, size: Any) -> list[tuple[str, str, list[bytes]]]:
-    blocks = list(held.read())
-    held.clear()
-    size.clear()
-    target, window = key
-    name = f"{window or f'{datetime.now(UTC):{TIME_FORMAT}}Z'}-{unique_name()[:16]}"
-    return [(target, name, blocks)] if blocks else []
-
-
 class _FormPanes(beam.DoFn):  # type: ignore[misc]
     """The timer of a window that has ended fires at once, so late records get a pane too."""
+
+    def __init__(self, check: Callable[[Findings], None], frequency: float | None) -> None:
+        super().__init__()
+        self._check, self._frequency = check, frequency
 
     def process(
         self,
         element: Any,
         time: Any = beam.DoFn.TimestampParam,
         held: Any = _HELD_STATE,
-        size: Any = _SIZE_STATE,
+        status: Any = _STATUS_STATE,
         end: Any = _END_TIMER,
     ) -> Any:
-        is_first, is_full = _hold(element[1], held, size)
-        if is_first:
-            end.set(time)
-        return _pane(element[0], held, size) if is_full else []
+        key, block = element
+        return self._hold(key, block, time, held, status, end)
 
     @userstate.on_timer(_END)  # type: ignore[untyped-decorator]
     def at_end(
-        self, key: Any = beam.DoFn.KeyParam, held: Any = _HELD_STATE, size: Any = _SIZE_STATE
+        self, key: Any = beam.DoFn.KeyParam, held: Any = _HELD_STATE, status: Any = _STATUS_STATE
     ) -> Any:
-        return _pane(key, held, size)
+        return self._panes(key, held, status)
+
+    def _hold(
+        self, key: Key, block: bytes, time: Any, held: Any, status: Any, end: Any, due: Any = None
+    ) -> list[Pane]:
+        held.add(block)
+        if key == DOUBTFUL and not pickle.loads(block).blocks:
+            return []
+        size, first_end = status.read() or (0, time.micros)
+        if not size and due is not None:
+            due.set(Timestamp.now() + self._frequency)
+        if not size or time.micros < first_end:
+            end.set(time)
+        status.write((size + len(block), min(first_end, time.micros)))
+        return self._panes(key, held, status) if size + len(block) >= MOST_PANE_BYTES else []
+
+    def _panes(self, key: Key, held: Any, status: Any) -> list[Pane]:
+        by_key = {key: list(held.read())}
+        held.clear()
+        status.clear()
+        if key == DOUBTFUL:
+            found, by_key = self._judged(map(pickle.loads, by_key[key]))
+            held.add(Doubt(found).packed())
+        now = f"{datetime.now(UTC):{TIME_FORMAT}}Z"
+        return [
+            (target, f"{window or now}-{unique_name()[:16]}", blocks)
+            for (target, window), blocks in by_key.items()
+            if blocks
+        ]
+
+    def _judged(self, doubts: Iterable[Doubt]) -> tuple[Findings, dict[Key, list[bytes]]]:
+        found, by_key = Findings(), dict[Key, list[bytes]]()
+        for doubt in doubts:
+            found.add(doubt.found)
+            for key, block in doubt.blocks:
+                by_key.setdefault(key, []).append(block)
+        try:
+            if by_key:
+                self._check(found)
+        except Error as error:
+            raise Error(
+                f"{error.wording}\nA stream must have each name by its first pane: list one that "
+                f"may come later in {option('defaults')}"
+            ) from None
+        return found, by_key
 
 
 class _FormPanesEarly(_FormPanes):
     """A class apart, since Beam's default runner avoids Prism if it sees a wall-clock timer."""
 
-    def __init__(self, frequency: float) -> None:
-        super().__init__()
-        self._frequency = frequency
-
     def process(
         self,
         element: Any,
         time: Any = beam.DoFn.TimestampParam,
         held: Any = _HELD_STATE,
-        size: Any = _SIZE_STATE,
+        status: Any = _STATUS_STATE,
         end: Any = _EARLY_END_TIMER,
         due: Any = _DUE_TIMER,
     ) -> Any:
-        if not size.read():
-            due.set(Timestamp.now() + self._frequency)
-        return super().process(element, time, held, size, end)
+        key, block = element
+        return self._hold(key, block, time, held, status, end, due)
 
     @userstate.on_timer(_EARLY_END)  # type: ignore[untyped-decorator]
     def at_end(
         self,
         key: Any = beam.DoFn.KeyParam,
         held: Any = _HELD_STATE,
-        size: Any = _SIZE_STATE,
+        status: Any = _STATUS_STATE,
         due: Any = _DUE_TIMER,
     ) -> Any:
         due.clear()  # it would hold the watermark back, and Flink would never end the job
-        return _pane(key, held, size)
+        return self._panes(key, held, status)
 
     @userstate.on_timer(_DUE)  # type: ignore[untyped-decorator]
     def when_due(
-        self, key: Any = beam.DoFn.KeyParam, held: Any = _HELD_STATE, size: Any = _SIZE_STATE
+        self, key: Any = beam.DoFn.KeyParam, held: Any = _HELD_STATE, status: Any = _STATUS_STATE
     ) -> Any:
-        return _pane(key, held, size)
+        return self._panes(key, held, status)
 
 
 class _Commit(beam.DoFn):  # type: ignore[misc]

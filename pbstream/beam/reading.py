@@ -12,10 +12,10 @@ import pyarrow as pa
 from apache_beam.typehints.typehints import normalize
 
 from pbstream import protos
-from pbstream.beam.coders import register_coders
+from pbstream.beam.coders import code_messages, register_coders
 from pbstream.beam.filesystem import locate, portable_path, portable_paths
 from pbstream.beam.keywords import BeamBatchKeywords, BeamRecordKeywords, in_our_words
-from pbstream.beam.matching import inputs_of
+from pbstream.beam.matching import CheckFirstSource, inputs_of
 from pbstream.beam.plumbing import count, report_lineage, shown, worker_count
 from pbstream.beam.rows import Rows
 from pbstream.beam.splits import ReadSplit, Work, divided
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 
 DEAD_LETTERS = "dead_letters"
 BATCH_BYTES = 1 << 20
+NAMING_OPTIONS = "where", "select", "drop", "columns", "schema"
 
 register_coders()
 
@@ -161,6 +162,7 @@ class Read(beam.PTransform):  # type: ignore[misc]
         )
 
     def expand(self, sources: Any) -> Any:
+        code_messages(self._scan.message_type)
         if self._sources is not None:
             sources = sources | "Source" >> beam.Create([self._sources])
         scan, has_letters = self._scan, self._returns_letters or self._letter_sinks is not None
@@ -168,6 +170,14 @@ class Read(beam.PTransform):  # type: ignore[misc]
             scan = scan.changed(on_error="skip")
         letters_to = self._letter_sinks and self._letter_sinks(self._letter_target, run="")
         workers, is_watch = worker_count(sources.pipeline), not sources.is_bounded
+        if is_watch and any(scan.options.get(name) is not None for name in NAMING_OPTIONS):
+            sources = (
+                sources
+                | "OneKey" >> beam.WithKeys(0).with_output_types(tuple[int, Any])
+                | "CheckNames" >> beam.ParDo(CheckFirstSource(scan)).with_output_types(Any)
+                | "SpreadSources" >> beam.Reshuffle()
+            )
+            scan = scan.changed(is_checked=True)
         blocks = (
             sources
             | "Match"
@@ -194,7 +204,7 @@ def _files(
 ) -> Iterator[Work]:
     if not (inputs := inputs_of(source, scan.options, is_watch)):
         return iter(())
-    scan = scan.changed().over(inputs)
+    scan = scan.changed().over(inputs)  # new steps, as they remember the names that they have met
     report_lineage(scan.inputs)
     if letters:
         refuse_as_target(letters, scan.inputs, option("dead_letter"))
@@ -271,7 +281,8 @@ class ReadAllRecords(ReadRecords):
     """`ReadRecords` for a PCollection of sources, or of the `FileMetadata` that `MatchFiles` gives.
 
     A file that is named twice is read twice. Each source is a dataset of its own, to which `limit`
-    applies, and which must have the features that the options name.
+    applies, and which must have the features that the options name. In a stream, only the first
+    with any records must.
     """
 
     @public

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,11 +11,13 @@ from pbstream import protos
 from pbstream.beam.panes import window_name
 from pbstream.beam.rows import is_row, to_columns
 from pbstream.core.block import Block, Origin
+from pbstream.core.checks import check_defaults
 from pbstream.core.errors import Error, option, raise_error
 from pbstream.messages.portable import make_picklable
 from pbstream.steps.base import Findings
 from pbstream.steps.key_options import KeyOptions
 from pbstream.steps.keys import LABEL, KeyedBlock, Keying
+from pbstream.steps.options import StepOptions
 from pbstream.storage.templates import Template
 from pbstream.where.grouping import grouped, rows_by_group
 from pbstream.writing.part_writer import BLOCK_SIZE, PartWriter
@@ -38,8 +40,11 @@ class Routing:
         destination: Callable[[Any], Any] | None = None,
         destinations: Iterable[Any] | None = None,
         partition_by: Any = None,
+        defaults: Mapping[str, Any] | None = None,
         takes_tables: bool = False,
     ) -> None:
+        check_defaults(defaults)
+        self.defaults, sink.optional = defaults or {}, frozenset(defaults or ())
         self.sink, self.destination, self.takes_tables = sink, destination, takes_tables
         keyed = [partition_by] if isinstance(partition_by, str) else list(partition_by or ())
         self.has_window = "window" in sink.names and "window" not in keyed
@@ -59,8 +64,8 @@ class Routing:
         if self._keys:
             self.sink = sink.changed(folder_columns=self._keys.folder_columns(None))
         self._known = None if destinations is None else list(map(self._values, destinations))
-        if self._keys and sink.options.message_type:
-            _ = self.keying  # a bad key fails before the job is sent
+        if sink.options.message_type:  # a bad key or default fails before the job is sent
+            _ = self.keying, self.filler(sink.options.message_type)
 
     @property
     def expected(self) -> list[str]:
@@ -76,9 +81,21 @@ class Routing:
             [],
             options.message_type,
             follows_function=options.message_type is None,
-            optional=(),
+            optional=self.defaults,
             allow_partial=options.allow_partial,
         )
+
+    @cached_property
+    def filler(self) -> Callable[[Any], Any]:
+        """Gives what fills `defaults` into records of a type, or None if they have no values."""
+        steps = partial(StepOptions, defaults=self.defaults, schema=self.sink.options.schema)
+        return cache(lambda message_type: steps(message_type=message_type).filler())
+
+    def check(self, findings: Findings) -> None:
+        """Raise if a key or `schema` has a name that none of these records had."""
+        if self.keying:
+            self.keying.check(findings)
+        (self.row_sink if "columns" in findings.seen else self.sink).check_schema(findings)
 
     @cached_property
     def row_sink(self) -> Sink:
@@ -115,15 +132,14 @@ class Routing:
         return dict(values)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "keying"}
+        return {key: value for key, value in vars(self).items() if key not in ("keying", "filler")}
 
 
 class Router:
     """Gathers one bundle's elements into blocks.
 
     Attributes:
-        findings: What the keys of `partition_by` have met, for `Keying.check`, and the columns of
-            rows and tables.
+        findings: The names that the records delivered so far have had, for `Routing.check`.
     """
 
     def __init__(self, routing: Routing, deliver: Deliver) -> None:
@@ -147,7 +163,9 @@ class Router:
             self.flush()
         routing, has_rows = self._routing, is_row(first)
         receive = partial(self._receive, routing.values(name, window), window)
-        self._taps.append(tap := _Tap(routing.row_sink if has_rows else routing.sink, receive))
+        tap = _Tap(routing.row_sink if has_rows else routing.sink, receive, bool(routing.defaults))
+        tap._findings.seen = self.findings.seen
+        self._taps.append(tap)
         return (
             tap.write_row if has_rows else tap.write_batches if routing.takes_tables else tap.write
         )
@@ -156,19 +174,27 @@ class Router:
         """Deliver all that is held."""
         for tap in self._taps:
             tap.flush()
-            self.findings.add(Findings(seen=tap._findings.seen))
         self._taps.clear()
         self._adders.clear()
 
     def _receive(self, values: dict[str, Any], window: Any, block: Block) -> None:
         routing = self._routing
+        block.origin = block.origin or Origin.of_rows(routing.sink.path, 0, len(block))
+        filler = routing.filler(block.message_type)
+        for filled in filler.apply(block, raise_error) if filler else [block]:
+            filled.message_type = block.message_type
+            self._route(values, window, filled)
+
+    def _route(self, values: dict[str, Any], window: Any, block: Block) -> None:
+        routing = self._routing
+        if casts := routing.sink.casts:
+            casts.notice(block, self.findings)
         if not routing.keying:
             self._deliver(routing.label(values), window, block)
             return
         if block.message_type and block.message_type not in self.findings.types:
             make_picklable(block.message_type)
             self.findings.types.append(block.message_type)
-        block.origin = block.origin or Origin.of_rows(routing.sink.path, 0, len(block))
         for keyed in routing.keying.apply(block, raise_error, self.findings):
             assert isinstance(keyed, KeyedBlock)
             numbers, firsts = grouped([labels := keyed.columns[LABEL]])
@@ -181,9 +207,9 @@ class Router:
 class _Tap(PartWriter):
     """Takes what any writer takes, and rows. It hands its blocks on, and makes no file."""
 
-    def __init__(self, sink: Sink, receive: Callable[[Block], None]) -> None:
+    def __init__(self, sink: Sink, receive: Callable[[Block], None], has_defaults: bool) -> None:
         super().__init__(sink)
-        self._receive = receive
+        self._receive, self._has_defaults = receive, has_defaults
         self._rows: list[Any] = []
         self._most_rows, self._bytes = 1, 0
 
@@ -210,6 +236,6 @@ class _Tap(PartWriter):
         self._receive(block)
 
     def _change_type(self, record_type: Any) -> None:
-        if self.sink.names or not self._options.format.part_framing:
-            self._drain()  # keys and such formats need each block to be of one type
+        if self.sink.names or self._has_defaults or not self._options.format.part_framing:
+            self._drain()  # keys, defaults and such formats need each block to be of one type
         super()._change_type(record_type)

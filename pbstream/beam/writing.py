@@ -11,9 +11,10 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.transforms.trigger import DefaultTrigger
 from apache_beam.transforms.window import FixedWindows, GlobalWindows, WindowedValue
 
+from pbstream.beam.coders import code_messages
 from pbstream.beam.filesystem import locate, portable_path
 from pbstream.beam.keywords import BeamWriteKeywords, in_our_words
-from pbstream.beam.panes import WritePanes, packed, window_name
+from pbstream.beam.panes import DOUBTFUL, Doubt, WritePanes, packed, window_name
 from pbstream.beam.plumbing import Gather, count, members, shown
 from pbstream.beam.publishing import Publish, summary_or_raise
 from pbstream.beam.routing import Router, Routing
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from google.protobuf.message import Message
 
 USUAL_FREQUENCY = 60
+# A runner may discard a bundle and keep its worker, so one report of the names would not do.
+REPORTING_BUNDLES = 100
 
 
 class WriteParts(beam.DoFn):  # type: ignore[misc]
@@ -84,7 +87,9 @@ class WriteParts(beam.DoFn):  # type: ignore[misc]
             output.check_absent()
             output.open()
             self._is_open = True
-        return sink.labelled(label) if sink.names else sink
+        sink = sink.labelled(label) if sink.names else sink.changed()
+        sink.checks_names = False  # the router has looked for them
+        return sink
 
 
 class _WriteWindowParts(WriteParts):
@@ -95,18 +100,19 @@ class _WriteWindowParts(WriteParts):
 
 
 class _ToBlocks(beam.DoFn):  # type: ignore[misc]
-    """Gives what `WritePanes` takes."""
+    """Gives what `WritePanes` takes. Until this worker has met every name, that is `Doubt`s."""
 
     def __init__(self, routing: Routing) -> None:
         super().__init__()
-        self._routing = routing
+        self._routing, self._found, self._reports = routing, Findings(), 0
 
     def display_data(self) -> dict[str, Any]:
         return _shown(self._routing.sink)
 
     def start_bundle(self) -> None:
-        self._ready: list[WindowedValue] = []
+        self._ready: list[tuple[Any, Any, bytes]] = []
         self._router = Router(self._routing, self._keep)
+        self._has_reported = self._reports >= REPORTING_BUNDLES
 
     def process(self, element: Any, window: Any = beam.DoFn.WindowParam) -> Any:
         self._router.add(element, window)
@@ -121,11 +127,21 @@ class _ToBlocks(beam.DoFn):  # type: ignore[misc]
         template = sink.template
         target = f"{template.folder}{template.name_of(label)}" if template else sink.path
         key = target, "" if self._routing.has_window else window_name(window)
-        self._ready.append(WindowedValue((key, packed(block)), window.max_timestamp(), [window]))
+        self._ready.append((window, key, packed(block)))
 
     def _take(self) -> list[WindowedValue]:
-        ready, self._ready = self._ready, []
-        return ready
+        ready, self._ready, found = self._ready, [], self._found
+        found.add(self._router.findings)
+        try:
+            self._routing.check(found)
+        except Error:
+            ready = [(at, DOUBTFUL, Doubt(found, [(key, b)]).packed()) for at, key, b in ready]
+        else:
+            if ready and any(found.seen.values()) and not self._has_reported:
+                self._has_reported, self._reports = True, self._reports + 1
+                first = min((at for at, _, _ in ready), key=lambda at: at.max_timestamp())
+                ready.append((first, DOUBTFUL, Doubt(found).packed()))
+        return [WindowedValue((key, b), at.max_timestamp(), [at]) for at, key, b in ready]
 
 
 class Write(beam.PTransform):  # type: ignore[misc]
@@ -155,6 +171,7 @@ class Write(beam.PTransform):  # type: ignore[misc]
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         routing = Routing(self._new_sink(self._target, run=unique_name()), **self._routing)
+        code_messages(routing.sink.options.message_type)
         windows, frequency = elements.windowing.windowfn, self._frequency
         if not (elements.is_bounded or isinstance(elements.windowing.triggerfn, DefaultTrigger)):
             frequency = frequency or USUAL_FREQUENCY
@@ -177,12 +194,12 @@ class Write(beam.PTransform):  # type: ignore[misc]
         new_sink = partial(_pane_sink, self._new_sink, routing.sink.options.folder_columns)
         keyed = tuple[tuple[str, str], bytes]
         blocks = elements | "ToBlocks" >> beam.ParDo(_ToBlocks(routing)).with_output_types(keyed)
-        return blocks | "Panes" >> WritePanes(new_sink, frequency)
+        return blocks | "Panes" >> WritePanes(new_sink, frequency, routing.check)
 
 
 def _pane_sink(new_sink: Callable[..., Sink], folder_columns: Any, target: str, run: str) -> Sink:
     sink = new_sink(target, run=run).changed(folder_columns=folder_columns)
-    sink.checks_names = False
+    sink.checks_names = False  # the stream's have been checked
     return sink
 
 
@@ -227,11 +244,7 @@ def _lay_out(group: Any, routing: Routing) -> Iterator[Any]:
     try:
         for each in (item for item in items if isinstance(item, Findings)):
             findings.add(each)
-        if routing.keying:
-            routing.keying.check(findings)
-        if "columns" in findings.seen:  # a column may be all nulls, which no record shows
-            routing.row_sink.check_schema(findings)
-            parts = [part._replace(seen=None) for part in parts]
+        routing.check(findings)
         yield from sink.lay_out(parts, routing.expected)
     except Error as error:
         yield error
@@ -272,6 +285,8 @@ class WriteRecords(Write):
         destinations: All that `destination` may give. Of bounded input, these outputs are checked
             before the work starts, and are written even if they get no record.
         partition_by: Fills `{name}`s by expressions, as in `convert`.
+        defaults: Values for absent features. With None, a key or `schema` may name one that no
+            record has; otherwise that fails the job, and a stream when its first pane is due.
         triggering_frequency: The seconds in a window, if the input has none. If it has, the most
             seconds that unbounded input waits for a pane.
         max_records, max_bytes: With `@*`, the most that a shard holds, before compression.
@@ -298,6 +313,7 @@ class WriteRecords(Write):
             destination=destination,
             destinations=destinations,
             partition_by=options.get("partition_by"),
+            defaults=options.get("defaults"),
         )
 
 
@@ -316,5 +332,6 @@ class WriteBatches(Write):
         self, target: Any, message_type: type[Message], **options: Unpack[BeamWriteKeywords]
     ) -> None:
         arguments = _arguments(target, check_type(message_type), options)
-        super().__init__(*arguments, partition_by=options.get("partition_by"), takes_tables=True)
+        routing: Any = {name: options.get(name) for name in ("partition_by", "defaults")}
+        super().__init__(*arguments, **routing, takes_tables=True)
         _ = self._sink.row_encoder  # a bad option fails before the job is sent

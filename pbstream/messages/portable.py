@@ -92,6 +92,12 @@ def make_picklable(message_type: type[Message]) -> None:
                 _register(cls, ref)
 
 
+def known_refs() -> list[TypeRef]:
+    """Those of the classes that this process has loaded or made picklable."""
+    with _lock:
+        return list(_refs.values())
+
+
 def load_files(files: list[bytes]) -> dict[str, type[Message]]:
     """Picklable classes, by full name, for serialized files that each follow their imports.
 

@@ -39,8 +39,9 @@ class Sink:
     """An output that many workers write, and that appears whole or not at all. It pickles.
 
     Call `begin` once; `part` on workers; `lay_out` with the parts of the attempts that count;
-    `build` for each shard, anywhere; then `commit` and `close`. Any call may be repeated. The
-    arguments are those of `Writer`, but existing output is refused unless `overwrite` is set.
+    `build` for each shard, anywhere; then `commit` and `close`. Any call may be repeated, and
+    `with` calls the first and the last. The arguments are those of `Writer`, but existing output is
+    refused unless `overwrite` is set.
 
     If the target has `{name}`s, parts come from `partition(...).part()`. The other calls are made
     on this sink, and commit all the partitions at once.
@@ -49,9 +50,11 @@ class Sink:
         template: The target, if it has `{name}`s.
         label: The partition that it writes, if it is from `partition`.
         checks_names: False if its records are only some of those that `schema` is for.
+        optional: The names in `schema` that need not occur, where there is a `defaults` option.
     """
 
     checks_names = True
+    optional: frozenset[str] | None = None
 
     @public
     def __init__(
@@ -145,7 +148,7 @@ class Sink:
             return None
         from pbstream.steps.casts import NoticeCasts
 
-        return NoticeCasts(self.options.schema, self.options.message_type, None)
+        return NoticeCasts(self.options.schema, self.options.message_type, self.optional)
 
     @property
     def names(self) -> list[str]:
@@ -215,9 +218,23 @@ class Sink:
 
         self._scratch = tempfile.mkdtemp(prefix="pbstream-")
 
+    def __enter__(self) -> Self:
+        self.begin()
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
     def part(self) -> PartWriter:
         """A writer for one attempt at some of the records."""
         return PartWriter(self)
+
+    def stage(self, tables: Iterable[Any]) -> list[Part]:
+        """One whole attempt: the parts of these tables, each as `write_batches` takes it."""
+        with self.part() as writer:
+            for table in tables:
+                writer.write_batches(table)
+        return writer.parts
 
     def new_file(
         self,
@@ -324,7 +341,8 @@ class Sink:
         if not self.casts:
             return
         if columns := found.seen.get("columns"):
-            self.row_encoder.check_seen(columns.union(found.seen.get("schema", ())))
+            others = found.seen.get("schema", ())
+            self.row_encoder.check_seen(columns.union(others, self.optional or ()))
         else:
             self.casts.check(found)
 

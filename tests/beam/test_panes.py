@@ -1,6 +1,7 @@
 """Unbounded writing, and watching a folder."""
 
 import itertools
+import json
 import os
 import pickle
 import time
@@ -14,14 +15,23 @@ from apache_beam.transforms import trigger
 from apache_beam.transforms.window import FixedWindows, TimestampedValue
 
 import pbstream
-from pbstream.beam import WriteBatches, WriteRecords, panes
+from pbstream.beam import ReadAllRecords, WriteBatches, WriteRecords, panes, writing
 from pbstream.core.block import Block
 from pbstream.formats.options import WriteOptions
 from pbstream.protos import Example
 from pbstream.storage.disk import LocalFileSystem
+from pbstream.storage.hive import NULL_FOLDER
 from pbstream.writing.sink import Sink
 from tests.beam.runners import wait_for
-from tests.beam.support import hidden, ids, pipeline, records, run_pipeline, write_examples
+from tests.beam.support import (
+    IN_PROCESS,
+    hidden,
+    ids,
+    pipeline,
+    records,
+    run_pipeline,
+    write_examples,
+)
 
 FIRST, SECOND = "19700101T000000Z-19700101T000010Z", "19700101T000010Z-19700101T000020Z"
 DIRECT = ["--runner=BundleBasedDirectRunner", "--streaming"]
@@ -41,14 +51,19 @@ def panes_in(folder):
     return sorted(sorted(ids(path)) for path in folder.iterdir())
 
 
-@pytest.mark.parametrize("runner", ["Direct", *ON_PRISM_AND_FLINK])
-def test_late_records_and_repeated_firings_are_written_once(tmp_path, request, runner):
+@pytest.fixture
+def streaming(request, runner):
     arguments = DIRECT
     if runner != "Direct":
         arguments = [*request.getfixturevalue("runner_named")(runner), "--streaming"]
         arguments += request.getfixturevalue("worker_threads")
         arguments += ["--number_of_execution_retries=0", "--parallelism=1"] * (runner == "Flink")
-    with pipeline(arguments) as p:
+    return arguments
+
+
+@pytest.mark.parametrize("runner", ["Direct", *ON_PRISM_AND_FLINK])
+def test_late_records_and_repeated_firings_are_written_once(tmp_path, streaming, runner):
+    with pipeline(streaming) as p:
         numbers = p | late_stream()
         examples = numbers | beam.Map(lambda number: pbstream.example({"id": number}))
         _ = examples | "Plain" >> WriteRecords(
@@ -165,3 +180,137 @@ def test_watching_a_folder(tmp_path, runner_named, worker_threads, runner):
         sending.result()
     assert sorted(ids(logs)) == [*range(5), *range(10, 15), 20]
     assert len(os.listdir(logs)) > 1
+
+
+def stream_of(*bundles, times=None):
+    """By default each bundle is in the next window of ten seconds. Flink's own coders lack dicts."""
+    stream = Stream(coder=beam.coders.StrUtf8Coder()).with_output_types(str)
+    stream.advance_watermark_to(0)
+    for at, elements in zip(times or itertools.count(0, 10), bundles, strict=False):
+        if at in (10, 20):
+            stream.advance_watermark_to(at)
+        stream.add_elements([TimestampedValue(json.dumps(each), at) for each in elements])
+    return stream.advance_watermark_to_infinity() | beam.Map(lambda text: json.loads(text))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("{l}/p@*", {"partition_by": {"l": "lable"}}),
+        ("{id}/{l}/p@*", {"partition_by": {"id": "id", "l": "lable"}, "defaults": {"id": None}}),
+        ("p.parquet", {"schema": {"lable": "int64"}}),
+    ],
+)
+@pytest.mark.parametrize("transform", [WriteRecords, WriteBatches])
+def test_a_misspelt_name_fails_a_stream_before_any_pane(tmp_path, transform, name, options):
+    write = transform(tmp_path / name, Example, triggering_frequency=10, **options)
+    with (
+        pytest.raises(Exception, match=r"(?s)'lable'.*first pane.*defaults"),
+        pipeline(DIRECT) as p,
+    ):
+        _ = p | stream_of([{"id": [1], "label": [1]}], [{"id": [2]}]) | write
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_misspelt_key_fails_bounded_windows(tmp_path):
+    write = WriteRecords(
+        tmp_path / "{window}/{lable}", partition_by="lable", triggering_frequency=9
+    )
+    with pytest.raises(Exception, match="'lable'"), pipeline() as p:
+        _ = p | beam.Create([{"label": 1}]) | beam.Map(TimestampedValue, 1) | write
+    assert os.listdir(tmp_path) == []
+
+
+@pytest.fixture
+def new_workers(monkeypatch):
+    """Each bundle goes to a worker that has met no record."""
+    start = writing._ToBlocks.start_bundle
+
+    def start_afresh(self):
+        self.__init__(self._routing)
+        start(self)
+
+    monkeypatch.setattr(writing._ToBlocks, "start_bundle", start_afresh)
+
+
+@pytest.mark.parametrize("runner", ["Direct", *ON_PRISM_AND_FLINK])
+def test_earlier_panes_vouch_for_a_sparse_name(tmp_path, new_workers, streaming):
+    """No record has both names, and those of the later panes have neither."""
+    bundles = [{"id": 1, "a": 7}, {"id": 2, "b": 8}], [{"id": 3}], [{"id": 4}]
+    with pipeline(streaming) as p:
+        _ = (
+            p
+            | stream_of(*bundles)
+            | WriteRecords(
+                tmp_path / "a={a}/p.parquet",
+                partition_by="a",
+                schema={"b": "int64"},
+                triggering_frequency=10,
+            )
+        )
+    assert ids(tmp_path / "a=7") == [1]
+    assert sorted(ids(tmp_path / f"a={NULL_FOLDER}")) == [2, 3, 4]
+
+
+@pytest.mark.parametrize("runner", ["Direct", *ON_PRISM_AND_FLINK])
+def test_records_wait_for_a_name_until_the_earliest_window_ends(
+    tmp_path, new_workers, streaming, runner
+):
+    bundles = [{"id": 0}], [{"id": 1, "a": 7}], [{"id": 2, "b": 8}], [{"id": 3, "c": 9}]
+
+    def run(target, keys):
+        with pipeline(streaming) as p:
+            write = WriteRecords(tmp_path / target, partition_by=keys, triggering_frequency=10)
+            _ = p | stream_of(*bundles, times=[10**9, 1, 2, 10]) | write
+
+    with pytest.raises(Exception, match="no record has the feature 'd'"):
+        run("{d}", "d")
+    if runner == "Direct":  # the others may see the last record before the watermark
+        with pytest.raises(Exception, match="no record has the feature 'c'"):
+            run("{c}", "c")
+    assert os.listdir(tmp_path) == []
+    run("{a}/{b}/p", ["a", "b"])
+    assert sorted(ids(list(tmp_path.glob("*/*/p*")))) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("is_bounded", [False, True])
+@pytest.mark.parametrize("transform", [WriteRecords, WriteBatches])
+def test_defaults_exempt_and_fill(tmp_path, transform, is_bounded):
+    elements = [{"id": [1]}]
+    with pipeline(IN_PROCESS if is_bounded else DIRECT) as p:
+        _ = (
+            p
+            | (beam.Create(elements) if is_bounded else stream_of(elements))
+            | transform(
+                tmp_path / "{a}/b={b}/p",
+                Example,
+                partition_by=["a", "b"],
+                schema={"c": "int64"},
+                defaults={"a": 5, "b": None, "c": None},
+                triggering_frequency=10,
+            )
+        )
+    [example] = pbstream.read(tmp_path / "5" / f"b={NULL_FOLDER}", Example)
+    assert pbstream.to_dict(example) == {"id": [1], "a": [5]}
+
+
+@pytest.mark.parametrize("runner", ON_PRISM_AND_FLINK)
+def test_the_first_file_of_a_stream_vouches_for_the_readers_names(tmp_path, streaming):
+    files = {"empty": [], "full": [{"id": 1, "rare": 1}], "sparse": [{"id": 2}]}
+    for name, rows in files.items():
+        pbstream.write(tmp_path / name, rows)
+
+    def run(*names):
+        with pipeline(streaming) as p:
+            _ = (
+                p
+                | stream_of(*([str(tmp_path / name)] for name in names))
+                | ReadAllRecords(Example, select=["id", "rare"])
+                | WriteRecords(tmp_path / "out/p", triggering_frequency=10)
+            )
+
+    with pytest.raises(Exception, match="'rare', which no record has"):
+        run("empty", "sparse")
+    assert not (tmp_path / "out").exists()
+    run("empty", "full", "sparse")
+    assert sorted(ids(tmp_path / "out")) == [1, 2]

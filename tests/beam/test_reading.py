@@ -153,3 +153,12 @@ def test_a_missing_beam_names_the_install_command():
     script = "import sys; sys.modules['apache_beam'] = None; import pbstream.beam"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert 'pip install ".[beam]"' in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("options", [{"where": "rare == 1"}, {"select": ["rare"]}])
+def test_one_bounded_source_does_not_vouch_for_another(tmp_path, options):
+    pbstream.write(tmp_path / "a", [{"rare": 1}])
+    pbstream.write(tmp_path / "b", [{"id": 1}])
+    with pytest.raises(Exception, match="no record has"), pipeline() as p:
+        sources = beam.Create([str(tmp_path / name) for name in "ab"], reshuffle=False)
+        _ = p | sources | ReadAllRecords(Example, **options)
