@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pbstream.api.payloads import decode, encode
     from pbstream.api.reader import Reader, count, read
     from pbstream.api.reading_batches import BatchReader, infer_schema, read_batches, read_table
+    from pbstream.api.saving import Destination
     from pbstream.api.single_kernel import read_one, write_one
     from pbstream.api.verifying import Verification, repair, verify
     from pbstream.api.writer import Writer, write, write_batches
@@ -49,6 +50,7 @@ _MODULES = {
     "api.indexing": ("write_index",),
     "api.reader": ("Reader", "count", "read"),
     "api.reading_batches": ("BatchReader", "infer_schema", "read_batches", "read_table"),
+    "api.saving": ("Destination",),
     "api.single_kernel": ("read_one", "write_one"),
     "api.verifying": ("Verification", "repair", "verify"),
     "api.writer": ("Writer", "write", "write_batches"),
@@ -70,6 +72,7 @@ __all__ = [
     "CorruptError",
     "Dataset",
     "DecodeError",
+    "Destination",
     "Error",
     "FunctionError",
     "NoMatchError",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -72,16 +72,11 @@ def write(
         ray_options: Further arguments of `Dataset.write_datasink`, such as `concurrency`.
         options: Those of `pbstream.write_batches`, but `overwrite` is off unless it is set.
     """
-    sink = pbstream.Sink(target, message_type, **options)
-    sink.begin()
-    try:
+    with pbstream.Sink(target, message_type, **options) as sink:
         records = RecordsDatasink(sink)
         dataset.write_datasink(records, **(ray_options or {}))
-        parts = [part for done in records.attempts for part in done.parts]
-        paths = sink.publish(parts, _map_on_cluster)
-    finally:
-        sink.close()
-    count = sum(part.records for part in parts)
+        paths = sink.publish(records.parts, _map_on_cluster)
+    count = sum(part.records for part in records.parts)
     return pbstream.Summary(read=count, written=count, paths=paths)
 
 
@@ -130,37 +125,27 @@ def _reader_of(task: Any) -> Callable[[], Iterator[pa.Table]]:
     return read_records
 
 
-class Attempt(NamedTuple):
-    """What one write task has staged."""
-
-    number: int
-    parts: list[Any]
-
-
 class RecordsDatasink(Datasink):  # type: ignore[misc]
-    """Stages parts. `attempts` are those that Ray accepted, one for each task, in order."""
+    """`parts` are those of the attempts that Ray accepted, one for each task, in order."""
 
     def __init__(self, sink: pbstream.Sink) -> None:
         self._sink = sink
-        self.attempts: list[Attempt] = []
+        self.parts: list[Any] = []
 
-    def write(self, blocks: Iterable[Any], ctx: Any) -> Attempt:
-        with self._sink.part() as writer:
-            for block in blocks:
-                table = BlockAccessor.for_block(block).to_arrow()
-                if table.num_rows:
-                    _refuse_objects(table.schema)
-                writer.write_batches(table)
-        return Attempt(ctx.task_idx, writer.parts)
+    def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, list[Any]]:
+        return ctx.task_idx, self._sink.stage(map(_table, blocks))
 
     def on_write_complete(self, write_result: Any) -> None:
-        self.attempts = sorted(write_result.write_returns, key=lambda done: done.number)
+        done = sorted(write_result.write_returns, key=lambda attempt: attempt[0])
+        self.parts = [part for _, parts in done for part in parts]
 
 
-def _refuse_objects(schema: pa.Schema) -> None:
+def _table(block: Any) -> pa.Table:
     """Ray pickles what Arrow has no type for, and the pickles would pass for bytes."""
-    for field in schema:
+    table = BlockAccessor.for_block(block).to_arrow()
+    for field in table.schema if table.num_rows else ():
         if getattr(field.type, "extension_name", None) == PICKLED_OBJECTS:
             raise pbstream.Error(
                 f"column {field.name!r} holds Python objects; give it values of one Arrow type"
             )
+    return table

@@ -14,8 +14,7 @@ import pbstream
 from pbstream.protos import Example
 
 sql = pytest.importorskip("pyspark.sql.types")
-from pbstream.spark import RecordsDataSource, save  # noqa: E402
-from pbstream.spark.types import arrow_schema  # noqa: E402
+from pbstream.spark import RecordsDataSource, arrow_schema, save  # noqa: E402
 
 
 def shipped(value):
