@@ -183,7 +183,7 @@ def test_watching_a_folder(tmp_path, runner_named, worker_threads, runner):
 
 
 def stream_of(*bundles, times=None):
-    """By default each bundle is in the next window of ten seconds. Flink's own coders lack dicts."""
+    """By default the bundles are ten seconds apart. They travel as text, which Flink can decode."""
     stream = Stream(coder=beam.coders.StrUtf8Coder()).with_output_types(str)
     stream.advance_watermark_to(0)
     for at, elements in zip(times or itertools.count(0, 10), bundles, strict=False):

@@ -1,4 +1,7 @@
-"""Jobs of very many files and shards, on a store in memory that counts what is asked of it."""
+"""Jobs of very many files and shards, on a store in memory that counts what is asked of it.
+
+Set PBSTREAM_SCALE_FILES=100000 for the full size.
+"""
 
 import io
 import os
