@@ -19,7 +19,7 @@ Stored: TypeAlias = dict[str, Any]
 """One record's values by key, as `example_buffers` gives them."""
 
 BYTES, FLOATS, INTEGERS = np.dtype(object), np.dtype("<f4"), np.dtype(np.int64)
-_DTYPES = {list: BYTES, bytearray: FLOATS, array: INTEGERS}
+_DTYPES: dict[type, np.dtype[Any]] = {list: BYTES, bytearray: FLOATS, array: INTEGERS}
 _KINDS = {BYTES: "bytes", FLOATS: "floats", INTEGERS: "integers"}
 
 
