@@ -27,7 +27,7 @@ class Segment(NamedTuple):
 
     Attributes:
         size, stored_size: Their bytes before and after compression.
-        checksum: The codec's own, from which it makes the file's.
+        checksum: What the codec needs of it to make the file's trailer.
         stored_checksum: The CRC-32C of the stored bytes, if the codec keeps a table.
     """
 
@@ -56,6 +56,7 @@ class Codec:
         segment_size: The most bytes of records in a segment, unless it has only one.
         joins: Whether other programs read all of two files that are joined end to end.
         keeps_table: Whether it has `wrap`, so that its files can carry their restart points.
+        marks_last: Whether a file's last segment is stored otherwise, for want of a trailer.
     """
 
     levels = range(0)
@@ -63,6 +64,7 @@ class Codec:
     segment_size = 1 << 20
     joins = True
     keeps_table = False
+    marks_last = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -87,6 +89,14 @@ class Codec:
 
     def checksum(self, data: Data) -> int:
         return 0
+
+    def segments(self, pieces: Sequence[Data], level: int | None) -> list[tuple[Data, int]]:
+        """For each piece, its stored bytes and its `Segment.checksum`."""
+        return list(zip(self.compress(pieces, level), map(self.checksum, pieces), strict=True))
+
+    def placed(self, stored: Data, *, is_last: bool) -> Data:
+        """With `marks_last`, a segment's stored bytes as its place in the file calls for."""
+        return stored
 
     def trailer(self, segments: Sequence[Segment]) -> bytes:
         """What ends a file of these segments."""

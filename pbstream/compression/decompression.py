@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import BinaryIO, Protocol
 
-from pbstream.compression.base import Codec, Reread, Restart, Segment
+from pbstream.compression.base import Codec, Reread, Restart
 from pbstream.core.errors import CorruptError, RecordError, TruncatedError
 from pbstream.framing.window import Chunks
 
 # How much of a member from a pipe is kept, in order to save its last records if it breaks.
 LONGEST_HISTORY = 8 << 20
 INDEXING_CHUNK = 1 << 18
+OPENING_SIZE = 32  # the bytes of a member that tell whether it is a segment or a trailer
 
 
 class Decompressor(Protocol):
@@ -32,11 +33,12 @@ class MemberCodec(Codec):
 
     Attributes:
         magic: What each member starts with, if that is worth looking for after a fault.
-        flush_mark: What ends each segment, if segments lie inside a member.
+        flush_mark: What lies between two segments, if segments lie inside a member.
+        segment_mark: What each segment starts with, if each is a member and a trailer must follow.
         trailer_size: The bytes of a member that follow what `inner_decompressor` takes.
     """
 
-    magic = flush_mark = b""
+    magic = flush_mark = segment_mark = b""
     trailer_size = 0
 
     def decompressor(self) -> tuple[Decompressor, type[Exception]]:
@@ -52,8 +54,12 @@ class MemberCodec(Codec):
     ) -> Chunks:
         return iter(Decompression(chunks, self, chunk_size, reread))
 
-    def trailer(self, segments: Sequence[Segment]) -> bytes:
-        return b"" if segments else bytes(self.compress([b""], None)[0])
+    def resume(self, chunks: Iterable[bytes], chunk_size: int, seed: bytes = b"") -> Chunks:
+        return iter(Decompression(chunks, self, chunk_size, None, is_resumed=True))
+
+    def stated_size(self, opening: bytes) -> int | None:
+        """If a member that starts so is a trailer, the size of the segments that it closes."""
+        return None
 
     def restarts(self, file: BinaryIO, spacing: int) -> Iterator[Restart]:
         file.seek(0)
@@ -65,6 +71,24 @@ class MemberCodec(Codec):
                 due = decompression.member.plain + spacing
 
 
+class StreamCodec(MemberCodec):
+    """Its segments are blocks of one member, which start with `flush_mark` and need no other.
+
+    Reading that goes on after damage also reports the member's end, whose checksum covers them all.
+    """
+
+    def inner_decompressor(self) -> tuple[Decompressor, type[Exception]]:
+        decompressor, failure = self.decompressor()
+        decompressor.decompress(self.header + self.flush_mark, 1)
+        return decompressor, failure
+
+    def resume(self, chunks: Iterable[bytes], chunk_size: int, seed: bytes = b"") -> Chunks:
+        rest = iter(chunks)
+        first = next(rest, b"")
+        header = self.header if first.startswith(self.flush_mark) else b""
+        return super().resume(chain([header + first], rest), chunk_size)
+
+
 class Decompression:
     """Iterates over decompressed chunks. A fault's `offset` is where its member's output began.
 
@@ -73,6 +97,7 @@ class Decompression:
     Args:
         reread: Gives the compressed bytes between two offsets again, if the source can.
         is_inside: Whether the chunks start inside a member.
+        is_resumed: Whether segments may have come before the chunks.
 
     Attributes:
         member: Where the member that gave the last chunk starts.
@@ -85,6 +110,7 @@ class Decompression:
         chunk_size: int,
         reread: Reread | None,
         is_inside: bool = False,
+        is_resumed: bool = False,
     ) -> None:
         self.member = Restart(0, 0)
         self._chunks = iter(chunks)
@@ -95,6 +121,9 @@ class Decompression:
         self._unused = b""
         self._taken = 0  # compressed bytes, those in `_unused` apart
         self._given = 0  # decompressed bytes
+        self._opening = b""  # of the last member
+        self._unclosed = 0  # decompressed bytes of the segments that no trailer has followed yet
+        self._has_all = not is_resumed  # whether none of those segments can have been missed
 
     def __iter__(self) -> Iterator[bytes | RecordError]:
         reported_at = None
@@ -104,6 +133,7 @@ class Decompression:
                 continue
             fault = yield from self._member(first)
             if fault:
+                self._unclosed, self._has_all = 0, False
                 # What only looked like a member gives no bytes, and is part of the same damage.
                 if reported_at != self._given:
                     reported_at = self._given
@@ -112,6 +142,23 @@ class Decompression:
             elif self._is_inside:
                 self._is_inside = False
                 yield from self._pass(self._codec.trailer_size)
+            elif self._codec.segment_mark:
+                yield from self._tally()
+        if self._unclosed:
+            yield self._cut_short(self._given)
+
+    def _tally(self) -> Iterator[RecordError]:
+        """After a whole member. A file that was cut and then joined to another is found here."""
+        if self._opening.startswith(self._codec.segment_mark):
+            self._unclosed += self._given - self.member.plain
+        elif (stated := self._codec.stated_size(self._opening)) is not None:
+            if self._has_all and stated != self._unclosed:
+                reason = f"the {self._codec.name} stream has lost frames before this place"
+                yield CorruptError(reason, offset=self._given)
+            self._unclosed, self._has_all = 0, True
+
+    def _cut_short(self, offset: int) -> TruncatedError:
+        return TruncatedError(f"the {self._codec.name} stream is cut short", offset=offset)
 
     def _decompressor(self) -> tuple[Decompressor, type[Exception]]:
         return self._codec.inner_decompressor() if self._is_inside else self._codec.decompressor()
@@ -129,12 +176,13 @@ class Decompression:
         assert chunk is not None
         decompressor, failure = self._decompressor()
         start, output_start = self._taken - len(chunk), self._given
-        self.member = Restart(start, output_start)
+        self.member, self._opening = Restart(start, output_start), b""
         history: list[bytes] = []
         while chunk is not None:
             if not chunk:
                 yield chunk
             else:
+                self._opening += chunk[: OPENING_SIZE - len(self._opening)]
                 try:
                     for output in self._outputs(decompressor, chunk):
                         self._given += len(output)
@@ -150,7 +198,7 @@ class Decompression:
                 if self._reread or self._taken - start > LONGEST_HISTORY:
                     history.clear()
             chunk = self._take()
-        return TruncatedError(f"the {self._codec.name} stream is cut short", offset=output_start)
+        return self._cut_short(output_start)
 
     def _outputs(self, decompressor: Decompressor, chunk: bytes) -> Iterator[bytes]:
         while True:

@@ -35,9 +35,9 @@ class Compressor(NamedTuple):
     def compress(self, pieces: Sequence[tuple[Data, int]]) -> list[tuple[Data, Segment]]:
         """A segment for each piece, which is some framed records and their count."""
         codec, results = self.codec, []
-        compressed = codec.compress([data for data, _ in pieces], self.level)
-        for (data, records), stored in zip(pieces, compressed, strict=True):
-            checksums = codec.checksum(data), crc32c(stored) if codec.keeps_table else 0
+        compressed = codec.segments([data for data, _ in pieces], self.level)
+        for (data, records), (stored, checksum) in zip(pieces, compressed, strict=True):
+            checksums = checksum, crc32c(stored) if codec.keeps_table else 0
             results.append((stored, Segment(records, len(data), len(stored), *checksums)))
         return results
 

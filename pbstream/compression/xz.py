@@ -1,18 +1,27 @@
-"""xz. A segment is a stream."""
+"""xz. A file is one stream, so that any reader sees a cut. A segment is one of its blocks."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from zlib import crc32
 
-from pbstream.compression.base import Data, Match, match_magic
-from pbstream.compression.decompression import Decompressor, MemberCodec
+from pbstream.compression.base import Data, Match, Segment, match_magic
+from pbstream.compression.decompression import Decompressor, StreamCodec
 
 MEMORY_LIMIT = 256 << 20  # `xz -9` needs 65 MiB, and a header can ask for 4 GiB
+FLAGS = b"\0\1"  # each block ends with a CRC-32
+BLOCK_HEADER = b"\2\0\x21\1\x10\0\0\0"  # no sizes, and LZMA2 with a dictionary of 1 MiB
 
 
-class Xz(MemberCodec):
+def _crc(data: Data) -> bytes:
+    return crc32(data).to_bytes(4, "little")
+
+
+class Xz(StreamCodec):
     levels = range(10)
     magic = b"\xfd7zXZ\x00"
+    header = magic + FLAGS + _crc(FLAGS)
+    flush_mark = BLOCK_HEADER + _crc(BLOCK_HEADER)
 
     def match(self, head: bytes) -> Match:
         return match_magic(head, self.magic)
@@ -22,9 +31,27 @@ class Xz(MemberCodec):
 
         return lzma.LZMADecompressor(lzma.FORMAT_XZ, MEMORY_LIMIT), lzma.LZMAError
 
-    def compress(self, pieces: Sequence[Data], level: int | None) -> list[bytes]:
+    def segments(self, pieces: Sequence[Data], level: int | None) -> list[tuple[Data, int]]:
+        """The trailer needs each block's padding, which it leaves out of the block's size."""
         import lzma
 
         preset = lzma.PRESET_DEFAULT if level is None else level
-        filters = [{"id": lzma.FILTER_LZMA2, "preset": preset, "dict_size": self.segment_size}]
-        return [lzma.compress(piece, filters=filters) for piece in pieces]
+        filters = [{"id": lzma.FILTER_LZMA2, "preset": preset, "dict_size": 1 << 20}]
+        segments: list[tuple[Data, int]] = []
+        for piece in pieces:
+            packed = lzma.compress(piece, lzma.FORMAT_RAW, filters=filters)
+            padding = -len(packed) % 4
+            segments.append((self.flush_mark + packed + bytes(padding) + _crc(piece), padding))
+        return segments
+
+    def trailer(self, segments: Sequence[Segment]) -> bytes:
+        """The stream's index of its blocks, and its footer."""
+        sizes = (n for each in segments for n in (each.stored_size - each.checksum, each.size))
+        index = b"\0" + b"".join(map(_varint, [len(segments), *sizes]))
+        index += bytes(-len(index) % 4)
+        footer = (len(index) // 4).to_bytes(4, "little") + FLAGS
+        return index + _crc(index) + _crc(footer) + footer + b"YZ"
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number % 128 | 128]) + _varint(number >> 7)

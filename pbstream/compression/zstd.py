@@ -1,4 +1,8 @@
-"""Zstandard. A segment is a frame."""
+"""Zstandard. A segment is a frame.
+
+The format has no trailer, so a cut between frames would leave a whole file. Our frames therefore
+have a header that other writers do not make, and a skippable frame must follow the last of them.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +11,16 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from pbstream.compression.base import Data, Match, match_magic
+from pbstream.compression.base import Data, Match, Segment, match_magic
 from pbstream.compression.decompression import Decompressor, MemberCodec
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 SKIPPABLE = struct.Struct("<II")
 SKIPPABLE_MAGIC = 0x184D2A5B  # the last digit is free, and E is that of zstd's own seek table
+WINDOW_LOG = 22
+# A size of four bytes and a checksum, and a window of 4.5 MiB, where others state a power of two.
+SEGMENT_MARK = ZSTD_MAGIC + bytes([0b1000_0100, WINDOW_LOG - 10 << 3 | 1])
+TRAILER_MARK = SKIPPABLE.pack(SKIPPABLE_MAGIC, 12) + b"PbE1"  # then the size of all segments
 
 
 def zstd_library() -> Any:
@@ -26,6 +34,7 @@ def zstd_library() -> Any:
 class Zstd(MemberCodec):
     levels = range(-7, 23)
     magic = ZSTD_MAGIC
+    segment_mark = SEGMENT_MARK
     segment_size = 256 << 10
     keeps_table = True
 
@@ -43,9 +52,25 @@ class Zstd(MemberCodec):
             options={
                 zstd.CompressionParameter.compression_level: level or 0,
                 zstd.CompressionParameter.checksum_flag: 1,
+                zstd.CompressionParameter.content_size_flag: 0,
+                zstd.CompressionParameter.window_log: WINDOW_LOG,
             }
         )
-        return [compressor.compress(piece, compressor.FLUSH_FRAME) for piece in pieces]
+        frames = (compressor.compress(piece, compressor.FLUSH_FRAME) for piece in pieces)
+        # Without a size, the library's own header is as long as the mark.
+        return [
+            SEGMENT_MARK + len(piece).to_bytes(4, "little") + memoryview(frame)[len(SEGMENT_MARK) :]
+            for piece, frame in zip(pieces, frames, strict=True)
+        ]
+
+    def trailer(self, segments: Sequence[Segment]) -> bytes:
+        if not segments:
+            return bytes(zstd_library().compress(b""))
+        return TRAILER_MARK + sum(each.size for each in segments).to_bytes(8, "little")
+
+    def stated_size(self, opening: bytes) -> int | None:
+        size = opening[len(TRAILER_MARK) :][:8]
+        return int.from_bytes(size, "little") if opening.startswith(TRAILER_MARK) else None
 
     def wrap(self, payload: bytes) -> bytes:
         return SKIPPABLE.pack(SKIPPABLE_MAGIC, len(payload)) + payload

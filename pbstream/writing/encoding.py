@@ -59,6 +59,7 @@ class FileEncoder:
         self._framed_records = self._framed_size = 0
         self._task: list[tuple[Data, int]] = []
         self._members = 0
+        self._held: tuple[Data, Segment] | None = None  # until it is known if it is the last
 
     def write_block(self, block: Block) -> None:
         self._check(block)
@@ -77,20 +78,15 @@ class FileEncoder:
 
     def write_segment(self, stored: bytes, segment: Segment) -> None:
         """Add a segment that another encoder of the same encoding has made."""
-        self.settle()
+        self._store_all()
         self._check_single(segment.records)
         self.records += segment.records
         self._store([[(stored, segment)]])
 
     def settle(self) -> None:
         """Write out every record so far. The member goes on."""
-        if self._framed:
-            self._end_segment()
-        task, self._task = self._task, []
-        # On this thread, which would only wait; and no other can be started in an exit handler.
-        last = [self.encoding.compressor.compress(task)] if task else []
-        self._quota.reset()
-        self._store([*self._pool.drain(), *last])
+        self._store_all()
+        self._release(is_last=True)
 
     def end_member(self, *, is_last: bool = False) -> list[Segment]:
         """Make the file whole, and return the member's segments. More records begin another.
@@ -130,12 +126,31 @@ class FileEncoder:
         records, self._framed_records, self._framed_size = self._framed_records, 0, 0
         self._task.append((framed[0] if len(framed) == 1 else b"".join(framed), records))
 
+    def _store_all(self) -> None:
+        if self._framed:
+            self._end_segment()
+        task, self._task = self._task, []
+        # On this thread, which would only wait; and no other can be started in an exit handler.
+        last = [self.encoding.compressor.compress(task)] if task else []
+        self._quota.reset()
+        self._store([*self._pool.drain(), *last])
+
     def _store(self, results: Iterable[list[tuple[Data, Segment]]]) -> None:
-        for stored, segment in chain.from_iterable(results):
-            if not self.segments:
-                write_all(self._file, self._codec.header)
-            write_all(self._file, stored)
-            self.segments.append(segment)
+        for result in chain.from_iterable(results):
+            self._release(is_last=False)
+            self._held = result
+            if not self._codec.marks_last:
+                self._release(is_last=False)
+
+    def _release(self, *, is_last: bool) -> None:
+        if not self._held:
+            return
+        (stored, segment), self._held = self._held, None
+        stored = self._codec.placed(stored, is_last=is_last)
+        if not self.segments:
+            write_all(self._file, self._codec.header)
+        write_all(self._file, stored)
+        self.segments.append(segment._replace(stored_size=len(stored)))
 
 
 class StreamFile(FileEncoder):

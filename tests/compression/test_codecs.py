@@ -55,11 +55,12 @@ def test_plain_records_that_are_also_snappy_blocks():
 
 
 def unhadoop(data, codec):
-    """Our blocks are all of one size, but for the last of each group."""
+    """Our blocks are all of one size, but for those of one byte and the last of each group."""
     file, output = io.BytesIO(data), b""
     while left := int.from_bytes(file.read(4)):
         while left:
-            block, size = file.read(int.from_bytes(file.read(4))), min(left, 128 << 10)
+            block = file.read(int.from_bytes(file.read(4)))
+            size = min(left, 128 << 10) if len(block) > 3 else 1
             output, left = output + pa.decompress(block, size, codec, asbytes=True), left - size
     return output
 

@@ -235,11 +235,7 @@ def test_cuts_and_flips_give_an_error_or_the_right_records(path, segment_size):
                     found = sorted(front(path))
                 except pbstream.Error:
                     continue
-                # zstd has no trailer, so a cut between frames leaves a whole file.
-                is_whole = "zst" in path and data.startswith(
-                    (zstd.ZSTD_MAGIC, b"[*M"), len(damaged)
-                )
-                assert found == sorted(records[: len(found)] if is_whole else records), at
+                assert found == sorted(records), at
 
 
 def members(compress, size):
