@@ -90,7 +90,8 @@ def test_what_a_number_would_change_stays_text(cell):
         ("a,a\n1,2\n", "2 columns are named 'a'"),
         ('a,b\n1,2\n3,"x\n4,y\n', "record 1: the file ends inside a quoted value"),
         ('a,b\n1,2\n3,"x\n4,y\n5,"z"\n', "record 1: a cell starts with a quote that does not"),
-        ('a\tb\n1\t"Hi" she said', "record 0: a cell starts with a quote that does not"),
+        ('"a"\tb\n1\t"Hi" she said', "record 0: a cell starts with a quote that does not"),
+        ('a\tb\n1\t"x"\n2\t"Hi she sa', "record 1: the file ends inside a quoted value"),
         ('"a,b\n1,2\n', "in the header, a cell starts with a quote"),
         ("a,b\n1,2\n3\n", "record 1: the row has 1 cells, but the header has 2"),
     ],
@@ -101,13 +102,71 @@ def test_a_file_that_cannot_be_read_says_why(text, cause):
             front(saved(text))
 
 
-@pytest.mark.parametrize("cell", ["1,234.5", "1.234,5", "1 234", "(3)", "3-", "\u22123", "#DIV/0!"])
+@pytest.mark.parametrize(
+    "cell", ["1,234.5", "1.234,5", "1 234", "(3)", "3-", "\u22123", "#DIV/0!", "\uff13"]
+)
 def test_numbers_as_a_spreadsheet_shows_them_are_not_guessed_at(cell):
     with pytest.raises(pbstream.Error, match="column 'a' has numbers as a spreadsheet shows them"):
         read(saved(f'a,b\n1.5,x\n"{cell}",y\n'))
     table = pbstream.read_table("a.csv", Example, schema={"a": pa.string()})
     assert table["a"].to_pylist() == ["1.5", cell]
     assert read("a.csv", select="b") == [{"b": [b"x"]}, {"b": [b"y"]}]
+
+
+FARES = "id,name,fare\n1,Ann,1.5\n2,Bob,2\n3,Cy,4\n"
+
+
+@pytest.mark.parametrize("piece_size", [16, 1 << 20])
+@pytest.mark.parametrize("totals", ["Total,,7.5", "Total,,", "Gesamt,,7.5\n,,", ",TOTAL:,7.50"])
+def test_a_row_of_totals_is_a_fault_of_its_own(totals, piece_size, monkeypatch):
+    monkeypatch.setattr(rows, "PIECE_SIZE", piece_size)
+    clean = read(saved(FARES))
+    for front in read, pbstream.count:
+        with pytest.raises(pbstream.DecodeError, match="record 3: the last row holds totals"):
+            front(saved(FARES + totals))
+    assert read("a.csv", on_error="skip") == clean
+    assert [row for n in (0, 1) for row in read("a.csv", shard=(n, 2), on_error="skip")] == clean
+
+
+def test_a_last_row_that_is_only_like_totals_is_a_record():
+    assert read(saved("firm,n\nBP,1\nShell,2\nTotal,5\n"))[2] == {"firm": [b"Total"], "n": [5]}
+    assert read(saved("gene,n\n1,1\n2,2\nX,5\n"))[2] == {"gene": [b"X"], "n": [5]}
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "cause"),
+    [
+        (FARES.replace("\n", "\n,,EUR\n", 1), "fare", "'EUR' in the first row"),
+        (FARES + "Source: the 2024 report,,\n", "id", "'Source: the 2024 report' in the last row"),
+    ],
+)
+def test_units_or_a_note_do_not_make_numbers_text(text, column, cause):
+    with pytest.raises(pbstream.Error, match=f"column '{column}' is numbers, but for {cause}"):
+        read(saved(text))
+    assert len(pbstream.read_table("a.csv", Example, schema={column: pa.string()})) == 4
+    assert len(read([saved("id,fare\nx,y\n", "b.csv"), "a.csv"])) == 5
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ['"Hi" she said', '"whole"', "plain"],
+        ['"never closed', "plain", "more"],
+        ['"opens here', "plain", 'closes here"'],
+    ],
+)
+@pytest.mark.parametrize("ending", ["", "\r\n"])
+def test_quotes_are_text_in_tsv_that_was_written_without_quoting(cells, ending, monkeypatch):
+    monkeypatch.setattr(rows, "PIECE_SIZE", 20)
+    saved("n\ttext\n" + "\n".join(f"{n}\t{c}" for n, c in enumerate(cells)) + ending, "a.tsv")
+    expected = [{"n": [n], "text": [cell.encode()]} for n, cell in enumerate(cells)]
+    assert [row for n in range(3) for row in read("a.tsv", shard=(n, 3))] == expected
+    assert (read("a.tsv"), pbstream.count("a.tsv")) == (expected, 3)
+
+
+def test_quoted_tsv_keeps_its_tabs_and_a_header_may_be_unquoted():
+    assert read(saved('a\tb\n1\t"x\ty\nz"\n', "a.tsv")) == [{"a": [1], "b": [b"x\ty\nz"]}]
+    assert read(saved('"a" x\tb\n1\t"y"\n', "a.tsv")) == [{'"a" x': [1], "b": [b'"y"']}]
 
 
 def test_a_column_has_one_type_in_every_piece_and_file(monkeypatch):

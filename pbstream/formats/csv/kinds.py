@@ -27,6 +27,7 @@ _FLOAT = r"(?i)^-?(((0|[1-9]\d{0,18})(%s\d*)?|%s\d+)(e[+-]?\d+)?|nan|inf|infinit
 FORMATTED = (
     r"^([-(\x{2212}]?\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+([.,]\d+)?[-)]?"  # 1,234.5
     r"|[(\x{2212}]\d+([.,]\d+)?\)?|\d+([.,]\d+)?-|-?\d+,\d+"  # (3), 3- and 1,5
+    r"|-?[\x{ff10}-\x{ff19}]+([.\x{ff0e}][\x{ff10}-\x{ff19}]+)?"  # full-width digits
     r"|#(DIV/0|VALUE|REF|NUM|NAME)[!?])$"
 )
 _PATTERNS = {
@@ -61,6 +62,10 @@ def narrowed(kind: Kind, column: pa.Array) -> Kind:
         ):
             left |= each
     return left
+
+
+def holds_numbers(kind: Kind) -> bool:
+    return Kind.NOTHING not in kind and bool(kind & (Kind.FLOAT | Kind.COMMA_FLOAT))
 
 
 def converted(column: pa.Array, kind: Kind) -> pa.Array:

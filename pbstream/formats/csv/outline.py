@@ -8,10 +8,15 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pbstream.core.errors import RecordError
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pbstream.core.errors import RecordError, TruncatedError
 from pbstream.formats.base import Split
-from pbstream.formats.csv.kinds import ANYTHING, Kind, narrowed
-from pbstream.formats.csv.rows import Header, Rows
+from pbstream.formats.csv import edges
+from pbstream.formats.csv.edges import Row
+from pbstream.formats.csv.kinds import ANYTHING, Kind, converted, holds_numbers, narrowed
+from pbstream.formats.csv.rows import Header, Piece, Rows
 from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
 from pbstream.storage.inputs import Input, map_inputs
@@ -20,12 +25,20 @@ USUAL_DELIMITERS = {"csv": ",", "tsv": "\t"}
 
 
 class Outline(NamedTuple):
-    """The kind of each column, and the offset and first row of each piece, with the ends last."""
+    """The kind of each column, and the offset and first row of each piece, with the ends last.
+
+    Attributes:
+        doubts: For a column that is text by its first or last row alone, what to say of it.
+        totals: The number of the row of totals, if there is one. It has no say in `kinds`.
+    """
 
     kinds: dict[str, Kind]
     offsets: array[int]
     rows: array[int]
+    doubts: dict[str, str]
+    is_quoted: bool
     is_sound: bool = True
+    totals: int | None = None
 
     def __hash__(self) -> int:
         """Inputs, which hold it, are keys of dicts."""
@@ -33,20 +46,85 @@ class Outline(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, header: Header) -> Outline:
+        """Many programs never quote TSV. Quotes are text if only that makes sense of the file."""
+        survey = _Survey(rows, header)
+        if header.may_be_unquoted and (survey.fault or survey.has_quoted_tabs):
+            literal = _Survey(rows, header._replace(is_quoted=False))
+            is_cut = isinstance(survey.fault, TruncatedError) and not rows.ends_with_a_line_break()
+            is_cut = is_cut and literal.rows[-1] == survey.rows[-1] + 1
+            if not (literal.fault or literal.is_ragged or is_cut):
+                survey = literal
+        return survey.outline()
+
+
+class _Survey:
+    """One pass. The first and the last row are kept out of `kinds`, to be judged by the others."""
+
+    def __init__(self, rows: Rows, header: Header) -> None:
+        self._file, self._header = rows, header
         # With commas between cells, one inside a number could as well stand for thousands.
-        first = ANYTHING if header.delimiter == ";" else ~Kind.COMMA_FLOAT
-        kinds = dict.fromkeys(filter(None, header.names), first)
-        outline = cls(kinds, array("q", [header.end]), array("q", [0]))
+        anything = ANYTHING if header.delimiter == ";" else ~Kind.COMMA_FLOAT
+        self._kinds = dict.fromkeys(filter(None, header.names), anything)
+        self._first: Row = {}
+        self._last: Row = {}
+        self._last_number = 0
+        self._offsets, self.rows = array("q", [header.end]), array("q", [0])
+        self.fault: RecordError | None = None
+        self.is_ragged = self.has_quoted_tabs = False
         try:
             for piece in rows.pieces(header, header.end) if header.names else ():
-                for name, column in zip(header.names, piece.batch.columns, strict=True):
-                    if name:
-                        kinds[name] = narrowed(kinds[name], column)
-                outline.offsets.append(piece.end)
-                outline.rows.append(outline.rows[-1] + piece.rows)
-        except RecordError:  # reading reports it, after the rows before it
-            return outline._replace(is_sound=False)
-        return outline
+                self._add(piece)
+        except RecordError as fault:  # reading reports it, after the rows before it
+            self.fault = fault
+
+    def outline(self) -> Outline:
+        inner, totals, found = self._kinds, None, {}
+        above = _narrowed(inner, self._first)
+        # A few rows say too little about what belongs in a column.
+        if self._last and self._last_number >= 2 and not self.fault:
+            if edges.is_totals(self._last, above, lambda: self._sums(above)):
+                totals, self._last = self._last_number, {}
+            found = edges.doubts(self._last, inner, "the last row: if that is a note, remove it")
+            found |= edges.doubts(self._first, inner, "the first row: if that has units, remove it")
+        kinds = _narrowed(above, self._last)
+        is_quoted, is_sound = self._header.is_quoted, not self.fault
+        return Outline(kinds, self._offsets, self.rows, found, is_quoted, is_sound, totals)
+
+    def _add(self, piece: Piece) -> None:
+        batch = piece.batch
+        if len(batch) and not self._first:
+            self._first, batch = self._named(batch.slice(0, 1)), batch.slice(1)
+        if len(batch):
+            inner = self._named(batch.slice(0, len(batch) - 1))
+            self._kinds = _narrowed(_narrowed(self._kinds, self._last), inner)
+            self._last = self._named(batch.slice(len(batch) - 1))
+            last = next(row for row in reversed(range(piece.rows)) if row not in piece.faults)
+            self._last_number = self.rows[-1] + last
+        self.is_ragged |= bool(piece.faults)
+        if self._header.may_be_unquoted and not self.has_quoted_tabs:
+            tabs = (pc.match_substring(column, "\t") for column in piece.batch.columns)
+            self.has_quoted_tabs = any(found.true_count for found in tabs)
+        self._offsets.append(piece.end)
+        self.rows.append(self.rows[-1] + piece.rows)
+
+    def _named(self, batch: pa.RecordBatch) -> Row:
+        return {name: batch[at] for at, name in enumerate(self._header.names) if name}
+
+    def _sums(self, kinds: dict[str, Kind]) -> dict[str, float]:
+        """Of each column of numbers, less its last row. This reads the file again."""
+        sums, row = {name: 0.0 for name, kind in kinds.items() if holds_numbers(kind)}, 0
+        for piece in self._file.pieces(self._header, self._header.end):
+            has_last = row <= self._last_number < row + piece.rows
+            columns = self._named(piece.batch.slice(0, len(piece.batch) - has_last))
+            for name in sums:
+                numbers = converted(columns[name], kinds[name]).cast(pa.float64(), safe=False)
+                sums[name] += pc.sum(numbers, min_count=0).as_py()
+            row += piece.rows
+        return sums
+
+
+def _narrowed(kinds: dict[str, Kind], columns: Row) -> dict[str, Kind]:
+    return kinds | {name: narrowed(kinds[name], column) for name, column in columns.items()}
 
 
 class Outlines:
@@ -59,9 +137,15 @@ class Outlines:
     def all(self) -> list[Outline | None]:
         found = map_inputs(_outline_of, self._inputs)
         kinds: dict[str, Kind] = {}
+        texts: set[str] = set()
         for outline in filter(None, found):
             for name, kind in outline.kinds.items():
                 kinds[name] = kinds.get(name, ANYTHING) & kind
+                if not kind and name not in outline.doubts:
+                    texts.add(name)
+        for outline in filter(None, found):
+            for name in texts:
+                outline.doubts.pop(name, None)
         return [outline and outline._replace(kinds=kinds) for outline in found]
 
 

@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 from pbstream.columns.encode.casting import is_bytes, is_number, schema_hint
 from pbstream.columns.schema import as_schema
 from pbstream.core.block import Block, Item, Origin
-from pbstream.core.errors import CorruptError, DecodeError, Error, RecordError, changed
+from pbstream.core.errors import CorruptError, DecodeError, Error, RecordError, changed, option
 from pbstream.formats.csv.kinds import FORMATTED, TEXT, Kind, converted, trimmed
 from pbstream.formats.csv.outline import USUAL_DELIMITERS, Outline, noted_outline
 from pbstream.formats.csv.rows import Header, Piece, Rows
@@ -28,6 +28,7 @@ from pbstream.storage.inputs import Input
 Make = Callable[[pa.RecordBatch, int], Iterator[Item]]
 
 NAMELESS = "has values but no name: name it, or if the first line is a title, remove that"
+TOTALS = f"the last row holds totals: remove it, or pass over it with {option('on_error', 'skip')}"
 
 
 def read_rows(reading: Reading, form: str, message_type: type[Message]) -> Iterator[Item]:
@@ -35,21 +36,23 @@ def read_rows(reading: Reading, form: str, message_type: type[Message]) -> Itera
     name = split.input.name
     rows = Rows(reading.seekable_file(), name, options.max_record_size)
     header = rows.header(USUAL_DELIMITERS[form])
-    offset, row = header.end, 0
-    make: Make = partial(_empty_records, name)
     if not header.names:
         return
-    if split.start or not options.needs.is_nothing:
-        outline = noted_outline(split.input) or Outline.of(rows, header)
-        at = bisect_right(outline.rows, split.start) - 1
-        offset, row = outline.offsets[at], outline.rows[at]
-        if not options.needs.is_nothing:
-            make = Converter(split.input, header, outline, message_type, options).items
+    outline = noted_outline(split.input) or Outline.of(rows, header)
+    header = header._replace(is_quoted=outline.is_quoted)
+    at = bisect_right(outline.rows, split.start) - 1 if split.start else 0
+    offset, row = outline.offsets[at], outline.rows[at]
+    make: Make = partial(_empty_records, name)
+    if not options.needs.is_nothing:
+        make = Converter(split.input, header, outline, message_type, options).items
     try:
         for piece in rows.pieces(header, offset):
             if options.meter:
                 options.meter(piece.end - offset)
             _refuse_nameless(piece, header)
+            if outline.totals is not None and 0 <= outline.totals - row < piece.rows:
+                faults = dict(sorted({**piece.faults, outline.totals - row: TOTALS}.items()))
+                piece = Piece(piece.end, piece.batch.slice(0, len(piece.batch) - 1), faults)
             for item in _items(piece, row, split.start, split.stop, make, name):
                 yield item
                 if isinstance(item, RecordError) and not reading.recover:
@@ -74,7 +77,7 @@ class Converter:
         options: ReadOptions,
     ) -> None:
         self._name, self._header, self._kinds = input.name, header, outline.kinds
-        self._looks = options.looks
+        self._looks, self._doubts = options.looks, outline.doubts
         names = list(filter(None, header.names))
         if not outline.kinds.keys() >= set(names):
             raise changed(input.name)
@@ -117,6 +120,11 @@ class Converter:
                 f"{self._name}: column {name!r} has numbers as a spreadsheet shows them"
                 f"{f', such as {odd[0].as_py()!r}' if len(odd) else ''}: save them unformatted, or "
                 f"keep them as text with {schema_hint(name, 'pa.string()')}"
+            )
+        if wanted is None and name in self._doubts and not self._looks:
+            raise Error(
+                f"{self._name}: column {name!r} {self._doubts[name]}, or else keep the column as "
+                f"text with {schema_hint(name, 'pa.string()')}"
             )
         if wanted is None or is_bytes(wanted):
             return converted(column, kind if wanted is None else TEXT)

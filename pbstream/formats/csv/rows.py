@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ DELIMITERS = ",;\t|"
 EXCEL_HINT = re.compile(rb"sep=([,;\t|])(?:\r\n?|\n)")
 NUMBER = re.compile(r"-?\d+(\.\d+)?")
 QUOTED = rb'"(?:[^"]++|"")*+"'
+NO_QUOTING = re.compile(rb".*", re.DOTALL)
 STRAY_QUOTE = (
     "a cell starts with a quote that does not close at its end: put the whole cell in quotes, and "
     "double those inside it"
@@ -35,6 +37,8 @@ class Header(NamedTuple):
     delimiter: str
     end: int
     is_spaced: bool = False  # whether a space follows each delimiter
+    is_quoted: bool = True  # otherwise a quote is text like any other
+    may_be_unquoted: bool = False
 
 
 class Piece(NamedTuple):
@@ -67,6 +71,11 @@ class Rows:
         assert line is not None
         if (end := start + line.end()) == PIECE_SIZE:
             raise CorruptError(f"the header is longer than {PIECE_SIZE} bytes", self._name)
+        if head.startswith(b'"', end) and delimiter == "\t":
+            first = head[start:].splitlines()[0]
+            names = [cell.strip() for cell in self._text(first, start).split(delimiter)]
+            self._check(names)
+            return Header(names, delimiter, start + len(first), is_quoted=False)
         if head.startswith(b'"', end):
             raise CorruptError(f"in the header, {STRAY_QUOTE}", self._name)
         text = self._text(line[0], start)
@@ -79,11 +88,18 @@ class Rows:
             names[0] = "index"  # as pandas and R leave it
         self._check(names)
         is_spaced = text.count(delimiter + " ") == len(names) - 1 > 0
-        return Header(names, delimiter, end, is_spaced)
+        has_quotes = text.startswith('"') or delimiter + '"' in text
+        may_be_unquoted = delimiter == "\t" and not has_quotes
+        return Header(names, delimiter, end, is_spaced, may_be_unquoted=may_be_unquoted)
+
+    def ends_with_a_line_break(self) -> bool:
+        self._file.seek(self._file.seek(0, os.SEEK_END) - 1)
+        return self._file.read(1) in b"\r\n"
 
     def pieces(self, header: Header, start: int) -> Iterator[Piece]:
         """From a row's offset on. Blank rows are no rows."""
         quoting = _quoting(header.delimiter, is_spaced=header.is_spaced)
+        quoting = quoting if header.is_quoted else NO_QUOTING
         self._file.seek(start)
         data = b""
         while True:
@@ -175,13 +191,16 @@ def _parsed(data: bytes, header: Header) -> tuple[pa.RecordBatch, dict[int, str]
         ragged.append((row.number - 1, None if is_blank else reason + advice))
         return "skip"
 
-    if header.is_spaced and b' "' in data:
+    if header.is_spaced and header.is_quoted and b' "' in data:
         data = _unspaced(data, header.delimiter)
     table = arrow_csv.read_csv(
         pa.BufferReader(b"\n" + data + b"\n"),  # after the first byte, no mark is taken away
         arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 3, column_names=numbers),
         arrow_csv.ParseOptions(
-            delimiter=header.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+            delimiter=header.delimiter,
+            quote_char=header.is_quoted and '"',
+            newlines_in_values=True,
+            invalid_row_handler=on_ragged,
         ),
         arrow_csv.ConvertOptions(
             column_types=dict.fromkeys(numbers, pa.string()),
