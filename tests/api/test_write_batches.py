@@ -210,7 +210,7 @@ def test_three_dimensions_are_a_feature_list():
         ([{"x": 1}], "from_pylist"),
         ({"x": "text"}, "an item for each row"),
         ({"x": [1], "y": [1, 2]}, "'y' has 2 rows, but 'x' has 1"),
-        ([{"x": [1, 2]}, {"x": [1, 2, "three", 4]}], "column 'x', row 4"),
+        ([{"x": np.array([1, 2])}, {"x": [1, 2, "three", 4]}], "column 'x', row 4"),
         ({"x": np.array([1j])}, "column 'x'"),
         (pd.DataFrame([[1]]), "name must be text"),
         (pd.DataFrame([[1, 2]], columns=["x", "x"]), "two columns"),

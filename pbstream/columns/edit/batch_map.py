@@ -109,7 +109,7 @@ class BatchMap:
         if result is None:
             raise Error("map_batches returned None; return a batch, or [] to drop every record")
         try:
-            batches = list(to_batches(result, self._descriptor))
+            batches = list(to_batches(result, self._descriptor, is_counted=bool(self._merger)))
             if not self._merger:
                 return self._encoded(batches)
         except RecordError as error:

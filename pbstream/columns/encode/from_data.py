@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from pbstream.columns.encode.arrays import LIST_TYPES, lengths, listed
+from pbstream.columns.encode.pieces import PieceHistory, is_pandas
 from pbstream.columns.encode.slicing import slices
 from pbstream.core.errors import DecodeError, Error
 from pbstream.messages.descriptors import AnyDescriptor, AnyField, fields_of, is_map, is_repeated
@@ -22,11 +23,17 @@ _HUGGING_FACE_ROWS = 1000  # the library's own batch size
 _SEQUENCES = (list, tuple, range, np.ndarray)
 
 
-def to_batches(data: Any, descriptor: AnyDescriptor) -> Iterator[pa.RecordBatch]:
-    """The rows of `data`, one piece or an iterable of pieces, without reading ahead."""
-    rows = 0
+def to_batches(
+    data: Any, descriptor: AnyDescriptor, *, is_counted: bool = False
+) -> Iterator[pa.RecordBatch]:
+    """The rows of `data`, one piece or an iterable of pieces, without reading ahead.
+
+    `is_counted` says that the caller checks the number of rows, so that no dict is in doubt.
+    """
+    rows, history = 0, PieceHistory(descriptor, are_columns=is_counted or isinstance(data, Mapping))
     for piece, is_lent in _pieces(data, False):
         is_arrow = isinstance(piece, pa.RecordBatch)
+        piece = piece if is_arrow else history.settled(piece)
         for batch in [piece] if is_arrow else _table(piece, descriptor, rows).to_batches():
             batch = _with_offsets(batch)
             yield from map(_copied, slices(batch)) if is_lent else [batch]
@@ -89,10 +96,6 @@ def _pieces(data: Any, is_lent: bool) -> Iterator[tuple[Any, bool]]:
         )
 
 
-def _is_pandas(value: Any, kind: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get("pandas"), kind, ()))
-
-
 def _is_hugging_face(value: Any, *kinds: str) -> bool:
     module = sys.modules.get("datasets")
     return any(isinstance(value, getattr(module, kind, ())) for kind in kinds)
@@ -117,7 +120,7 @@ def _refuse_polars_objects(data: Any) -> None:
 
 
 def _columns(data: Any) -> list[tuple[Any, Any]] | None:
-    if _is_pandas(data, "DataFrame"):
+    if is_pandas(data, "DataFrame"):
         index = data.index
         levels = [name for name in index.names if name is not None and name not in data.columns]
         return [
@@ -152,7 +155,7 @@ def _column(values: Any, field: AnyField, name: str, first_row: int) -> Any:
     if isinstance(values, np.ndarray) and values.dtype.names:
         values = {part: values[part] for part in values.dtype.names}
     elif type(values).__module__.startswith("pandas."):  # NumPy would round nullable integers
-        values = values if _is_pandas(values, "DataFrame") else sys.modules["pandas"].Series(values)
+        values = values if is_pandas(values, "DataFrame") else sys.modules["pandas"].Series(values)
     if isinstance(values, Mapping) and values:
         table = _table(list(values.items()), field and field.message_type, first_row)
         struct = _whole(table.to_struct_array())
@@ -163,13 +166,9 @@ def _column(values: Any, field: AnyField, name: str, first_row: int) -> Any:
         return pa.StructArray.from_arrays(
             struct.flatten(), table.column_names, mask=pa.array(unset)
         )
-    if (
-        hasattr(values, "offsets")
-        and hasattr(values, "values")
-        and not _is_pandas(values, "Series")
-    ):
+    if hasattr(values, "offsets") and hasattr(values, "values") and not is_pandas(values, "Series"):
         return _ragged(values, field, name, first_row)
-    if _is_pandas(values, "Series"):
+    if is_pandas(values, "Series"):
         if values.dtype != object:
             try:
                 return pa.array(values, from_pandas=True)
