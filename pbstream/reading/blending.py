@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 
 from pbstream.core.block import Block, Item, Paths
-from pbstream.core.errors import RecordError
+from pbstream.core.errors import Error, RecordError
 from pbstream.formats.base import Split
 from pbstream.formats.options import ReadOptions
 from pbstream.reading.lanes import Piece, Share
@@ -70,6 +70,23 @@ def _blended(
             while isinstance(item := next(streams[due], None), RecordError):
                 if not skip:
                     yield item
+            if item is None and not given[due]:
+                raise _empty(due, options, names)
             if item is None:
                 return
             blocks[due], rows[due] = item, 0
+
+
+def _empty(source: int, options: ReadOptions, names: list[str]) -> Error:
+    first = sum(files for files, _ in options.weights[:source])
+    others = options.weights[source][0] - 1
+    name = names[first] + f" (and {others} more)" * bool(others)
+    if options.shard:
+        return Error(
+            f"the weighted source {name} has no records in this worker's share, which would end "
+            "the blend at once: use fewer workers, or name the source several times in a tuple"
+        )
+    return Error(
+        f"the weighted source {name} has no records, which would end the blend at once: leave it "
+        "out, or give it the weight 0"
+    )

@@ -137,7 +137,7 @@ class BatchDataset(IterableDataset):  # type: ignore[misc]
 
     def _batches(self, run: EpochPass, *, is_worker: bool) -> Iterator[Any]:
         run.quota = run.quota or self._dealer.equal_quota(run.seat, run.epoch)
-        scan = self._dealer.scan_for(run.seat, run.epoch)
+        scan = self._dealer.scan_for(run.seat, run.epoch, run.quota)
         if is_worker and scan.policy.threads is None:
             scan = scan.changed(threads=1)
         for batch in run.batches(scan, self._view, self._batch_size, self._drop_last):

@@ -13,6 +13,7 @@ from pbstream.reading.counting import count_records
 from pbstream.reading.scan import Scan
 
 MOST_SHARES = 1 << 13
+COMMON_SEED = 0  # by which ranks count one another's shares, where the order matters
 COUNTING_OPTIONS = ("framing", "compression", "max_record_size", "weights", "shard", "subshard")
 
 
@@ -24,10 +25,15 @@ class Seat(NamedTuple):
 
 
 class Quota(NamedTuple):
-    """What a worker is to give in an epoch. Without `records`, all batches are full."""
+    """What a worker is to give in an epoch. Without `records`, all batches are full.
+
+    Attributes:
+        seed: One to take in place of the rank's own, under which its share has too few records.
+    """
 
     batches: int
     records: int | None = None
+    seed: int | None = None
 
 
 class Dealer:
@@ -43,24 +49,26 @@ class Dealer:
         self.__dict__ = state
         self._counts.share_memory_()  # a plain copy has its own, which its workers must see
 
-    def scan_for(self, seat: Seat, epoch: int) -> Scan:
-        return self._share(self._share_number(seat, epoch), seat, epoch)
+    def scan_for(self, seat: Seat, epoch: int, quota: Quota | None) -> Scan:
+        return self._share(self._share_number(seat, epoch), seat, epoch, quota and quota.seed)
 
     def equal_quota(self, seat: Seat, epoch: int) -> Quota | None:
         """What keeps this worker in step with its like on the other ranks, if it must be."""
         if not self._is_equal or seat.ranks == 1:
             return None
-        counts = [self._count(number, seat, epoch) for number in range(seat.ranks)]
-        if self._drop_last:
-            return Quota(min(counts) // self._batch_size)
-        batches = -(-max(counts) // self._batch_size)
+        size, mine = self._batch_size, self._share_number(seat, epoch)
+        counts = [self._count(number, seat, epoch, COMMON_SEED) for number in range(seat.ranks)]
+        batches = min(counts) // size if self._drop_last else -(-max(counts) // size)
         if min(counts) < batches:
             raise Error(
                 f"equal_batches: a worker has {min(counts)} records, too few for the {batches} "
                 "batches that another rank's has. Use fewer workers, a larger batch_size, or "
                 "drop_last"
             )
-        return Quota(batches, counts[self._share_number(seat, epoch)])
+        records, seed = self._count(mine, seat, epoch), None
+        if records < batches * (size if self._drop_last else 1):
+            records, seed = counts[mine], COMMON_SEED
+        return Quota(batches, None if self._drop_last else min(records, batches * size), seed)
 
     def batch_count(self, seat: Seat, epoch: int) -> int:
         if quota := self.equal_quota(seat, epoch):
@@ -76,8 +84,9 @@ class Dealer:
         """Whether shares are made anew. `equal_batches` would have to count them in each epoch."""
         return seat.ranks > 1 and not self._is_equal and self._scan.reading.shuffle is not None
 
-    def _share(self, number: int, seat: Seat, epoch: int) -> Scan:
-        scan, seed = self._scan, self._scan.reading.shuffle
+    def _share(self, number: int, seat: Seat, epoch: int, seed: int | None = None) -> Scan:
+        scan, own = self._scan, self._scan.reading.shuffle
+        seed = own if own is None or seed is None else seed
         share = scan.changed(
             shard=(number, seat.ranks) if seat.ranks * seat.workers > 1 else None,
             subshard=(seat.worker, seat.workers),
@@ -91,18 +100,20 @@ class Dealer:
             first += files
         return share.over(inputs)
 
-    def _count(self, number: int, seat: Seat, epoch: int) -> int:
+    def _count(self, number: int, seat: Seat, epoch: int, seed: int | None = None) -> int:
         scan, policy = self._scan, self._scan.policy
         skips = Faults(policy.on_error, policy.max_errors).skips
         decodes = skips or scan.steps.where is not None  # only then can it be told
         # A blend stops short of some sources' ends, so its order decides which records pass.
         needs_order = decodes and len(scan.reading.weights) > 1
         varies = needs_order or self._is_recut(seat)
+        own = scan.reading.shuffle
+        is_other = needs_order and own is not None and seed not in (None, own)
         key = hash((number, *seat[1:], epoch + 1 if varies else 0)) | 1
-        slot = seat.worker * seat.ranks + number
+        slot = (seat.worker + is_other * seat.workers) * seat.ranks + number
         if slot < MOST_SHARES and self._counts[slot, 0] == key:
             return int(self._counts[slot, 1])
-        share = self._share(number, seat, epoch)
+        share = self._share(number, seat, epoch, seed)
         if decodes:
             share = quiet(share if needs_order else share.changed(shuffle=None))
             count = sum(map(len, share.batches()))

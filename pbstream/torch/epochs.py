@@ -117,4 +117,4 @@ class _Converter:
                 rows -= min(rows, len(batch))
 
         yield from self.of_size(first(larger * (size + 1)), size + 1)
-        yield from self.of_size(chain(left_over, source), size)
+        yield from islice(self.of_size(chain(left_over, source), size), parts - larger)

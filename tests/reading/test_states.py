@@ -150,6 +150,18 @@ def test_weights_hold_by_record_until_a_source_runs_out(tmp_path, shuffle):
     assert (from_a == list(pbstream.read(a))) == (shuffle is None)
 
 
+@pytest.mark.parametrize("shuffle", [None, 0])
+def test_an_empty_source_does_not_end_a_blend_silently(tmp_path, shuffle):
+    full, empty = put(tmp_path / "full", [b"a"] * 50), put(tmp_path / "empty", [])
+    for source in {full: 0.9, empty: 0.1}, {empty: 1, full: 1}:
+        with pytest.raises(pbstream.Error, match=r"weighted source \S*empty has no records, which"):
+            list(pbstream.read(source, shuffle=shuffle))
+    assert pbstream.count({full: 1, empty: 0}) == 50
+    one = put(tmp_path / "one", [b"b"])
+    with pytest.raises(pbstream.Error, match="one has no records in this worker's share"):
+        list(pbstream.read({full: 1, one: 1}, shuffle=shuffle, shard=(1, 2)))
+
+
 def test_blended_rows_name_their_own_files(folder):
     a, b = str(folder / "a.tfrecord"), str(folder / "b.pb")
     table = pbstream.read_table({a: 1, b: 1}, Example, schema="infer", with_filename=True)

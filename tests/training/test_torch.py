@@ -239,6 +239,21 @@ def test_weights(tmp_path, workers):
     assert sorted(n for n in joined(batches) if n < 2000) == list(range(1000, 1900))
 
 
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_ranks_with_seeds_of_their_own_have_equal_batches_of_a_filtered_blend(tmp_path, drop_last):
+    a, b = put_examples(tmp_path / "a", range(200)), put_examples(tmp_path / "b", range(1000, 3000))
+    options = {"batch_size": 2, "where": "id % 2 == 0", "schema": SCHEMA, "world_size": 2}
+    options |= {"equal_batches": True, "drop_last": drop_last}
+    lengths = set()
+    for seed in range(8):
+        dataset = BatchDataset({a: 1, b: 1}, Example, shuffle=seed, rank=seed % 2, **options)
+        batches = ids_of(dataset)
+        assert len(batches) == len(dataset) and max(map(len, batches)) == 2
+        assert not drop_last or min(map(len, batches)) == 2
+        lengths.add(len(batches))
+    assert len(lengths) == 1
+
+
 def test_the_transform_runs_in_the_worker(source):
     def transform(batch):
         return os.getpid(), batch["id"] + 1
