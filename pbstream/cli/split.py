@@ -12,7 +12,10 @@ from pbstream.cli.failures import UsageError
 from pbstream.cli.job_options import Job
 from pbstream.cli.options import JSON
 from pbstream.cli.panel import GENERAL
+from pbstream.core.errors import Error
+from pbstream.core.errors import option
 
+_PARTITION = "partition_by: "
 _SHARE = re.compile(r"(\w[\w.-]*)=(\d*\.?\d+)(%?)")
 
 
@@ -44,8 +47,32 @@ def split(
     if len(paths) > after and not paths[after].startswith("-"):
         raise UsageError(f"after the target come shares such as train=0.8, not {paths[after]!r}")
     key = _choice(by, [(s[1], Fraction(s[2]) / (100 if s[3] else 1)) for s in shares])
-    job = replace(job, partition_by=[f"split={key}", *(job.partition_by or ())])
-    return convert(context=context, paths=paths, json=json, job=job)
+    _check_syntax(by)
+    others = job.partition_by or []
+    job = replace(job, partition_by=[f"split={key}", *others])
+    try:
+        return convert(context=context, paths=paths, json=json, job=job)
+    except Error as error:
+        error.wording = _as_typed(error.wording, by, has_others=bool(others))
+        raise
+
+
+def _check_syntax(by: str) -> None:
+    """Inside the partition's expression, a stray bracket could change its meaning."""
+    from pbstream.where.syntax import Source
+
+    Source(by, 'write an awkward name as features["image/height"] or fields["from"]', "--by")
+
+
+def _as_typed(wording: str, by: str, *, has_others: bool) -> str:
+    """An error about the partition's expression, as one about the key that it was made from."""
+    if not wording.startswith(_PARTITION):
+        return wording if has_others else wording.replace(option("partition_by"), option("by"))
+    problem, *shown = wording.removeprefix(_PARTITION).split("\n")
+    if len(shown) == 2 and (at := shown[0].find(f"hash({by})")) >= 0:
+        carets = shown[1][at + len("hash(") :][: len(by)]
+        return f"--by: {problem}" + f"\n  {by}\n  {carets}" * ("^" in carets)
+    return wording if has_others else f"--by: {problem}"
 
 
 def _choice(by: str, shares: list[tuple[str, Fraction]]) -> str:

@@ -65,6 +65,19 @@ def test_split_goes_by_the_hash_of_a_key(cli, shares, whole, edges):
         assert done.json["partitions"][name] == len(own)
 
 
+@pytest.mark.parametrize(
+    ("by", "message"),
+    [
+        ("nmae", "--by: no record has the feature 'nmae'; did you mean name?\n  nmae\n  ^^^^\n"),
+        ("id +", "--by: the expression ends too soon\n  id +\n"),
+        ("id) + (id", "--by: unmatched ')'"),
+    ],
+)
+def test_split_names_its_own_flag_for_a_bad_key(cli, data, by, message):
+    done = cli("split", data, "out/{split}.pb", "a=0.5", "b=0.5", "--by", by)
+    assert (done.status, message in done.err, "partition" in done.err) == (1, True, False)
+
+
 def test_split_keeps_records_that_lack_the_key_apart(cli, data):
     done = cli("split", data, "out/{split}.pb", "a=0.5", "b=0.5", "--by", "score")
     assert "5 records with an unknown key" in done.err
