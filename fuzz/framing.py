@@ -81,7 +81,7 @@ def valid_file(rng):
     data = framed([payload() for _ in range(rng.randrange(6))], rng.choice(["tfrecord", *FRAMINGS]))
     if rng.random() < 0.2:
         compressor = Compressor(rng.choice(list(CODECS)))
-        [(stored, segment)] = compressor.compress([(data, 1)])
+        [(stored, segment)] = compressor.compress([(data or b"\0", 1)])
         return compressor.codec.header + stored * 2 + compressor.ending([segment] * 2, "tfrecord")
     cut, compress = rng.randint(0, len(data)), rng.choice(COMPRESSORS)
     return rng.choice([compress(data), compress(data[:cut]) + compress(data[cut:])])
@@ -96,5 +96,5 @@ def mutate(data, max_size, seed):
 
 
 if __name__ == "__main__":
-    atheris.Setup(sys.argv, test_one_input, custom_mutator=mutate)
+    atheris.Setup([*sys.argv, "-len_control=0"], test_one_input, custom_mutator=mutate)
     atheris.Fuzz()

@@ -2,8 +2,8 @@
 
     python -m fuzz.riegeli -max_total_time=600
 
-Random bytes never pass a hash. So an input is either the body of a chunk, which is given right
-hashes, or a list of edits to a sound file.
+Random bytes never pass a hash. So an input is the body of a chunk or the records of a footer,
+which are given right hashes, or else a list of edits to a sound file.
 """
 
 import io
@@ -24,7 +24,7 @@ with atheris.instrument_imports(include=["pbstream.formats.riegeli"]):
     from pbstream.formats.riegeli.directory import ChunkDirectory
     from pbstream.formats.riegeli.reading import SplitReader
     from pbstream.formats.riegeli.walking import ChunkFile
-    from pbstream.formats.riegeli.writing import Packer
+    from pbstream.formats.riegeli.writing import ChunkWriter, Packer
     from pbstream.storage.inputs import Input
     from tests.formats.riegeli.support import forged, some_records
 
@@ -42,6 +42,17 @@ def written(framing):
 
 
 SOUND = [written("riegeli"), written("array_record")]
+
+
+def with_footer(entries):
+    """An ArrayRecord file of three records, and a footer of these."""
+    writer = ChunkWriter(file := io.BytesIO())
+    for block in (Block.of([record[:9]]) for record in RECORDS[:3]):
+        writer.write_simple(Packer(None).simple(block), block)
+    for block in entries, footer.postscript_records(writer.offset):
+        writer.write_simple(Packer(None).simple(block), block)
+        writer.pad()
+    return file.getvalue()
 
 
 def read_every_way(data, cut):
@@ -70,9 +81,12 @@ def test_one_input(data):
     if len(data) < HEAD.size:
         return
     (mode, count, size), rest = HEAD.unpack_from(data), data[HEAD.size :]
+    if mode % 8 == 1:
+        found = read_every_way(with_footer(Block.of(rest.split(b"\xfe"))), size)
+        assert found[:3] == [record[:9] for record in RECORDS[:3]]
+        return
     if mode % 8 < 7:
-        read_every_way(forged("rrttttm"[mode % 8], rest, count, size), size)
-        footer.Footer.of(Block.of(rest.split(b"\xfe")))
+        read_every_way(forged("r-ttttm"[mode % 8], rest, count, size), size)
         return
     edited = bytearray(SOUND[count % 2])
     for at, value in struct.iter_unpack("<IB", rest[: min(len(rest) // 5, 8) * 5]):
@@ -83,13 +97,13 @@ def test_one_input(data):
 def sound_input(rng):
     packer = Packer(rng.choice([None, 1]))
     block = Block.of(some_records(rng.randrange(1, 5), 9, rng.random()))
-    listed = footer.footer_records(array("q", [64, 200]), array("q", [1, 2]), "group_size:1")
+    listed = footer.footer_records(array("q", [64, 116, 168]), array("q", [9] * 3), "group_size:1")
     message = metadata.describe(pbstream.protos.Example)[: rng.choice([20, 9999])]
     return rng.choice(
         [
             HEAD.pack(0, len(block), block.payload_size) + packer.simple(block),
             HEAD.pack(0, len(listed), listed.payload_size) + Packer(None).simple(listed),
-            HEAD.pack(0, 0, 0) + b"\xfe".join(listed.payloads()),
+            HEAD.pack(1, 0, 0) + b"\xfe".join(listed.payloads()),
             HEAD.pack(2, 2, 20) + TRANSPOSED,
             HEAD.pack(6, 0, len(message)) + packer.metadata(message),
         ]
@@ -103,5 +117,5 @@ def mutate(data, max_size, seed):
 
 if __name__ == "__main__":
     assert len(read_every_way(forged("t", TRANSPOSED, 2, 20), 0)) == 2
-    atheris.Setup(sys.argv, test_one_input, custom_mutator=mutate)
+    atheris.Setup([*sys.argv, "-len_control=0"], test_one_input, custom_mutator=mutate)
     atheris.Fuzz()

@@ -24,12 +24,13 @@ with atheris.instrument_imports(include=["pbstream.formats.csv", "pbstream.tfds"
     from tests.tfds.support import features, image, steps, tensor
 
 CELLS = ["1", "007", "1.5", "1,5", "", " ", "NA", "true", '"a\nb"', '5"', '""""', "é", "1e999"]
+CELLS += ["2", "3", "Total", '"a']
 
 
 def read_csv(data, piece_size):
     rows.PIECE_SIZE = piece_size
     errors = []
-    source = io.BytesIO(b"a,b\n" * (data[0] % 2) + data[1:])
+    source = io.BytesIO([b"", b"a,b\n", b"", b"a\tb\n"][data[0] % 4] + data[1:])
     options = {"framing": "csv", "compression": "none", "on_error": errors.append}
     return list(pbstream.read(source, Example, **options)), errors
 
@@ -59,8 +60,9 @@ def test_one_input(data):
 
 def sound_input(rng):
     if rng.random() < 0.5:
-        lines = (",".join(rng.choices(CELLS, k=2)) for _ in range(rng.randrange(6)))
-        return b"\1" + "\n".join(lines).encode()
+        first, mark = rng.choice([(b"\1", ","), (b"\3", "\t")])
+        lines = (mark.join(rng.choices(CELLS, k=2)) for _ in range(rng.randrange(6)))
+        return first + "\n".join(lines).encode()
     shape = rng.choices([-1, 0, 1, 2], k=rng.randrange(3))
     encoding = rng.choice(["none", "bytes", "zlib"])
     leaf = rng.choice(
@@ -80,5 +82,5 @@ def mutate(data, max_size, seed):
 
 
 if __name__ == "__main__":
-    atheris.Setup(sys.argv, test_one_input, custom_mutator=mutate)
+    atheris.Setup([*sys.argv, "-len_control=0"], test_one_input, custom_mutator=mutate)
     atheris.Fuzz()
