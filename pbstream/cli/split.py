@@ -12,8 +12,7 @@ from pbstream.cli.failures import UsageError
 from pbstream.cli.job_options import Job
 from pbstream.cli.options import JSON
 from pbstream.cli.panel import GENERAL
-from pbstream.core.errors import Error
-from pbstream.core.errors import option
+from pbstream.core.errors import Error, option
 
 _PARTITION = "partition_by: "
 _SHARE = re.compile(r"(\w[\w.-]*)=(\d*\.?\d+)(%?)")
