@@ -50,9 +50,10 @@ def test_every_round_on_two_processes(source, tmp_path):
 
 
 @pytest.mark.slow
-def test_on_flink(source, tmp_path, runner_named, worker_threads):
+@pytest.mark.parametrize("runner", ["Prism", "Flink", "Spark"])
+def test_on_real_runners(source, tmp_path, runner_named, worker_threads, runner):
     parted, shuffled = tmp_path / "parted", tmp_path / "shuffled@*.pb"
-    with pipeline([*runner_named("Flink"), *worker_threads]) as p:
+    with pipeline([*runner_named(runner), *worker_threads]) as p:
         sizes = {"memory": "2MB", "split_size": 100_000}
         target = target_for(parted, EVERY_ROUND)
         _ = p | "Parted" >> Convert(source, target, Example, **sizes, **EVERY_ROUND)
