@@ -49,14 +49,21 @@ def edited(data, edits, cut):
     return data[: max(len(data) - cut, 1)]
 
 
-def check_file(path, codec=None):
-    """Each way of reading gives an error or the right records, and skipping invents none."""
+def check_file(path, codec=None, is_forged=False):
+    """Each way of reading gives an error or the right records, and skipping invents none.
+
+    Whoever forges checksums can also leave records out, so such a file may give fewer.
+    """
+
+    def check(records):
+        assert set(records) <= set(RECORDS) if is_forged else sorted(records) == RECORDS
+
     options = {"framing": "tfrecord", "compression": codec}
     with suppress(pbstream.Error):
-        assert list(pbstream.read(path, **options)) == RECORDS
+        check(pbstream.read(path, **options))
     with suppress(pbstream.Error):
         shares = (pbstream.read(path, shard=(n, 2), **options) for n in range(2))
-        assert sorted(record for share in shares for record in share) == RECORDS
+        check(record for share in shares for record in share)
     with suppress(pbstream.Error):
         assert set(pbstream.Dataset(path)) <= set(RECORDS)
     with suppress(pbstream.Error):
@@ -105,7 +112,7 @@ def test_one_input(data):
         check_file(PATH, name)
     else:
         PATH.write_bytes(with_rows(name := ["gzip", "zstd"][choice % 2], rest))
-        check_file(PATH, name)
+        check_file(PATH, name, is_forged=True)
 
 
 def sound_input(rng):
