@@ -38,8 +38,8 @@ def verify(
       pbstream verify data/ --type Example --json
     """
     with Opened(sources, reading, on_missing="keep") as source:
-        if source.samples.need_type:
-            source.find_type()
+        if not source.message_type:
+            source.find_type(is_wanted=False)
         format = source.samples.sample().format
         found = pbstream.verify(
             source.sources,
@@ -96,9 +96,7 @@ def repair(
         record_target(target, formats) as output,
         Opened(names, formats, on_missing="keep") as source,
     ):
-        need = type_needed_by(target, formats)
-        if need or source.samples.need_type or source.message_type:
-            source.find_type(need)
+        source.find_type(type_needed_by(target, formats), is_wanted=False)
         refusal = source.samples.sample().refusal
         if refusal and refusal.is_foreign and len(source.inputs) == 1:  # it holds no records at all
             refusal.rename_options(framing="input_framing")

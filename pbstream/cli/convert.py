@@ -85,8 +85,7 @@ def _settle_type(source: Opened, target: str, job: Job) -> bool:
         or type_needed_by(target, job)
         or job.first_given("drop_unknown")
     )
-    if need or job.map or job.unique or source.message_type or source.samples.need_type:
-        source.find_type(need, drops=job.drop_unknown)
+    source.find_type(need, is_wanted=bool(job.map or job.unique), drops=job.drop_unknown)
     if job.map and source.is_type_unknown:
         note("the type is unknown, so --map is given bytes (--type sets it)")
     return source.is_guess and bool(job.select or (job.map and not job.columns))

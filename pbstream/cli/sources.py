@@ -116,49 +116,39 @@ class Opened:
         return Scan.of(self._followed or self.inputs, self.message_type, {**given, **options})
 
     def find_type(
-        self, needed_by: str | None = None, *, drops: bool = False, looks: bool = False
+        self,
+        needed_by: str | None = None,
+        *,
+        is_wanted: bool = True,
+        drops: bool = False,
+        looks: bool = False,
     ) -> None:
-        """Take the type that is stored or seems right, or else check the one that was named.
+        """Take `Samples.chosen_type` and tell the user, or else check the type that was named.
 
         Args:
             needed_by: What cannot do without a type, if anything.
             drops: Whether unknown fields are to be left out.
-            looks: Whether the records are only shown, so that any table may be taken for Examples.
         """
-        samples = self.samples
+        samples, first = self.samples, self.samples.sample()
         if self.message_type:
             for doubt in samples.doubts(self.message_type):
                 note(doubt)
         elif self._may_guess:
-            self.message_type = samples.stored_type()
-            is_stated = self.inputs and all(each.stated for each in self.inputs)
-            shows_table = looks and samples.sample().format.takes_schema
-            if not self.message_type and (is_stated or shows_table):
-                from pbstream.protos import Example
-
-                self.message_type = Example
-            if not self.message_type and (guess := samples.guessed_type()):
-                self.message_type, self.is_guess = guess, True
-                note(f"guessed the type {guess.DESCRIPTOR.full_name} (--type sets it)")
-        if samples.sample().format.needs_type:
-            needed_by = f"reading {samples.sample().format.name}"
+            self.message_type, self.is_guess = samples.chosen_type(
+                is_needed=bool(needed_by), is_wanted=is_wanted, looks=looks
+            )
+            if self.message_type and self.is_guess and samples.with_records():
+                note(f"guessed the type {self.message_type.DESCRIPTOR.full_name} (--type sets it)")
+        if first.format.needs_type:
+            needed_by = f"reading {first.format.name}"
         if needed_by and not self.message_type:
-            self._refuse_or_assume(needed_by)
+            is_table, name = first.format.takes_schema, first.input.name
+            advice = "--type Example reads columns as features" if is_table else NAME_THE_TYPE
+            raise Error(
+                f"{needed_by} needs the message type, and that of {name} is unknown: {advice}"
+            )
         if drops and self.is_guess:
             raise UsageError("--drop-unknown needs --type: with a wrong guess it would lose data")
-
-    def _refuse_or_assume(self, needed_by: str) -> None:
-        if self._may_guess and not self.samples.with_records():
-            # There are no readable records, so any type will do. Reading reports any fault.
-            from pbstream.protos import Example
-
-            self.message_type, self.is_guess = Example, True
-            return
-        first = self.samples.sample()
-        is_table = first.format.takes_schema
-        advice = "--type Example reads columns as features" if is_table else NAME_THE_TYPE
-        name = first.input.name
-        raise Error(f"{needed_by} needs the message type, and that of {name} is unknown: {advice}")
 
     def _wait_for_a_record(self, name: str) -> bool:
         """Wait until a file exists and has a record. For a pipe, return False at once."""

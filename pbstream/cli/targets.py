@@ -52,8 +52,8 @@ def type_needed_by(target: str, options: JobOptions) -> str | None:
 def record_target(name: str, options: JobOptions) -> Iterator[Target]:
     """The target as the library takes it. A terminal is given only text, and that escaped."""
     if _is_terminal(name):
-        is_text = options.framing and format_named(options.framing).part_framing == "lines"
-        if not is_text or options.compression not in (None, "none"):
+        is_text = options.framing and format_named(options.framing).is_text
+        if not is_text or WriteOptions(compression=options.compression).is_compressed:
             raise UsageError(
                 "binary output is not written to a terminal: redirect it, or use `pbstream cat`"
             )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol, TypeAlias
 
 from pbstream.core.block import Block, Item
@@ -40,6 +41,11 @@ class Layout(NamedTuple):
     packed: bool | None = False
     is_flawed: bool = False
     table: Table | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the file is not compressed as a whole."""
+        return self.compression == "none"
 
 
 class Deal(NamedTuple):
@@ -79,6 +85,10 @@ class Split(NamedTuple):
             return cls(input, None, input.start.offset, None, input.start.index)
         return cls(input, size=input.size or 0)
 
+    @property
+    def is_plain(self) -> bool:
+        return self.layout is not None and self.layout.is_plain
+
 
 class Directory(Protocol):
     """Random access to one file whose records are stored in groups. It pickles."""
@@ -87,6 +97,16 @@ class Directory(Protocol):
 
     def fetch(self, read: Callable[[int, int], bytes], row: int) -> bytes | tuple[int, Block]:
         """The record, or the first row and the records of its group. `read` is as `os.pread`."""
+
+
+class Index(Protocol):
+    """What is stored beside a file about its records."""
+
+    @property
+    def layout(self) -> Layout: ...
+    @property
+    def records(self) -> int: ...
+    def edges(self, input: Input) -> array[int] | None: ...
 
 
 class Format:
@@ -99,6 +119,9 @@ class Format:
         is_kept: Whether a job's target takes this format from its input, if no name chooses one.
         is_cut_cheaply: Whether `cut` reads little of a plain file, even for small splits.
         is_checked: Whether it has checksums, or a syntax that damage would break.
+        is_text: Whether each record is a line of text.
+        holds_one: Whether a file holds one record at most.
+        frame_code: The kernels' number for the length prefix of its records; -1 if they have none.
         holds_gil: Whether reading and writing it runs Python for each record.
         part_framing: If parts in this framing join into a file by copying, that framing. Otherwise
             parts wait as plain records, and `assembler` makes the files.
@@ -111,6 +134,9 @@ class Format:
     is_kept = False
     is_cut_cheaply = False
     is_checked = True
+    is_text = False
+    holds_one = False
+    frame_code = -1
     holds_gil = False
     part_framing: str | None = None
     fetch_ahead = 1024
@@ -132,6 +158,15 @@ class Format:
     def read(self, reading: Reading) -> Iterator[Item]:
         """The blocks of `reading.split`, each with its origin, and an error for each loss."""
         raise NotImplementedError
+
+    def read_directly(
+        self, split: Split, options: ReadOptions, recover: bool
+    ) -> Iterable[Item] | None:
+        """The items of a split that one `Reading` does not suit: a small file, or guessed bounds.
+
+        A split that has no layout yet is offered to the default format.
+        """
+        return None
 
     def decoder(self, options: ReadOptions) -> Recode | None:
         """Makes records of the blocks that `read` marks with this format's name as their `framing`.
@@ -159,9 +194,33 @@ class Format:
         """The split for the records whose keys lie between any two numbers."""
         return whole._replace(start=start, stop=stop, index=None if start else 0)
 
+    def entrances(self, whole: Split, options: ReadOptions) -> Callable[[int, int], Split]:
+        """As `align`, for a reader that keeps many splits of one file open."""
+        return partial(self.align, whole, options=options)
+
     def true_start(self, split: Split, known: Split, options: ReadOptions) -> Split:
         """A `guessed` split, from its first real record. `known` starts at an earlier record."""
         return split
+
+    def settled(self, whole: Split, options: ReadOptions) -> Split:
+        """`whole`, with any part of its layout that only the records show."""
+        return whole
+
+    def fresh_index(self, input: Input, options: ReadOptions) -> Index | None:
+        """The file's index, if the file is known to be unchanged since. It is not opened."""
+        return None
+
+    def indexer(
+        self, whole: Split, path: str | None, sources: Collection[str]
+    ) -> Callable[[ReadOptions], tuple[int, str]]:
+        """What writes an index, and returns the count of records and the index's name.
+
+        It raises if the file takes no index, or if `path` is among `sources` or another file.
+        """
+        name, layout = whole.input.name, whole.layout
+        if layout and not layout.is_plain:
+            raise Error(f"{name} is {self.name} inside {layout.compression}: decompress it")
+        raise Error(f"{name} is {self.name}, which is read at random without an index")
 
     def edges(self, whole: Split, options: ReadOptions, index: str | None) -> array[int] | None:
         """Each record's key and then the extent, if they can be had without reading the records.

@@ -99,7 +99,7 @@ class Reading:
         if self.layout.table is not None:
             return self._tabled_window(self.layout.compression, self.layout.table)
         start, input = self.split.start, self.split.input
-        is_plain = self.layout.compression == "none"
+        is_plain = self.layout.is_plain
         expect(self._file, self.split.stop if is_plain else None)
         if start and is_plain and (self.split.layout or input.shared):
             if start > (input.size or 0):
@@ -122,7 +122,7 @@ class Reading:
         assert self.layout is not None
         if self.options.follow:
             raise Error(f"{self.split.input.name}: {self.layout.framing} cannot be followed")
-        if self.size is not None and self.layout.compression == "none":
+        if self.size is not None and self.layout.is_plain:
             self._file.seek(0)
             return self._file
         import tempfile

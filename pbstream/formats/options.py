@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from pbstream.compression.registry import compression_named
+from pbstream.compression.segments import Compressor
 from pbstream.core.checks import (
     byte_count,
     check_count,
@@ -47,6 +48,14 @@ class FileOptions:
         object.__setattr__(self, "framing", registry.framing_named(self.framing))
         object.__setattr__(self, "compression", compression_named(self.compression))
         check_count("max_record_size", self.max_record_size, 0)
+
+    @property
+    def format(self) -> Format:
+        return registry.format_named(self.framing or registry.DEFAULT_FORMAT)
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.compression not in (None, "none")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,8 +135,8 @@ class WriteOptions(FileOptions):
             )
 
     @property
-    def format(self) -> Format:
-        return registry.format_named(self.framing or registry.DEFAULT_FORMAT)
+    def compressor(self) -> Compressor:
+        return Compressor(self.compression or "none", self.level)
 
     def for_target(self, name: str) -> WriteOptions:
         """With the format and the compression that a name asks for, where the options do not."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from pbstream.storage.disk import LOCAL
@@ -26,6 +26,15 @@ def beside(path: str, pattern: str) -> str:
     folder, name = split(links[own])
     links[own] = folder + pattern.format(name=name, stem=os.path.splitext(name)[0])
     return "::".join(links)
+
+
+def may_have_indexes(input: Input) -> bool:
+    """False if no file in this one's folder has an index of ours."""
+    files = input.filesystem
+    if files and (files.is_local or files.lists_flat):
+        with suppress(PermissionError):
+            return files.exists(beside(input.name, f"{FOLDER}/"))
+    return files is not None
 
 
 def identity(input: Input) -> str | None:

@@ -11,11 +11,11 @@ from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
 from pbstream.core.progress import Meter
 from pbstream.core.threads import Threads, core_count
 from pbstream.formats.base import Split
-from pbstream.formats.framed.index import fresh_edges, fresh_stamp, may_have_indexes
 from pbstream.formats.needs import NOTHING
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import suffixes_of
 from pbstream.formats.restarts import counted_by_table
+from pbstream.formats.sidecars import may_have_indexes
 from pbstream.reading.passes import Pass
 from pbstream.reading.scan import Scan
 from pbstream.storage import filesystem
@@ -95,14 +95,14 @@ def _by_table(split: Split, options: ReadOptions) -> int | None:
 def _by_index(split: Split, options: ReadOptions) -> int | None:
     # Indexes are made of plain files, under the default limit.
     is_stricter = options.max_record_size < DEFAULT_MAX_RECORD_SIZE
-    if is_stricter or split.input.start or split.deal or options.compression not in (None, "none"):
+    if is_stricter or split.input.start or split.deal or options.is_compressed:
         return None
-    if not (stamp := fresh_stamp(split.input, options.framing)):
+    if not (index := options.format.fresh_index(split.input, options)):
         return None
-    if (stated := split.input.stated) and (stated.is_slice or stated.records != stamp.records):
+    if (stated := split.input.stated) and (stated.is_slice or stated.records != index.records):
         return None
     if split.stop is None:
-        return stamp.records
-    if not (edges := fresh_edges(split.input, options.framing)):
+        return index.records
+    if not (edges := index.edges(split.input)):
         return None
     return max(0, bisect_left(edges, split.stop) - bisect_left(edges, split.start))

@@ -136,8 +136,7 @@ class _Judge:
         if _suffix(input) == "spec" or (input.size is None and input.is_local):
             return input.size is None
         if framing := _framing(input):
-            format = format_named(framing)
-            return (format.is_checked and not format.needs_type) or framing in self._framings
+            return _is_checked_records(framing) or framing in self._framings
         if _suffix(input) not in self._suffixes:
             return False
         with input.open() as file:  # named like the records, so damaged unless it is text
@@ -193,7 +192,14 @@ def _outranks_events(input: Input) -> bool:
     if "tfevents" in name or _suffix(input) in METADATA_SUFFIXES:
         return False
     is_bare_shard = Shard.at(input.name) and not _suffix(input)
-    return bool(ALWAYS_DATA.search(name) or (is_bare_shard and _framing(input) == "tfrecord"))
+    return bool(
+        ALWAYS_DATA.search(name) or (is_bare_shard and _is_checked_records(_framing(input)))
+    )
+
+
+def _is_checked_records(framing: str | None) -> bool:
+    """Whether this format has checksums, so that no other file passes for it."""
+    return bool(framing and (format := format_named(framing)).is_checked and not format.needs_type)
 
 
 def _is_marked(input: Input) -> bool:

@@ -7,7 +7,7 @@ A cut moves to a file's end if that is near, or if the file cannot be entered mi
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
@@ -19,7 +19,6 @@ from typing import Any, TypeAlias
 from pbstream.core.block import Block, Item
 from pbstream.core.errors import RecordError
 from pbstream.formats.base import Split
-from pbstream.formats.framed.entering import Entrances, is_plain_frames
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import format_of
 from pbstream.reading.shares import Stretch, going_on, part_of, stretches_of
@@ -61,7 +60,7 @@ class Share:
         self.lane_options = replace(options, block_size=min(options.block_size, LANE_BLOCK_SIZE))
         self._splits = splits
         self._whole = cache(lambda file: whole_split(inputs[file], options))
-        self._entrances: dict[int, Entrances] = {}
+        self._entrances: dict[int, Callable[[int, int], Split]] = {}
         self.decoding = Chain([], options)
 
     def size_of(self, stretch: Stretch) -> int:
@@ -143,10 +142,10 @@ class Share:
         whole = self._whole(stretch.file)
         if bounds and whole.stop:
             return whole._replace(start=bounds[0], stop=bounds[1])
-        if not is_plain_frames(whole):
+        if not whole.stop:
             return part_of(whole, stretch, self.options)
-        entrances = self._entrances.setdefault(stretch.file, Entrances(whole, self.options))
-        return entrances.split(*stretch.keys(whole.stop or 0))
+        enter = format_of(whole.layout).entrances(whole, self.options)
+        return self._entrances.setdefault(stretch.file, enter)(*stretch.keys(whole.stop))
 
 
 class Lane:

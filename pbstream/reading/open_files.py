@@ -19,14 +19,11 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from pbstream.core.block import Block, blocks_of
 from pbstream.core.errors import CorruptError, Error, RecordError, changed, option, raise_error
 from pbstream.formats.base import Directory, Layout, Split
-from pbstream.formats.framed.index import fresh_edges
-from pbstream.formats.framed.lengths import settled_layout
 from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import FORMATS, format_of
 from pbstream.formats.stated import wrong_length
 from pbstream.framing.frames import UNLIMITED
-from pbstream.framing.names import CODES, FRAMINGS
 from pbstream.reading.fetch_kernel import Fetcher, OpenFile
 from pbstream.reading.splits import read_splits
 from pbstream.steps.chain import Chain
@@ -58,13 +55,15 @@ class IndexedFile(NamedTuple):
             if len(file.wanted) != stated.records:
                 raise wrong_length(input, len(file.wanted))
             return file._replace(rows=range(stated.first, stated.stop))
-        if not (input.is_local or index or input.start) and options.framing in (None, "tfrecord"):
-            fresh = fresh_edges(input, "tfrecord")  # it spares a download of the file's opening
-            if fresh and fresh[-1] == input.size:
-                return cls(input, Layout("tfrecord", "none"), fresh)
+        if not (input.is_local or index or input.start) and options.format.is_checked:
+            # This spares a download of the file's opening. Only that shows if records are packed.
+            fresh = options.format.fresh_index(input, options)
+            edges = fresh.edges(input) if fresh and format_of(fresh.layout).is_checked else None
+            if fresh and edges and edges[-1] == input.size:
+                return cls(input, fresh.layout, edges)
         whole = whole_file(input, options, "random access")
         assert whole.layout is not None
-        if whole.stop is None and whole.layout.compression != "none":
+        if whole.stop is None and not whole.is_plain:
             raise _no_restarts(input, whole.layout)
         if index and whole.layout.table is not None:
             raise Error(f"{input.name} is compressed, and takes no {option('index')}")
@@ -92,12 +91,13 @@ def whole_file(input: Input, options: ReadOptions, purpose: str) -> Split:
     with Reading(Split(input), options, enters=True) as reading:
         if reading.refusal:
             raise reading.refusal
-    layout = settled_layout(Split(input, reading.layout), options)
-    return Split(input, layout, stop=format_of(layout).extent(Split(input, layout), options))
+    format = format_of(reading.layout)
+    whole = format.settled(Split(input, reading.layout), options)
+    return whole._replace(stop=format.extent(whole, options))
 
 
 def _no_restarts(input: Input, layout: Layout) -> Error:
-    suffix, name = (*FORMATS[layout.framing or "tfrecord"].suffixes, "pb")[0], quote(input.name)
+    suffix, name = (*FORMATS[format_of(layout).name].suffixes, "pb")[0], quote(input.name)
     return Error(
         f"{input.name} is compressed ({layout.compression}), and random access needs a table of "
         f"restart points. Run `pbstream index {name}`, or: pbstream convert {name} new.{suffix}.gz"
@@ -242,7 +242,7 @@ class OpenFiles:
         stop = min(row + format_of(file.layout).fetch_ahead, len(file.edges) - 1)
         split = Split(input, file.layout, file.edges[row], file.edges[stop - 1] + 1, row)
         block = next(filter(len, _records(split, self._options)), None)
-        is_framed = file.layout.framing in FRAMINGS
+        is_framed = format_of(file.layout).frame_code >= 0
         if not block or (is_framed and block.position_after(0).offset != file.edges[row + 1]):
             reason = "the record is not of the size that its index gives: run `pbstream index`"
             raise file.error(CorruptError, row, reason)
@@ -275,8 +275,7 @@ def _descriptors_to_spare() -> int:
 
 def _code(layout: Layout) -> int:
     """That of the framing, if the kernel can open its frames."""
-    is_plain = layout.framing in FRAMINGS and layout.framing != "single" and not layout.packed
-    return CODES[layout.framing or ""] if is_plain and layout.table is None else -1
+    return -1 if layout.packed or layout.table is not None else format_of(layout).frame_code
 
 
 _ALL: weakref.WeakSet[OpenFiles] = weakref.WeakSet()

@@ -70,8 +70,8 @@ def items_or_ranges(
         # A range is held whole, and `splits_of` does not cut a shard with a stated length.
         if not is_large or input.stated or split != Split.of(input):
             return False
-        layout = whole_split(input, options).layout
-        return bool(layout and layout.compression == "none" and format_of(layout).is_cut_cheaply)
+        whole = whole_split(input, options)
+        return whole.is_plain and format_of(whole.layout).is_cut_cheaply
 
     for is_suited, run in groupby(splits, suits):
         if not is_suited:

@@ -107,6 +107,30 @@ class Samples:
             return None
         return self.stored_type() or (self.guessed_type() if self.need_type else None)
 
+    def chosen_type(
+        self, *, is_needed: bool, is_wanted: bool, looks: bool
+    ) -> tuple[type[Message] | None, bool]:
+        """The type for a user who has named none, and whether it is a guess.
+
+        Args:
+            is_needed: Whether the work cannot do without a type.
+            is_wanted: Whether it is better with one. Files that hold fields always get one.
+            looks: Whether the records are only shown, so that any table may be taken for Examples.
+        """
+        if not (is_needed or is_wanted or self.need_type):
+            return None, False
+        if stored := self.stored_type():
+            return stored, False
+        from pbstream.protos import Example
+
+        format = self.sample().format
+        is_tfds = self._inputs and all(input.stated for input in self._inputs)
+        if is_tfds or (looks and format.takes_schema):
+            return Example, False
+        if (is_needed or format.needs_type) and not self.with_records():
+            return Example, True  # any type will do, and reading reports any fault
+        return (guess := self.guessed_type()), guess is not None
+
     def doubts(self, message_type: type[Message]) -> Iterator[str]:
         """A remark on each sampled file whose fields are mostly unknown to the type."""
         from pbstream.messages.guess import guess_type

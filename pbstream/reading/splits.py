@@ -8,9 +8,7 @@ from contextlib import closing
 from functools import partial
 
 from pbstream.core.block import Block, Item
-from pbstream.formats.base import Deal, Layout, Split
-from pbstream.formats.framed.index import fresh_stamp
-from pbstream.formats.framed.small import read_small
+from pbstream.formats.base import Deal, Split
 from pbstream.formats.opening import Reading, probe
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import format_of
@@ -27,8 +25,8 @@ def whole_split(input: Input, options: ReadOptions) -> Split:
     if input.size is None:
         return Split.of(input)
     # To count, an index is enough. To read, only the records show whether they are packed.
-    stamp = fresh_stamp(input, options.framing) if options.needs.is_nothing else None
-    layout = Layout(stamp.framing, "none") if stamp else probe(input, options, enters=True)
+    index = options.format.fresh_index(input, options) if options.needs.is_nothing else None
+    layout = index.layout if index else probe(input, options, enters=True)
     whole = Split.of(input)._replace(layout=layout)
     if input.start or input.is_slice or not (whole.layout and whole.layout.framing):
         return whole
@@ -74,12 +72,8 @@ def read_splits(
 def _read_split(
     split: Split, options: ReadOptions, recover: bool, on_end: Callable[[Reading], object] | None
 ) -> Generator[Item]:
-    if not split.deal and (block := read_small(split, options)):
-        yield block
-    elif split.guessed or split.stop_guessed:
-        from pbstream.formats.framed.guessing import read_guessed
-
-        yield from read_guessed(split, options, recover)
+    if (items := format_of(split.layout).read_directly(split, options, recover)) is not None:
+        yield from items
     elif split.stop is None or split.start < split.stop or on_end:
         with Reading(split, options, recover=recover) as reading:
             yield from _dealt(reading, split.deal) if split.deal else reading

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO, cast
 
-from pbstream.compression.registry import codec_named
 from pbstream.core.errors import Error, RecordError, TruncatedError, changed
 from pbstream.formats.base import Layout, Split
 from pbstream.formats.needs import NOTHING
@@ -69,9 +68,9 @@ class Appender(FileEncoder):
 
 
 def _check_appendable(path: str, options: WriteOptions) -> None:
-    if options.format.part_framing in (None, "single"):
+    if options.format.part_framing is None or options.format.holds_one:
         raise Error(f'{path}: framing "{options.framing}" cannot be appended to')
-    if not codec_named(options.compression or "none").joins:
+    if not options.compressor.codec.joins:
         raise Error(
             f"{path}: {options.compression} cannot be appended to, since other readers could "
             "silently stop at the old end. Convert the file to gzip, and append to that"
@@ -99,8 +98,7 @@ def _as_the_file(input: Input, options: WriteOptions) -> WriteOptions:
 def _tail_is_whole(whole: Split, options: ReadOptions) -> bool:
     """Whether the last records are sound. False if only reading the whole file would find them."""
     size, format = whole.input.size or 0, format_of(whole.layout)
-    is_plain = whole.layout and whole.layout.compression == "none"
-    if size <= TAIL_SIZE or not (is_plain and format.is_cut_cheaply):
+    if size <= TAIL_SIZE or not (whole.is_plain and format.is_cut_cheaply):
         return False
     tail = format.align(whole, size - TAIL_SIZE, size, options)
     return tail.start < size and not _first_fault(tail._replace(stop=None), options)
@@ -113,7 +111,7 @@ def _first_fault(split: Split, options: ReadOptions) -> RecordError | None:
             if isinstance(item, RecordError):
                 return item
             last = item
-    is_text = format_of(split.layout).part_framing == "lines"
+    is_text = format_of(split.layout).is_text
     if is_text and last and last.position_after(-1).offset - last.keys[-1] == len(last.payload(-1)):
         return last.error(TruncatedError, -1, "the last line has no line break")
     return None

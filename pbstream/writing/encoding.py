@@ -28,13 +28,14 @@ class Encoding(NamedTuple):
     framing: str = "tfrecord"
     compressor: Compressor = Compressor()
     max_record_size: int = DEFAULT_MAX_RECORD_SIZE
+    holds_one: bool = False
 
     @classmethod
     def of(cls, options: WriteOptions) -> Encoding:
         """The encoding of the parts of an output."""
         longest = min(options.max_record_size, LARGEST_RECORD)
         if framing := options.format.part_framing:
-            return cls(framing, Compressor(options.compression or "none", options.level), longest)
+            return cls(framing, options.compressor, longest, options.format.holds_one)
         return cls("delimited", Compressor(), longest)
 
 
@@ -50,7 +51,7 @@ class FileEncoder:
         self.segments: list[Segment] = []
         self._file = file
         self._codec = encoding.compressor.codec
-        self._compressed = encoding.compressor.name != "none"
+        self._compressed = encoding.compressor != Compressor()
         self._pool: OrderedPool[list[tuple[Data, Segment]]] = OrderedPool(
             threads if self._compressed else 1
         )
@@ -114,11 +115,11 @@ class FileEncoder:
             size = block.ends[row] - block.starts[row]
             raise block.error(TooLargeError, row, too_long(size, self.encoding.max_record_size))
         self._check_single(len(block))
-        if self.encoding.framing == "single" and len(block) and not block.payload_size:
+        if self.encoding.holds_one and len(block) and not block.payload_size:
             raise Error('framing "single" cannot hold an empty message: it would read as no record')
 
     def _check_single(self, more: int) -> None:
-        if self.encoding.framing == "single" and self.records + more > 1:
+        if self.encoding.holds_one and self.records + more > 1:
             raise Error('framing "single" holds one record, and there are more')
 
     def _end_segment(self) -> None:

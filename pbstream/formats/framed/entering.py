@@ -20,16 +20,8 @@ from pbstream.formats.framed.index import fresh_edges
 from pbstream.formats.framed.lengths import record_ends
 from pbstream.formats.framed.splitting import can_guess, guess_start, true_start
 from pbstream.formats.options import ReadOptions
-from pbstream.framing.names import FRAMINGS
 
 LONGEST_WALK = PROOF_SIZE
-
-
-def is_plain_frames(whole: Split) -> bool:
-    layout = whole.layout
-    return bool(
-        whole.stop and layout and layout.compression == "none" and layout.framing in FRAMINGS
-    )
 
 
 class Entrances:

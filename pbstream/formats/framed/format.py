@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
-from pbstream.compression.segments import Compressor
 from pbstream.core.block import Block, Item
 from pbstream.core.errors import DecodeError, RecordError, option
 from pbstream.formats import packed
-from pbstream.formats.base import Format, Split
+from pbstream.formats.base import Format, Index, Split
+from pbstream.formats.framed.index import fresh_stamp
 from pbstream.framing import sniff_kernel
-from pbstream.framing.deframer import Deframer
+from pbstream.framing.deframer import Deframer, whole_tfrecord
+from pbstream.framing.names import CODES, UNCHECKSUMMED
+from pbstream.storage.disk import LOCAL
 
 if TYPE_CHECKING:
     from array import array
@@ -20,6 +23,9 @@ if TYPE_CHECKING:
     from pbstream.compression.table import Table
     from pbstream.formats.opening import Reading
     from pbstream.formats.options import ReadOptions, WriteOptions
+    from pbstream.storage.inputs import Input
+
+SMALL_FILE = 1 << 16
 
 
 class Framed(Format):
@@ -29,7 +35,9 @@ class Framed(Format):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.part_framing = name
-        self.is_kept = name != "single"
+        self.holds_one = name == "single"
+        self.is_kept = not self.holds_one
+        self.frame_code = CODES[name] if name in ("tfrecord", *UNCHECKSUMMED) else -1
         self.is_checked = self.is_cut_cheaply = name == "tfrecord"
 
     def read(self, reading: Reading) -> Iterator[Item]:
@@ -43,7 +51,7 @@ class Framed(Format):
             max_record_size=options.max_record_size,
             index=reading.index,
             stop=reading.split.stop,
-            size=reading.size if reading.layout.compression == "none" else None,
+            size=reading.size if reading.layout.is_plain else None,
             recover=reading.recover,
             doubts_zeros=options.framing is None and reading.layout.table is None,
             keeps_frames=options.keeps_frames,
@@ -63,11 +71,21 @@ class Framed(Format):
             else:
                 yield item
 
+    def read_directly(
+        self, split: Split, options: ReadOptions, recover: bool
+    ) -> Iterable[Item] | None:
+        if block := _read_small(split, options):
+            return [block]
+        if not (split.guessed or split.stop_guessed):
+            return None
+        from pbstream.formats.framed.guessing import read_guessed
+
+        return read_guessed(split, options, recover)
+
     def extent(self, whole: Split, options: ReadOptions) -> int | None:
         if (table := _table_of(whole)) is not None:
             return table.keys[-1]
-        is_plain = whole.layout and whole.layout.compression == "none"
-        return whole.input.size if is_plain and self.name != "single" else None
+        return whole.input.size if whole.is_plain and not self.holds_one else None
 
     def cut(self, whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
         from pbstream.formats.framed import splitting, tabled
@@ -83,10 +101,38 @@ class Framed(Format):
             return tabled.align(whole, table, start, stop)
         return splitting.align(whole, start, stop, options)
 
+    def entrances(self, whole: Split, options: ReadOptions) -> Callable[[int, int], Split]:
+        from pbstream.formats.framed.entering import Entrances
+
+        if whole.is_plain and not self.is_text:
+            return Entrances(whole, options).split
+        return super().entrances(whole, options)
+
     def true_start(self, split: Split, known: Split, options: ReadOptions) -> Split:
         from pbstream.formats.framed import splitting
 
         return splitting.true_start(split, known, options)
+
+    def settled(self, whole: Split, options: ReadOptions) -> Split:
+        from pbstream.formats.framed.lengths import settled_layout
+
+        return whole._replace(layout=settled_layout(whole, options))
+
+    def fresh_index(self, input: Input, options: ReadOptions) -> Index | None:
+        return fresh_stamp(input, options.framing)
+
+    def indexer(
+        self, whole: Split, path: str | None, sources: Collection[str]
+    ) -> Callable[[ReadOptions], tuple[int, str]]:
+        from pbstream.formats.framed import indexing, tabled
+
+        if self.is_text if whole.is_plain else self.holds_one:
+            return super().indexer(whole, path, sources)
+        if path:
+            indexing.check_path(whole, path, sources)
+        if whole.is_plain:
+            return partial(indexing.write_edges, whole, path)
+        return partial(tabled.write_table, whole, self.part_framing)
 
     def edges(self, whole: Split, options: ReadOptions, index: str | None) -> array[int] | None:
         from pbstream.formats.framed import indexing, tabled
@@ -97,11 +143,26 @@ class Framed(Format):
         return indexing.find_edges(whole.input, whole.layout, index, options)
 
     def check_writing(self, options: WriteOptions) -> None:
-        Compressor(options.compression or "none", options.level).check()
+        options.compressor.check()
 
 
 def _table_of(split: Split) -> Table | None:
     return split.layout.table if split.layout else None
+
+
+def _read_small(split: Split, options: ReadOptions) -> Block | None:
+    """A small local file of good TFRecord, for which a `Reading` costs more than the records."""
+    input, largest = split.input, min(SMALL_FILE, options.block_size)
+    if input.stated or split.deal or not input.is_local or not 0 < (input.size or 0) <= largest:
+        return None
+    is_plain = options.framing in (None, "tfrecord") and not options.is_compressed
+    if split.start or split.stop is not None or options.follow or not is_plain:
+        return None
+    data = LOCAL.read_unchanged(input.absolute_name, input.size or 0, input.version)
+    block = whole_tfrecord(data, input.name, options.max_record_size)
+    if block and options.meter:
+        options.meter(len(data))
+    return block
 
 
 def _from(split: Split, items: Iterable[Item], recover: bool) -> Iterator[Item]:

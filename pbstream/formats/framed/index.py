@@ -14,10 +14,11 @@ from typing import BinaryIO, NamedTuple
 
 from crc32c import crc32c
 
+from pbstream.formats.base import Layout
 from pbstream.formats.framed import index_kernel
 from pbstream.formats.sidecars import FOLDER, beside, identity
 from pbstream.storage.chunks import read_chunks
-from pbstream.storage.filesystem import FileSystem, split
+from pbstream.storage.filesystem import FileSystem
 from pbstream.storage.inputs import Input
 
 OTHER_TOOLS = ("{name}.idx", "{name}.tfindex", "{stem}.idx", "{stem}.tfindex")
@@ -35,6 +36,18 @@ class Stamp(NamedTuple):
         line = " ".join(map(str, self)).encode()
         return b"%d %s\n" % (crc32c(line), line)
 
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.framing, "none")
+
+    def edges(self, input: Input) -> array[int] | None:
+        """Those in the file's own index, if that is the one that was stamped."""
+        assert input.filesystem
+        with suppress(OSError):
+            edges, checksum = read_edges(input.filesystem, own_path(input.name))
+            return edges if checksum == self.checksum else None
+        return None
+
 
 def own_path(name: str) -> str:
     return beside(name, FOLDER + "/{name}.idx")
@@ -47,15 +60,6 @@ def stamp_path(name: str) -> str:
 def usual_paths(name: str) -> list[str]:
     """Where an index of this file may lie: our own first, then those of other tools."""
     return [own_path(name), *dict.fromkeys(beside(name, pattern) for pattern in OTHER_TOOLS)]
-
-
-def may_have_indexes(input: Input) -> bool:
-    """False if no file in this one's folder has an index of ours."""
-    files = input.filesystem
-    if files and (files.is_local or files.lists_flat):
-        with suppress(PermissionError):
-            return files.exists(split(own_path(input.name))[0])
-    return files is not None
 
 
 def read_stamp(input: Input) -> Stamp | None:
@@ -79,11 +83,8 @@ def fresh_stamp(input: Input, framing: str | None) -> Stamp | None:
 
 def fresh_edges(input: Input, framing: str | None) -> array[int] | None:
     """The edges of a file whose own index is known to be fresh."""
-    if input.filesystem and (stamp := fresh_stamp(input, framing)):
-        with suppress(OSError):
-            edges, checksum = read_edges(input.filesystem, own_path(input.name))
-            return edges if checksum == stamp.checksum else None
-    return None
+    stamp = fresh_stamp(input, framing)
+    return stamp.edges(input) if stamp else None
 
 
 def read_edges(filesystem: FileSystem, path: str) -> tuple[array[int] | None, int]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import logging
 import os
 from array import array
+from collections.abc import Collection
 from contextlib import suppress
 
 from crc32c import crc32c
 
-from pbstream.core.errors import Error, NoMatchError, changed
+from pbstream.core.credentials import public_name
+from pbstream.core.errors import Error, NoMatchError, changed, option
 from pbstream.formats import sidecars
-from pbstream.formats.base import Layout
+from pbstream.formats.base import Layout, Split
 from pbstream.formats.framed import index as indexes
 from pbstream.formats.framed.index_kernel import print_lines
 from pbstream.formats.framed.lengths import record_ends
@@ -28,9 +30,24 @@ ALWAYS_WALKED = 32 << 20
 SPOT_CHECKS = 32
 
 
-def write_edges(input: Input, layout: Layout, name: str | None, options: ReadOptions) -> int:
-    """Write the index of one file, and return how many records it has."""
-    assert input.filesystem and layout.framing
+def check_path(whole: Split, name: str, sources: Collection[str]) -> None:
+    """Refuse a name for the file's index, if it can have none or another file would be lost."""
+    if not whole.is_plain:
+        raise Error(
+            f"{whole.input.name} is compressed, so other tools could not use its index: leave out "
+            f"{option('index')}"
+        )
+    filesystem, path = locate_index(name, whole.input)
+    if (entry := filesystem.entry(path)) and (
+        path in sources or entry.size is None or not indexes.read_edges(filesystem, path)[0]
+    ):
+        raise Error(f"{path} exists and is not an index: choose another name, or remove it")
+
+
+def write_edges(whole: Split, name: str | None, options: ReadOptions) -> tuple[int, str]:
+    """Write the index of one file. Returns how many records it has, and the index's name."""
+    input, layout = whole.input, whole.layout
+    assert input.filesystem and layout and layout.framing
     identity = sidecars.settled_identity(input)
     filesystem, path = (
         locate_index(name, input) if name else (input.filesystem, indexes.own_path(input.name))
@@ -47,7 +64,7 @@ def write_edges(input: Input, layout: Layout, name: str | None, options: ReadOpt
     if identity and not name:  # a stamp that a power cut loses or tears only costs a check
         with sidecars.replacing(filesystem, indexes.stamp_path(input.name), durable=False) as file:
             file.write(indexes.Stamp(records, checksum, layout.framing, identity).to_bytes())
-    return records
+    return records, public_name(name or path)
 
 
 def find_edges(input: Input, layout: Layout, name: str | None, options: ReadOptions) -> array[int]:

@@ -16,7 +16,7 @@ from pbstream.compression.table import Table
 from pbstream.core.block import Block, blocks_of
 from pbstream.core.errors import Error, changed
 from pbstream.formats import restarts, sidecars
-from pbstream.formats.base import Layout, Split
+from pbstream.formats.base import Split
 from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
 from pbstream.storage.inputs import Input
@@ -60,9 +60,12 @@ def edges(table: Table) -> array[int]:
     return keys + table.keys[-1:]
 
 
-def write_table(input: Input, layout: Layout, framing: str, options: ReadOptions) -> int:
-    """Index a compressed file, and return how many records it has."""
-    assert input.filesystem and input.size is not None
+def write_table(whole: Split, framing: str, options: ReadOptions) -> tuple[int, str]:
+    """Index a compressed file. Returns how many records it has, and the file with its table."""
+    input, layout = whole.input, whole.layout
+    assert input.filesystem and input.size is not None and layout
+    if layout.table is not None and layout.table.seeds is None:
+        return layout.table.rows[-1], input.name
     identity = sidecars.settled_identity(input)
     whole = Split(input, layout._replace(packed=False, table=None))
     records = extent = 0
@@ -92,7 +95,7 @@ def write_table(input: Input, layout: Layout, framing: str, options: ReadOptions
         out.write(restarts.table_ending(table, layout.compression, identity))
         if sidecars.identity(input) != identity:
             raise changed(input.name)
-    return records
+    return records, path
 
 
 def _naming(input: Input, points: Iterator[Restart]) -> Iterator[Restart]:

@@ -93,7 +93,7 @@ def _group_sizes(whole: Split) -> list[int]:
     """The rows of each group. Empty for a compressed file, or a damaged one."""
     from pbstream.formats.parquet.reading import ParquetSource
 
-    if not whole.layout or whole.layout.compression != "none":
+    if not whole.is_plain:
         return []
     try:
         with whole.input.open() as file:

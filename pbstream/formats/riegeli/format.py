@@ -59,8 +59,7 @@ class Riegeli(Format):
         return stored_type(_chunks_in(reading.seekable_file(), reading))
 
     def extent(self, whole: Split, options: ReadOptions) -> int | None:
-        is_plain = whole.layout and whole.layout.compression == "none"
-        return whole.input.size if is_plain else None
+        return whole.input.size if whole.is_plain else None
 
     def cut(self, whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
         """Between chunks, where block headers show one, so that no chunk is decoded twice."""
@@ -138,7 +137,7 @@ def _level(options: WriteOptions) -> int | None:
 def _chunks_in(file: BinaryIO, reading: Reading) -> ChunkFile:
     from pbstream.formats.riegeli.walking import ChunkFile
 
-    is_itself = reading.size is not None and reading.layout and reading.layout.compression == "none"
+    is_itself = reading.size is not None and reading.layout and reading.layout.is_plain
     size = reading.size if is_itself else file.seek(0, os.SEEK_END)
     return ChunkFile.of(file, reading.split.input.name, size or 0)
 

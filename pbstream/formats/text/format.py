@@ -27,7 +27,7 @@ GUESSED_FROM = 100  # lines
 
 
 class TextFormat(Framed):
-    needs_type = holds_gil = True
+    needs_type = holds_gil = is_text = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
