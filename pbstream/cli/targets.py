@@ -106,7 +106,7 @@ def complete_commit(target: str, overwrite: bool | str, locator: Locator) -> Non
     """Finish the target's interrupted commit, since the target may also be a source."""
     if target in _STANDARD_OUTPUT:
         return
-    output = output_for(target, overwrite=overwrite, locator=locator, may_partition=True)
+    output = output_for(target, overwrite=overwrite, locator=locator)
     if isinstance(output, Output) and output.has_journal():
         output.begin(keep_work=True)
         output.end(keep_work=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import chain, pairwise
@@ -161,6 +162,19 @@ class Block:
         taken = Block(self.data, starts, ends, origin, self.framing)
         taken.message_type = self.message_type
         return taken
+
+    def between(self, start: int, stop: int | None = None) -> Block:
+        """The records whose keys lie from `start` up to `stop`."""
+        first = bisect_left(self.keys, start)
+        end = len(self) if stop is None else bisect_left(self.keys, stop)
+        return self if end - first == len(self) else self.take(slice(first, end))
+
+    def compacted(self) -> Block:
+        """For a block that waits: with a buffer of its own, if it uses little of this one."""
+        if len(self.data) <= 2 * (self.payload_size + 16 * len(self)):
+            return self
+        data, edges = block_kernel.join_records([self])
+        return Block(data, edges[:-1], edges[1:], self.origin)
 
     def pieces(self, most: int) -> list[Block]:
         """The records in even blocks of at most `most`."""

@@ -20,17 +20,17 @@ def bundled(
     size = 0
     try:
         for item in items:
-            is_small = isinstance(item, Block) and len(item.data) <= SMALL_BLOCK
-            if is_small and stays_apart and isinstance(item, Block):
-                is_small = not stays_apart(item)
-            if bundle and not (is_small and _are_alike(bundle[0], item)):
+            small = item if isinstance(item, Block) and len(item.data) <= SMALL_BLOCK else None
+            if small is not None and stays_apart and stays_apart(small):
+                small = None
+            if bundle and (small is None or small.framing != bundle[0].framing):
                 yield Block.joined(bundle)
                 bundle, size = [], 0
-            if not (is_small and isinstance(item, Block)):
+            if small is None:
                 yield item
                 continue
-            bundle.append(item)
-            size += len(item.data) + RECORD_OVERHEAD * len(item)
+            bundle.append(small)
+            size += len(small.data) + RECORD_OVERHEAD * len(small)
             if size >= BUNDLE_SIZE:
                 yield Block.joined(bundle)
                 bundle, size = [], 0
@@ -40,7 +40,3 @@ def bundled(
         raise
     if bundle:
         yield Block.joined(bundle)
-
-
-def _are_alike(first: Block, second: object) -> bool:
-    return isinstance(second, Block) and first.framing == second.framing

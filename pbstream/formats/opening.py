@@ -20,7 +20,7 @@ from pbstream.formats.restarts import find_table, inflating, reader_of
 from pbstream.formats.stated import as_stated
 from pbstream.framing.names import FRAMINGS
 from pbstream.framing.window import Chunks, Window
-from pbstream.storage.chunks import follow_chunks, read_chunks
+from pbstream.storage.chunks import follow_chunks, read_at, read_chunks
 from pbstream.storage.download import expect
 from pbstream.storage.inputs import Input
 from pbstream.storage.names import Name
@@ -167,8 +167,8 @@ class Reading:
         if options.framing or (table.seeds is None and table.framing in FRAMINGS):
             layout = Layout(options.framing or table.framing, compression, None)
         else:
-            offset, read_at = self._file.tell(), reader_of(self._file, input.name)
-            with inflating(compression, table, read_at, LARGE_CHUNK) as inflation:
+            offset, read = self._file.tell(), reader_of(self._file, input.name)
+            with inflating(compression, table, read, LARGE_CHUNK) as inflation:
                 window = Window(inflation.chunks(0, 0, 1))
                 layout = detect_framing(window, compression, input, None, options)
             self._file.seek(offset)
@@ -185,10 +185,10 @@ class Reading:
         if due > first + 2:
             threads = min(core_count(), INFLATERS_OF_A_PART if split.stop else MOST_INFLATERS)
         expect(self._file, table.stored[due])
-        read_at = reader_of(self._file, split.input.name, options.meter)
+        read = reader_of(self._file, split.input.name, options.meter)
         chunk_size = max(options.block_size, LARGE_CHUNK) if threads > 1 else options.block_size
         keep = self._resources.enter_context
-        inflation = keep(inflating(compression, table, read_at, chunk_size))
+        inflation = keep(inflating(compression, table, read, chunk_size))
         chunks = keep(closing(inflation.chunks(first, due, threads)))
         window = Window(chunks, table.keys[first])
         if options.meter and split.stop is None and not split.start:  # the header and the table
@@ -245,8 +245,7 @@ class Reading:
         if self.split.stop is not None and offset < self.split.stop:  # damage can reach past it
             step = min(step, max(self.split.stop - offset - size, 0))
         size = min(size + step, self.size - offset)
-        self._file.seek(offset)
-        data = b"".join(read_chunks(self._file, self.split.input.name, size, size))
+        data = read_at(self._file, self.split.input.name, size, offset)
         if self.options.meter and offset + size > self._fetched_to:
             self.options.meter(offset + size - self._fetched_to)
             self._fetched_to = offset + size

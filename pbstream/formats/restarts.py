@@ -22,7 +22,7 @@ from pbstream.compression.table import ReadAt, Table, own_table
 from pbstream.core.errors import Error
 from pbstream.formats import sidecars
 from pbstream.framing.names import FRAMINGS
-from pbstream.storage.chunks import read_chunks
+from pbstream.storage import chunks
 from pbstream.storage.download import expect
 from pbstream.storage.inputs import Input
 
@@ -39,10 +39,9 @@ def table_path(name: str) -> str:
 
 def reader_of(file: BinaryIO, name: str, meter: Callable[[int], None] | None = None) -> ReadAt:
     def read_at(start: int, stop: int) -> bytes:
-        file.seek(start)
         if meter:
             meter(stop - start)
-        return b"".join(read_chunks(file, name, stop - start, stop - start))
+        return chunks.read_at(file, name, stop - start, start)
 
     return read_at
 

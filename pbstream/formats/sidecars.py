@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from contextlib import suppress
 
 from pbstream.storage.disk import LOCAL
-from pbstream.storage.filesystem import FileSystem, split
+from pbstream.storage.filesystem import split
 from pbstream.storage.inputs import Input
 from pbstream.storage.locating import URL
 
@@ -58,18 +56,3 @@ def settled_identity(input: Input) -> str | None:
         tick = FINE_TICK if last_change % 10**9 else COARSE_TICK
         time.sleep(min(max(tick - (time.time_ns() - last_change) / 1e9, 0), tick))
     return found
-
-
-@contextmanager
-def replacing(filesystem: FileSystem, path: str, *, durable: bool) -> Iterator[BinaryIO]:
-    """A file that appears whole. It takes no lock, since every rank of a job may index at once."""
-    staged = beside(path, f".{os.urandom(8).hex()}.new")
-    file = filesystem.create(staged)
-    try:
-        yield file
-        filesystem.finish(file, durable=durable)
-        filesystem.rename(staged, path)
-    except BaseException:
-        filesystem.abandon(file)
-        filesystem.remove(staged)
-        raise

@@ -9,6 +9,7 @@ from pbstream.core.errors import Error, option
 from pbstream.formats.opening import probe
 from pbstream.formats.options import WriteOptions
 from pbstream.formats.registry import format_of
+from pbstream.messages.parsing import has_features
 from pbstream.reading.scan import Scan
 from pbstream.steps.functions import MOST_BATCH_BYTES
 
@@ -21,16 +22,13 @@ def column_types(scan: Scan, writing: WriteOptions) -> tuple[Any, Any]:
             _refuse_idle_schema(scan)
         return steps.schema, None
     from pbstream.columns.decode.decoder import Decoder
-    from pbstream.messages.parsing import has_features
 
     if isinstance(scan.options.get("schema"), str):
         return scan.columns.settled_options.get("schema"), None
     if not (steps.columns and has_features(steps.message_type) and scan.is_rereadable):
         return steps.schema, None
     decoder = Decoder(steps.message_type, columns=steps.columns, schema=steps.schema)
-    with closing(scan.filled_records()) as blocks:
-        while decoder.lacks_kinds and (block := next(blocks, None)) is not None:
-            decoder.learn(block)
+    decoder.learn_kinds(scan.filled_records())
     return steps.schema, decoder.schema
 
 

@@ -32,13 +32,6 @@ if TYPE_CHECKING:
 FILENAME = pa.field("filename", pa.string())
 
 
-def _needs(scan: Scan) -> Needs:
-    steps = scan.steps
-    if steps.columns is None and steps.schema is None:
-        return Needs()
-    return Needs.of([*(steps.columns or ()), *(as_schema(steps.schema or {}).names)])
-
-
 class Batches:
     """The decoder of one scan, which its passes share.
 
@@ -47,8 +40,12 @@ class Batches:
     """
 
     def __init__(self, scan: Scan) -> None:
+        names = [*(scan.steps.columns or ()), *as_schema(scan.steps.schema or {}).names]
+        needs = Needs.of(
+            None if scan.steps.columns is None and scan.steps.schema is None else names
+        )
         # A copy, so that no cycle keeps files open.
-        self._scan = scan = scan.changed(decodes=True, needs=_needs(scan))
+        self._scan = scan = scan.changed(decodes=True, needs=needs)
         message_type = needed_type(scan.message_type, "reading columns")
         columns, schema = scan.steps.columns, scan.options.get("schema")
         steps, is_inferred = scan.steps, scan.options.get("is_inferred", False)
@@ -96,7 +93,7 @@ class Batches:
         if not self._is_settled:
             blocks = self._first_pass("a schema that is known before the first batch")
             if self._has_every_name:
-                self._learn_kinds(blocks)
+                self._decoder.learn_kinds(blocks)
             else:
                 self._decoder.learn_all(blocks, self._scan.policy.threads)
             self._is_settled, self._may_look_ahead = True, False
@@ -178,12 +175,6 @@ class Batches:
         size = self._scan.steps.batch_size
         return map(self._decoder.padded, resized(batches, size) if size else batches)
 
-    def _learn_kinds(self, blocks: Generator[Block]) -> None:
-        """Read ahead until each named feature has a kind, so that its column keeps one type."""
-        with closing(blocks):
-            while self._decoder.lacks_kinds and (block := next(blocks, None)) is not None:
-                self._decoder.learn(block)
-
     def _in_turn(self, items: Generator[Item]) -> Generator[Item]:
         chain = Chain([Columns(self._decoder, self._scan.threads)], self._scan.reading)
         with closing(items):
@@ -192,16 +183,15 @@ class Batches:
 
     def _batch(self, block: Block) -> pa.RecordBatch:
         assert isinstance(block, Decoded) and block.origin
+        path = block.origin.path
         if self._may_look_ahead:
             self._may_look_ahead, self._has_looked_ahead = False, self._decoder.lacks_kinds
             if self._has_looked_ahead:
-                self._learn_kinds(self._first_pass(""))
+                self._decoder.learn_kinds(self._first_pass(""))
         if self._has_looked_ahead and not self._decoder.is_sparse:
             block = Decoded(widened(block.batch, self._decoder.schema), block)
         if not self._with_filename:
             return block.batch
-        assert block.origin
-        path = block.origin.path
         if isinstance(path, str):
             names = pa.repeat(path, len(block))
         else:

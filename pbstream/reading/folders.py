@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
+from itertools import islice
 
 from pbstream.core.errors import Error
 from pbstream.formats.foreign_formats import is_text
@@ -221,11 +222,8 @@ def _framings_of(inputs: Sequence[Input]) -> set[str]:
     for input in inputs:
         if input.size:
             samples[_suffix(input)].append(input)
-    return {each for alike in samples.values() if (each := _first_framing(alike[:SAMPLED_FILES]))}
-
-
-def _first_framing(inputs: Iterable[Input]) -> str | None:
-    return next(filter(None, map(_framing, inputs)), None)
+    found = (filter(None, map(_framing, alike[:SAMPLED_FILES])) for alike in samples.values())
+    return {framing for each in found for framing in islice(each, 1)}
 
 
 def _framing(input: Input) -> str | None:

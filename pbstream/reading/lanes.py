@@ -220,14 +220,6 @@ class Lane:
             if bounds:
                 split, bounds = going_on(split, key, index), None
             for item in read_splits([split], share.lane_options, share.recover):
-                if isinstance(item, Block) and item.framing not in (None, "tfrecord"):
-                    yield from map(_compact, share.decoding.run(item, Findings()))
-                else:
-                    yield _compact(item)
-
-
-def _compact(item: Item) -> Item:
-    """A held block keeps its whole buffer, so one that uses little of it gets its own."""
-    if isinstance(item, Block) and len(item.data) > 2 * (item.payload_size + 16 * len(item)):
-        return Block.of(item.payloads(), item.origin)
-    return item
+                is_encoded = isinstance(item, Block) and item.framing not in (None, "tfrecord")
+                for each in share.decoding.run(item, Findings()) if is_encoded else [item]:
+                    yield each.compacted() if isinstance(each, Block) else each

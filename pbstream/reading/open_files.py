@@ -11,7 +11,7 @@ from array import array
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import accumulate
 from shlex import quote
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -142,11 +142,9 @@ class OpenFiles:
 
     def close(self, keep: int = 0) -> None:
         """Let go of the files that were opened first."""
-        while len(self._open) > keep:
-            try:
+        with suppress(IndexError):  # another thread was quicker
+            while len(self._open) > keep:
                 self._open.popleft().handle = None
-            except IndexError:  # another thread was quicker
-                return
 
     def _open_file(self, number: int) -> Handle:
         self.close(self._most_open - 1)

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
 
 from pbstream.core.block import Block
@@ -63,7 +64,8 @@ class Samples:
             return Sample(Input("the source"), Layout(None, "none"), Block.of([]))
         if at not in self._samples:
             with self._reading(at) as reading:
-                block = self._opening_records(reading)
+                blocks = (b for b in islice(reading, SAMPLED_RECORDS) if isinstance(b, Block))
+                block = next(blocks, Block.of([])).take(slice(SAMPLED_RECORDS))
             self._samples[at] = Sample(self._inputs[at], reading.layout, block, reading.refusal)
         return self._samples[at]
 
@@ -145,12 +147,6 @@ class Samples:
                     f"{sample.input.name}: most fields are unknown to {name}: it seems to hold "
                     f"{seems}"
                 )
-
-    def _opening_records(self, reading: Reading) -> Block:
-        for _, item in zip(range(SAMPLED_RECORDS), reading, strict=False):
-            if isinstance(item, Block):
-                return item.take(slice(SAMPLED_RECORDS))
-        return Block.of([])
 
     @contextmanager
     def _reading(self, at: int) -> Iterator[Reading]:

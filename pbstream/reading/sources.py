@@ -126,10 +126,8 @@ def missing_from_expansion(inputs: Sequence[Input]) -> list[str]:
     named = {input.name: input for input in inputs if input.is_local and not input.is_match}
     whole_sets, missing = {}, []
     for shard_set, present in sets_among(named).items():
-        filesystem, absent = (
-            named[next(iter(present))].filesystem,
-            absent_shards(shard_set, present),
-        )
+        filesystem = named[next(iter(present))].filesystem
+        absent = absent_shards(shard_set, present)
         if len(present) > 1 and filesystem and not any(map(filesystem.exists, absent)):
             whole_sets[shard_set] = present
             missing += absent
@@ -202,7 +200,7 @@ def _survey_name(filesystem: FileSystem, path: str, all_splits: bool) -> Survey:
     lack = None
     if marked := TFDS_SPLIT.fullmatch(path):
         try:
-            return _survey_split(TfdsFolder.at(filesystem, marked[1]), marked[2])
+            return Survey(*TfdsFolder.at(filesystem, marked[1]).inputs(marked[2]), [], [])
         except NoMatchError as error:  # a file may have such a name
             lack = f"no such file, and {error.wording}"
     pattern, container = _unchained(path, filesystem)
@@ -211,9 +209,9 @@ def _survey_name(filesystem: FileSystem, path: str, all_splits: bool) -> Survey:
     missing, passed_over = matches.missing, matches.leftovers
     is_everything = not WILDCARD.search(path) or split(path)[1] in ("*", "**")
     if is_everything and (tfds := folder_among(filesystem, list(matches.patterns))):
-        whole = _survey_split(tfds, "all" if all_splits else tfds.only_split())
-        others = matches.patterns.keys() - {input.name for input in whole.inputs}
-        return whole._replace(passed_over=sorted({*passed_over, *others}))
+        inputs, missing = tfds.inputs("all" if all_splits else tfds.only_split())
+        others = matches.patterns.keys() - {input.name for input in inputs}
+        return Survey(inputs, missing, sorted({*passed_over, *others}), [])
     if matches.patterns:
         from pbstream.reading import folders
 
@@ -229,10 +227,6 @@ def _survey_name(filesystem: FileSystem, path: str, all_splits: bool) -> Survey:
         inputs = [input._replace(name=input.name + container) for input in inputs]
     unmatched = [] if inputs else [NoMatchError(f"{path}: {lack or matches.lack}")]
     return Survey(inputs, missing, sorted(set(passed_over)), unmatched)
-
-
-def _survey_split(folder: TfdsFolder, spec: str) -> Survey:
-    return Survey(*folder.inputs(spec), [], [])
 
 
 def _unchained(path: str, filesystem: FileSystem) -> tuple[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
@@ -95,7 +94,7 @@ def _dealt(reading: Reading, deal: Deal) -> Iterator[Item]:
         if isinstance(item, Block):
             own = item.take(dealt_rows(seen, len(item), deal.hands, deal.low, deal.high))
             seen += len(item)
-            if (row := bisect_left(own.keys, deal.first_key)) < len(own):
-                yield own.take(slice(row, None)) if row else own
+            if own := own.between(deal.first_key):
+                yield own
         elif not (reading.recover and deal.low) and (item.end is None or item.end > deal.first_key):
             yield item

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from pbstream.core.block import Block, Paths, Position
 from pbstream.core.errors import Error, option
 from pbstream.storage import filesystem
-from pbstream.storage.chunks import read_chunks
+from pbstream.storage.chunks import read_at
 from pbstream.storage.inputs import Input
 
 if TYPE_CHECKING:
@@ -104,9 +104,9 @@ def _described(inputs: Sequence[Input]) -> list[object]:
     for input in inputs[:: len(inputs) // SAMPLED_FILES + 1]:
         size = min(input.size or 0, SAMPLE_SIZE)
         with input.open() as file:
-            for offset in (0, (input.size or 0) - size):
-                file.seek(offset)
-                described.append(b"".join(read_chunks(file, input.name, SAMPLE_SIZE, size)))
+            described += [
+                read_at(file, input.name, size, at) for at in (0, (input.size or 0) - size)
+            ]
     return described
 
 

@@ -38,7 +38,13 @@ class ScanTask(NamedTuple):
 
 
 def tasks_of(scan: Scan, size: int) -> list[ScanTask]:
-    check_shareable(scan)
+    for name in ("follow", "shuffle", "max_errors", "progress"):
+        if (value := scan.options.get(name)) is not None and value is not False:
+            raise Error(
+                f"{option(name)} needs one reader for all the records, not an engine's tasks"
+            )
+    if pipe := next((input for input in scan.inputs if not input.shared), None):
+        raise Error(f"{pipe.name} cannot be opened by other processes: workers need files")
     # An engine runs a task on each core.
     bare = scan.settled(threads=scan.policy.threads or 1)
     bare.inputs = []
@@ -52,15 +58,3 @@ def tasks_of(scan: Scan, size: int) -> list[ScanTask]:
         tasks[-1].splits.append(split)
         room -= cost
     return tasks
-
-
-def check_shareable(scan: Scan) -> None:
-    """Refuse what only a single reader can do."""
-    for name in ("follow", "shuffle", "max_errors", "progress"):
-        if (value := scan.options.get(name)) is not None and value is not False:
-            raise Error(
-                f"{option(name)} needs one reader for all the records, not an engine's tasks"
-            )
-    for input in scan.inputs:
-        if not input.shared:
-            raise Error(f"{input.name} cannot be opened by other processes: workers need files")

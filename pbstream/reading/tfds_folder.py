@@ -93,10 +93,8 @@ class TfdsFolder(NamedTuple):
 
     def _paths(self, name: str) -> Iterator[str]:
         [*_, facts] = (each for each in self.facts["splits"] if str(each["name"]) == name)
-        template, count = (
-            str(facts.get("filepathTemplate") or USUAL_TEMPLATE),
-            len(self.lengths[name]),
-        )
+        template = str(facts.get("filepathTemplate") or USUAL_TEMPLATE)
+        count = len(self.lengths[name])
         total = f"{count:05}"
         if count > 1 and not re.search(r"\{SHARD_(INDEX|X_OF_Y)\}", template):
             raise Error(f"{join(self.path, INFO)} gives all the shards of {name} one name")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -54,12 +54,14 @@ class Step:
 
     Attributes:
         runs_per_record: Whether it holds the GIL, so that only processes can share the work.
+        uses_all: Whether it may use any part of a record. If not, `needs` adds what it names.
         functions: The user's own code that it calls.
         names_features: Whether `check` can refuse anything.
         full_batch: How many records a job should gather for it, and in how many bytes at most.
     """
 
     runs_per_record = False
+    uses_all = True
     functions: tuple[object, ...] = ()
     names_features = False
     full_batch: tuple[int, int] | None = None
@@ -70,8 +72,8 @@ class Step:
         return UNLIMITED
 
     def needs(self, later: Needs) -> Needs:
-        """What it and the steps after it use of a record, if those use `later`. By default, all."""
-        return Needs()
+        """What it and the steps after it use of a record, if those use `later`."""
+        return Needs() if self.uses_all else later
 
     def wants_apart(self, block: Block) -> bool:
         """Whether this small block must not be joined with those of other files."""
@@ -97,3 +99,15 @@ class Step:
 
     def check(self, findings: Findings) -> None:
         """Raise if an option names a feature that none of the records had."""
+
+
+class Edit(Step):
+    """Applies a function to each block. That needs no feature which later steps do not."""
+
+    uses_all = False
+
+    def __init__(self, function: Callable[[Block, Report], Iterable[Block]]) -> None:
+        self._function = function
+
+    def apply(self, block: Block, report: Report, findings: Findings) -> Iterable[Block]:
+        return self._function(block, report)

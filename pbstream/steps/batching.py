@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from pbstream.core.block import Block, Item
-from pbstream.core.block_kernel import join_records
-from pbstream.core.errors import RecordError, Report
-from pbstream.steps.base import Findings, Step
+from pbstream.core.errors import RecordError
+from pbstream.steps.base import Findings
 from pbstream.steps.chain import Chain
 
 
@@ -22,7 +21,8 @@ class Batcher:
 
     def __init__(self, chain: Chain, at: int, *, has_limit: bool) -> None:
         self.rest = chain.part(slice(at, None))
-        self._first = chain.part(slice(at)).then([_Noticing(self.rest.steps)] if at else [])
+        self._first = chain.part(slice(at))
+        self._first.noticing = chain.noticing if at else []
         self._rows, self._bytes = chain.steps[at].full_batch or (0, 0)
         self._found = Findings()
         # For each record and fault that is passed on, how many had been read with it.
@@ -44,13 +44,10 @@ class Batcher:
                 start = 0
                 while start < len(result):
                     piece = result.take(slice(start, start + self._rows - rows))
-                    start, rows, size = (
-                        start + len(piece),
-                        rows + len(piece),
-                        size + piece.payload_size,
-                    )
+                    start, rows = start + len(piece), rows + len(piece)
+                    size += piece.payload_size
                     if rows < self._rows and size < self._bytes:
-                        held.append(_compacted(piece))
+                        held.append(piece.compacted())
                         continue
                     yield Block.joined([*held, piece])
                     held, rows, size = [], 0, 0
@@ -71,25 +68,3 @@ class Batcher:
             return
         keys = [result.key] if isinstance(result, RecordError) else result.keys
         self._read.extend(before + bisect_right(item.keys, key) for key in keys)
-
-
-class _Noticing(Step):
-    """Lets later steps see the names in records that are dropped before them."""
-
-    def __init__(self, later: Sequence[Step]) -> None:
-        self._later = later
-
-    def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
-        yield block
-
-    def notice(self, block: Block, findings: Findings) -> None:
-        for step in self._later:
-            step.notice(block, findings)
-
-
-def _compacted(block: Block) -> Block:
-    """A few records must not keep a large buffer alive while they wait."""
-    if 2 * block.payload_size > len(block.data):
-        return block
-    data, edges = join_records([block])
-    return Block(data, edges[:-1], edges[1:], block.origin)

@@ -44,7 +44,7 @@ class NoticeCasts(Step):
         message_type = block.message_type or self._type
         if message_type and has_features(message_type):
             self._search.notice(block)
-            findings.saw("schema", self._search.names.difference(self._search.unseen))
+            findings.saw("schema", self._search.seen)
 
     def check(self, findings: Findings) -> None:
         if "schema" in findings.seen:

@@ -20,6 +20,7 @@ class Chain:
 
     def __init__(self, steps: Sequence[Step], reading: ReadOptions) -> None:
         self.steps = steps
+        self.noticing = steps[1:]  # they look for their names in records that may be dropped
         self._reading = reading
         self._decoders: dict[str | None, Recode | None] = {None: None, "tfrecord": None}
 
@@ -95,7 +96,7 @@ class Chain:
             yield from self._out_of_order(records, findings, room)
             return
         unreadable, extra = [fault.key for fault in faults], findings.extra
-        for step in self.steps[1:]:
+        for step in self.noticing:
             step.notice(records, findings)
         for output in self._through(0, records, raise_error if raises else collect, findings):
             surplus = len(output) - room

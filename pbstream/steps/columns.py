@@ -42,10 +42,10 @@ class NoticeColumns(Step):
         yield block
 
     def notice(self, block: Block, findings: Findings) -> None:
-        self._decoder.notice(block)
+        self._decoder.search.notice(block)
 
     def check(self, findings: Findings) -> None:
-        self._decoder.check_seen()
+        self._decoder.search.check()
 
 
 class TryColumns(NoticeColumns):

@@ -13,7 +13,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from pbstream.core.block import UNKNOWN, Block, Origin
-from pbstream.core.errors import Error, RecordError, Report, ignore_error, option, raise_error
+from pbstream.core.errors import Error, RecordError, Report, option, raise_error
 from pbstream.messages.parsing import Parser, type_of_records
 from pbstream.messages.records_kernel import Records, run_functions
 from pbstream.steps.base import Findings, Step
@@ -42,11 +42,10 @@ class Map(Step):
     def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
         for rows, payloads, classes in self._results(block, report, findings):
             sources = block if rows is None else block.take(rows)
-            yield from (
-                self._by_type(Block.of(payloads, sources.origin), classes)
-                if self._maps
-                else [sources]
-            )
+            if self._maps:
+                yield from self._by_type(Block.of(payloads, sources.origin), classes)
+            else:
+                yield sources
 
     def records_of(self, result: object) -> Iterator[Block]:
         if not self._maps:
@@ -83,7 +82,6 @@ class MapSome(Map):
     def __init__(self, parser: Any, function: Any, patcher: Patcher, marker: Any) -> None:
         super().__init__(parser, None, function, True, marker)
         self._type, self._patcher = parser.message_type, patcher
-        self._seen = frozenset[str]()
         self.names_features = bool(patcher.shown.features)
 
     def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
@@ -97,11 +95,8 @@ class MapSome(Map):
         if len(shown) < len(block):
             readable = block.take(array("q", (bisect_left(block.keys, key) for key in shown.keys)))
         for rows, payloads, classes in self._results(shown, whole, findings):
-            if others := {
-                cls
-                for cls in set(classes)
-                if type_of_records(cls, self._type) not in (None, self._type)
-            }:
+            ours = None, self._type
+            if others := {c for c in set(classes) if type_of_records(c, self._type) not in ours}:
                 raise Error(
                     f"with {option('columns')}, what {option('map')} returns goes back into its "
                     f"record, so it must be a {self._type.__name__} and not a "
@@ -111,9 +106,7 @@ class MapSome(Map):
             yield self._patcher.patch(originals, Block.of(payloads), report)
 
     def notice(self, block: Block, findings: Findings) -> None:
-        if not self._seen.issuperset(self._patcher.shown.features):
-            self._seen |= self._patcher.shown.apply(block, ignore_error).seen
-        findings.saw("columns", self._seen)
+        findings.saw("columns", self._patcher.shown.notice(block))
 
     def check(self, findings: Findings) -> None:
         self._patcher.shown.check_seen(findings.seen.get("columns", ()), "columns")
@@ -141,16 +134,16 @@ class MapBatches(Step):
                 self._marker[at] = UNKNOWN if value is None or not place.path else value
             mapped = self._map.apply(batch, report)
             findings.extra += max(0, len(mapped) - len(batch))
-            findings.saw("columns", self._map.seen)
+            findings.saw("columns", self._map.search.seen)
             yield mapped
 
     def records_of(self, result: object) -> Iterator[Block]:
         yield self._map.records_of(result)
 
     def notice(self, block: Block, findings: Findings) -> None:
-        self._map.notice(block)
-        findings.saw("columns", self._map.seen)
+        self._map.search.notice(block)
+        findings.saw("columns", self._map.search.seen)
 
     def check(self, findings: Findings) -> None:
         if "columns" in findings.seen:
-            self._map.check_seen(findings.seen["columns"])
+            self._map.search.check_seen(findings.seen["columns"])

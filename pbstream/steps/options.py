@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from pbstream.core.checks import check_count, check_defaults, check_seed, names_in
 from pbstream.core.errors import Error, option
-from pbstream.formats.needs import Needs
 from pbstream.formats.options import WriteOptions
-from pbstream.messages.parsing import Parser, check_type, needed_type, parser_for
-from pbstream.steps.base import Step
+from pbstream.messages.parsing import Parser, check_type, has_features, needed_type, parser_for
+from pbstream.steps.base import Edit, Step
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -113,29 +112,27 @@ class StepOptions:
         """The steps. Each is imported only if it is wanted, as most need Arrow."""
         message_type, predicate = self.message_type, self.where if callable(self.where) else None
         marker = array("q", [0, 0]) if marker is None else marker
-        if message_type and self.judges_type:
+        # The decoder of Examples judges each record itself.
+        loses = self.decodes and not self.drop_unknown
+        if message_type and (self.judges_type or (loses and not has_features(message_type))):
             from pbstream.steps.type_checks import JudgeType
 
-            yield JudgeType(message_type)
-        elif message_type and self.decodes and not self.drop_unknown:
-            yield from _judge_columns(message_type)
+            advice = f"; if it is not, pass {option('drop_unknown', True)}"
+            yield JudgeType(message_type, "" if self.judges_type else advice)
         if message_type and self.parses:
             from pbstream.steps.functions import Map
 
             yield Map(parser_for(message_type, self.allow_partial), None, None, False, marker)
         if self.strict_type:
-            from pbstream.steps.type_checks import RefuseUnknownFields
+            from pbstream.steps.type_checks import refusing_unknown_fields
 
-            yield RefuseUnknownFields(needed_type(message_type, option("strict_type")))
+            yield refusing_unknown_fields(needed_type(message_type, option("strict_type")))
         if filler := self.filler():
-            from pbstream.steps.defaults import Fill
-
-            yield Fill(filler)
+            yield Edit(filler.apply)
         if isinstance(self.where, str):
             from pbstream.steps.where import Filter
 
-            needed = needed_type(message_type, "a where expression")
-            yield Filter(self.where, needed, self.allow_partial, self.optional)
+            yield Filter(self.where, self)
         if self.sample is not None:  # before a predicate, which then has less to do
             from pbstream.steps.sampling import Sample
 
@@ -172,8 +169,7 @@ class StepOptions:
         if any(each is not None for each in (self.select, self.drop, self.rename)):
             from pbstream.steps.select import Select
 
-            needs = Needs.of(self.select, self.drop)
-            yield Select(self.projection, message_type, needs, follows_map=self.map is not None)
+            yield Select(self)
         if self.writing:
             from pbstream.steps.encoding import Encode
 
@@ -186,9 +182,9 @@ class StepOptions:
         parser = self.parser()
         if self.map is None or self.columns is None:
             if self.map is not None and self.as_dict and message_type and not self.drop_unknown:
-                from pbstream.steps.type_checks import RefuseUnknownFields
+                from pbstream.steps.type_checks import refusing_unknown_fields
 
-                yield RefuseUnknownFields(message_type)  # a dict has no place for them
+                yield refusing_unknown_fields(message_type)  # a dict has no place for them
             yield Map(parser, predicate, self.map, partial, marker)
             return
         from pbstream.columns.edit.patching import Patcher
@@ -245,12 +241,3 @@ def _check_sample(sample: Any, seed: object) -> None:
             f"{sample!r:.80}; "
             f"for a number of records, set {option('shuffle', 0)} and {option('limit')}"
         )
-
-
-def _judge_columns(message_type: type[Message]) -> Iterator[Step]:
-    """The decoder of Examples judges each record itself."""
-    from pbstream.messages.parsing import has_features
-    from pbstream.steps.type_checks import JudgeType
-
-    if not has_features(message_type):
-        yield JudgeType(message_type, f"; if it is not, pass {option('drop_unknown', True)}")

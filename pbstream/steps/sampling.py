@@ -8,7 +8,6 @@ import numpy as np
 
 from pbstream.core.block import Block
 from pbstream.core.errors import Report
-from pbstream.formats.needs import Needs
 from pbstream.steps.base import Findings, Step
 
 
@@ -33,12 +32,11 @@ class Sample(Step):
             gives the same sample wherever it lies.
     """
 
+    uses_all = False
+
     def __init__(self, chance: float, seed: int, shared_path: str) -> None:
         self._highest = np.uint64(max(int(chance * 2**64) - 1, 0))
         self._seed, self._shared_path = seed, shared_path
-
-    def needs(self, later: Needs) -> Needs:
-        return later
 
     def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
         salt = f"sample {self._seed} {block.path_of(0).removeprefix(self._shared_path)}"

@@ -2,36 +2,29 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import cast
-
-from google.protobuf.message import Message
+from typing import TYPE_CHECKING, cast
 
 from pbstream.columns.edit.projection import Projection
 from pbstream.core.block import Block
-from pbstream.core.errors import Report, ignore_error
+from pbstream.core.errors import Report
 from pbstream.formats.needs import Needs
 from pbstream.steps.base import Findings, Step
 
+if TYPE_CHECKING:
+    from pbstream.steps.options import StepOptions
+
 
 class Select(Step):
-    """`message_type` is that of the input. With `follows_map`, the records may be of any other."""
+    """After `map`, the records may be of another type than the input's."""
 
     names_features = True
 
-    def __init__(
-        self,
-        new_projection: Callable[[type[Message] | None], Projection],
-        message_type: type[Message] | None,
-        needs: Needs,
-        *,
-        follows_map: bool,
-    ) -> None:
-        self._projection = cast(Callable[..., Projection], cache(new_projection))
-        self._type, self._follows_map = message_type, follows_map
-        self._needs = needs
-        self._seen = frozenset[str]()
-        if not follows_map:
-            self.names_features = bool(self._projection(message_type).features)
+    def __init__(self, options: "StepOptions") -> None:
+        self._projection = cast(Callable[..., Projection], cache(options.projection))
+        self._type, self._follows_map = options.message_type, options.map is not None
+        self._needs = Needs.of(options.select, options.drop)
+        if not self._follows_map:
+            self.names_features = bool(self._projection(self._type).features)
 
     def needs(self, later: Needs) -> Needs:
         return self._needs
@@ -44,19 +37,13 @@ class Select(Step):
 
     def notice(self, block: Block, findings: Findings) -> None:
         if not self._follows_map:
-            self._look(block, findings)
+            findings.saw("select", self._projection(self._type).notice(block))
 
     def search(self, block: Block, findings: Findings) -> None:
         if not self._follows_map or self._type in findings.types:
-            self._look(block, findings)
+            findings.saw("select", self._projection(self._type).notice(block))
 
     def check(self, findings: Findings) -> None:
         types = findings.types if self._follows_map else [self._type]
         for message_type in types if "select" in findings.seen else ():
             self._projection(message_type).check_seen(findings.seen["select"])
-
-    def _look(self, block: Block, findings: Findings) -> None:
-        projection = self._projection(self._type)
-        if not self._seen.issuperset(projection.features):
-            self._seen |= projection.apply(block, ignore_error).seen
-        findings.saw("select", self._seen)

@@ -6,34 +6,26 @@ from google.protobuf.message import Message
 
 from pbstream.core.block import Block
 from pbstream.core.errors import DecodeError, Report
-from pbstream.formats.needs import Needs
 from pbstream.formats.registry import format_named
 from pbstream.messages.unknown import FOREIGN_SHARE, UnknownFields
-from pbstream.steps.base import Findings, Step
+from pbstream.steps.base import Edit, Findings, Step
 
 JUDGED_RECORDS = 1000
 
 
-class RefuseUnknownFields(Step):
-    def __init__(self, message_type: type[Message]) -> None:
-        self._unknown = UnknownFields(message_type)
-
-    def needs(self, later: Needs) -> Needs:
-        return later
-
-    def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
-        yield self._unknown.refuse(block, report)
+def refusing_unknown_fields(message_type: type[Message]) -> Step:
+    unknown = UnknownFields(message_type)
+    return Edit(lambda block, report: [unknown.refuse(block, report)])
 
 
 class JudgeType(Step):
     """Reports a file whose opening records have mostly unknown fields, and keeps the records."""
 
+    uses_all = False
+
     def __init__(self, message_type: type[Message], advice: str = "") -> None:
         self._unknown, self._name = UnknownFields(message_type), message_type.DESCRIPTOR.full_name
         self._advice = advice
-
-    def needs(self, later: Needs) -> Needs:
-        return later
 
     def wants_apart(self, block: Block) -> bool:
         are_records = not (block.framing and format_named(block.framing).needs_type)

@@ -1,27 +1,24 @@
 """`where=` as an expression."""
 
-from collections.abc import Collection, Iterator
-
-from google.protobuf.message import Message
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from pbstream.core.block import Block
 from pbstream.core.errors import Report, ignore_error
 from pbstream.formats.needs import Needs
-from pbstream.messages.parsing import has_features
+from pbstream.messages.parsing import has_features, needed_type
 from pbstream.steps.base import Findings, Step
 from pbstream.where import Where
 
+if TYPE_CHECKING:
+    from pbstream.steps.options import StepOptions
+
 
 class Filter(Step):
-    def __init__(
-        self,
-        expression: str,
-        message_type: type[Message],
-        allow_partial: bool,
-        optional: Collection[str],
-    ) -> None:
+    def __init__(self, expression: str, options: "StepOptions") -> None:
+        message_type = needed_type(options.message_type, "a where expression")
         self._where = Where(
-            expression, message_type, optional=optional, allow_partial=allow_partial
+            expression, message_type, optional=options.optional, allow_partial=options.allow_partial
         )
         self.names_features = has_features(message_type)
 

@@ -34,6 +34,12 @@ def read_chunks(
         yield chunk
 
 
+def read_at(file: BinaryIO, name: str, size: int, offset: int) -> bytes:
+    """Exactly `size` bytes from `offset` on."""
+    file.seek(offset)
+    return b"".join(read_chunks(file, name, size, size))
+
+
 def non_blocking(name: str) -> Error:
     return Error(f"{name} is in non-blocking mode, where waiting looks like the end")
 

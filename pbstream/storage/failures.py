@@ -40,37 +40,25 @@ class StatusError(Exception):
         return self.text
 
 
-def retried(path: str, request: Callable[[], R], secrets: tuple[str, ...] = ()) -> R:
+def retried(
+    path: str, request: Callable[[], R], secrets: tuple[str, ...] = (), *, once: bool = False
+) -> R:
     """The result of a request about `path`. An absent file is a `FileNotFoundError`."""
-    tries, deadline = 0, time.monotonic() + PATIENCE_SECONDS
-    while True:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    for tries in range(1, TRIES + 1):
         try:
             return request()
         except Error:
             raise
         except Exception as error:
             failure = error
-        tries += 1
-        if not is_passing(failure) or tries == TRIES or (tries > 1 and time.monotonic() > deadline):
-            raise _shown(path, failure, tries, secrets)
+        is_last = once or tries == TRIES or (tries > 1 and time.monotonic() > deadline)
+        if is_last or not is_passing(failure):
+            break
         time.sleep(FIRST_PAUSE * 2 ** (tries - 1) * random.uniform(0.5, 1))
-
-
-def tried_once(path: str, request: Callable[[], R], secrets: tuple[str, ...] = ()) -> R:
-    """As `retried`, for a request that cannot be repeated."""
-    try:
-        return request()
-    except Exception as error:
-        failure = error
-    raise _shown(path, failure, 1, secrets)
-
-
-def _shown(path: str, failure: Exception, tries: int, secrets: tuple[str, ...]) -> OSError:
-    """A traceback prints the causes too, so the error keeps them only if they hold no secret."""
+    # A traceback prints the causes too, so the error keeps them only if they hold no secret.
     is_safe = all(scrubbed(str(each), secrets) == str(each) for each in _causes(failure))
-    error = _worded(path, failure, tries, secrets)
-    error.__cause__ = failure if is_safe else None
-    return error
+    raise _worded(path, failure, tries, secrets) from (failure if is_safe else None)
 
 
 def is_passing(error: BaseException) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from pbstream.core.threads import Threads
@@ -141,15 +142,33 @@ class FileSystem(ABC):
             return file.read()
 
     def write_bytes(self, path: str, data: bytes) -> None:
-        """Write a small file whole or not at all, by way of `path + ".new"`."""
-        file = self.create(f"{path}.new")
-        try:
+        """Write a small file whole or not at all."""
+        with self.replacing(path) as file:
             file.write(data)
-            self.finish(file)
+
+    @contextmanager
+    def creating(self, path: str, *, durable: bool = True) -> Iterator[BinaryIO]:
+        """A new file, which is finished when the block ends, or abandoned if that fails."""
+        file = self.create(path)
+        try:
+            yield file
+            self.finish(file, durable=durable)
         except BaseException:
             self.abandon(file)
             raise
-        self.rename(f"{path}.new", path)
+
+    @contextmanager
+    def replacing(self, path: str, *, durable: bool = True) -> Iterator[BinaryIO]:
+        """A file that appears whole. It takes no lock, so several processes may write it."""
+        staged = f"{split(path)[0]}.{os.urandom(8).hex()}.new"
+        try:
+            with self.creating(staged, durable=durable) as file:
+                yield file
+            self.rename(staged, path)
+        except BaseException:
+            with suppress(OSError):
+                self.remove(staged)
+            raise
 
 
 def split(path: str) -> tuple[str, str]:

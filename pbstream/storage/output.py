@@ -7,8 +7,8 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO, Protocol, TypeAlias, cast
 
 from pbstream.core.errors import Error, OutputExistsError, option
@@ -18,7 +18,7 @@ from pbstream.storage.inputs import binary, stream_name
 from pbstream.storage.journal import Journal, place
 from pbstream.storage.locating import Locator, UniversalPath, is_path, locate, locate_given
 from pbstream.storage.names import Name
-from pbstream.storage.partitioned import check_partitions, replaced_files
+from pbstream.storage.partitioned import check_partitions
 from pbstream.storage.templates import Template
 
 STANDARD_DESCRIPTORS = {"stdin": 0, "stdout": 1, "stderr": 2}
@@ -38,24 +38,17 @@ def unique_name() -> str:
 class Output:
     """One file or shard set, from before it is staged until it is committed.
 
-    It pickles, so the steps can run in different processes; only `begin` takes a lock. With a
-    `template` it is all the partitions of that, and `labels` say which of them are written.
+    It pickles, so the steps can run in different processes; only `begin` takes a lock. A path
+    with `{name}`s is all the partitions of its `template`; `labels` say which are written.
     """
 
     _held_old: ExitStack | None = None
     is_alone = True
     """Whether no other attempt at the same commit can be under way."""
 
-    def __init__(
-        self,
-        filesystem: FileSystem,
-        path: str,
-        *,
-        overwrite: bool | str,
-        template: Template | None = None,
-    ) -> None:
-        self.filesystem, self.template = filesystem, template
-        self.name = template.whole if template else Name.parse(path)
+    def __init__(self, filesystem: FileSystem, path: str, *, overwrite: bool | str) -> None:
+        self.filesystem, self.template = filesystem, Template.of(path)
+        self.name = self.template.whole if self.template else Name.parse(path)
         self._overwrite = overwrite
         self._release: Callable[[], None] | None = None
         self.path = path
@@ -98,23 +91,13 @@ class Output:
     def confirm(self, attempt: str) -> None:
         """Raise if the run has ended while `attempt` was writing. The lock rules that out here."""
 
-    @contextmanager
-    def creating(self, path: str) -> Iterator[BinaryIO]:
-        """A new file, which is synced when the block ends, or abandoned if that fails."""
-        file = self.filesystem.create(path)
-        try:
-            yield file
-            self.filesystem.finish(file)
-        except BaseException:
-            self.filesystem.abandon(file)
-            raise
-
-    def complete_commit(self) -> bool:
-        """Finish a commit that was interrupted, and say whether there was one."""
-        journal = Journal.read(self.filesystem, self.name.journal) if self.name.sharded else None
-        if journal:
+    def complete_commit(self) -> None:
+        """Finish a commit that was interrupted, if there is one."""
+        if journal := self._journal():
             journal.complete(self.filesystem, self.name, is_alone=self.is_alone)
-        return journal is not None
+
+    def _journal(self) -> Journal | None:
+        return Journal.read(self.filesystem, self.name.journal) if self.name.sharded else None
 
     def clear_work(self) -> None:
         entries = self.filesystem.list(self.name.work_folder).values()
@@ -147,11 +130,9 @@ class Output:
         return path[len(folder) :] if path.startswith(folder) else ""
 
     def final_names(self, count: int, labels: Sequence[str] | None) -> list[str]:
-        return (
-            self.template.final_names(labels or ())
-            if self.template
-            else self.name.file_names(count)
-        )
+        if self.template:
+            return self.template.final_names(labels or ())
+        return self.name.file_names(count)
 
     def commit(self, staged: Sequence[str], labels: Sequence[str] | None = None) -> list[str]:
         """Publish finished, synced files of the work folder as the whole output, and name them."""
@@ -224,8 +205,10 @@ class Output:
     def replaced(self, labels: Collection[str] | None = None) -> list[str]:
         """The files that a commit would now replace or delete, named from `name.folder` on."""
         if self.template:
-            going = (self.template, self.filesystem, set(labels or ()), self._overwrite)
-            return [] if labels is None else replaced_files(*going)
+            touched = set(map(self.template.name_of, labels or ()))
+            old = {} if labels is None else self.template.existing(self.filesystem)
+            going = (name for name in old if self._overwrite == "all" or name in touched)
+            return [file for name in going for file in old[name]]
         if self.name.sharded:
             listed = self.filesystem.list(self.name.folder, self.name.prefix)
             return sorted(self.name.shards_among(listed))
@@ -266,7 +249,7 @@ class Stream:
 
 
 def output_for(
-    target: Target, *, overwrite: bool | str, locator: Locator = locate, may_partition: bool = False
+    target: Target, *, overwrite: bool | str, locator: Locator = locate
 ) -> Output | Stream:
     if not is_path(target):
         if not hasattr(target, "write"):
@@ -278,8 +261,7 @@ def output_for(
     entry = filesystem.entry(path) if filesystem.is_local else None
     if entry and entry.size is None and not entry.is_folder:
         return Stream(path)
-    template = Template.of(path) if may_partition else None
-    return Output(filesystem, path, overwrite=overwrite, template=template)
+    return Output(filesystem, path, overwrite=overwrite)
 
 
 def write_all(file: BinaryIO, data: bytes | bytearray) -> None:

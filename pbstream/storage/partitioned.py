@@ -12,20 +12,6 @@ from pbstream.storage.names import Name
 from pbstream.storage.templates import Template
 
 
-def replaced_files(
-    template: Template, filesystem: FileSystem, labels: Collection[str], overwrite: bool | str
-) -> list[str]:
-    """The files that go if these partitions are written, named from the template's folder on."""
-    touched = set(map(template.name_of, labels))
-    existing = template.existing(filesystem)
-    return [
-        file
-        for name, files in existing.items()
-        if overwrite == "all" or name in touched
-        for file in files
-    ]
-
-
 def check_partitions(
     template: Template, filesystem: FileSystem, labels: Collection[str], overwrite: bool | str
 ) -> None:

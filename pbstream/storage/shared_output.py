@@ -13,9 +13,7 @@ from contextlib import contextmanager, suppress
 
 from pbstream.core.errors import Error
 from pbstream.storage.filesystem import FileSystem, split
-from pbstream.storage.journal import Journal
 from pbstream.storage.output import Output, unique_name
-from pbstream.storage.templates import Template
 
 LOCK_TRIES = 600
 LOCK_PAUSE = 0.1
@@ -27,7 +25,7 @@ class SharedOutput(Output):
     def __init__(
         self, filesystem: FileSystem, path: str, *, overwrite: bool | str, run: str
     ) -> None:
-        super().__init__(filesystem, path, overwrite=overwrite, template=Template.of(path))
+        super().__init__(filesystem, path, overwrite=overwrite)
         self._run, self.is_alone = run, filesystem.is_local  # only a local disk has a lock
 
     def begin(self, *, keep_work: bool = False) -> None:
@@ -102,16 +100,11 @@ class SharedOutput(Output):
         return None
 
     def write(self, mark: str, content: bytes) -> None:
-        if self.filesystem.writes_whole:
-            self.filesystem.write_bytes(self._mark(mark), content)
-            return
-        draft = self.staged(unique_name())  # several workers may be writing the same mark
-        self.filesystem.write_bytes(draft, content)
-        self.filesystem.rename(draft, self._mark(mark))
+        self.filesystem.write_bytes(self._mark(mark), content)
 
     def _withdraw_journal(self, staged: list[str]) -> None:
         """Another attempt has finished the job, perhaps before this one wrote its journal."""
-        journal = Journal.read(self.filesystem, self.name.journal) if self.name.sharded else None
+        journal = self._journal()
         if journal and list(journal.new.values()) == staged:
             self.filesystem.remove_files([self.name.journal])
 

@@ -11,7 +11,7 @@ from pbstream.core.contexts import Finishing
 from pbstream.framing.deframer import Deframer
 from pbstream.framing.frames import UNLIMITED
 from pbstream.framing.window import Window
-from pbstream.storage.chunks import read_chunks
+from pbstream.storage.chunks import read_at
 from pbstream.storage.filesystem import Entry, FileSystem
 from pbstream.writing.encoding import Encoding, FileEncoder
 
@@ -89,9 +89,7 @@ class Span(NamedTuple):
         with files.open(part.path) if files.is_local else files.open_entry(entry) as file:
             for segment in part.segments:
                 if row < self.stop and self.first < row + segment.records:
-                    file.seek(offset)
-                    size = segment.stored_size
-                    stored = b"".join(read_chunks(file, part.path, size, size))
+                    stored = read_at(file, part.path, segment.stored_size, offset)
                     yield stored, segment, slice(max(self.first - row, 0), self.stop - row)
                 offset += segment.stored_size
                 row += segment.records

@@ -89,7 +89,7 @@ def build_file(shard: Shard, name: str) -> str:
         return ""
     files, path = output.filesystem, output.staged(name)
     if shard.assemble:
-        with output.creating(path) as file:
+        with files.creating(path) as file:
             shard.assemble(blocks, file)
         return path
     if len(spans) == 1 and spans[0].is_whole and spans[0].part.path.startswith(output.staged("")):

@@ -120,10 +120,7 @@ class Sink:
         filesystem = self._filesystem
         assert filesystem is not None
         output = output_for(
-            self.path,
-            overwrite=self.options.overwrite,
-            locator=lambda path: (filesystem, path),
-            may_partition=True,
+            self.path, overwrite=self.options.overwrite, locator=lambda path: (filesystem, path)
         )
         if self.run is None:
             return output

@@ -204,7 +204,7 @@ def test_mistakes_in_the_function_are_never_skipped(function, reason):
 def test_a_column_that_no_record_has():
     stage = BatchMap(lambda batch: batch, Example, columns=["a", "aa"])
     stage.apply(block_of(EXAMPLES), raise_error)
-    assert stage.seen == {"a"}
+    assert stage.search.seen == {"a"}
     with pytest.raises(Error, match="columns= names the feature 'aa', which no record has"):
-        stage.check_seen(stage.seen)
-    stage.check_seen({"a", "aa"})
+        stage.search.check_seen(stage.search.seen)
+    stage.search.check_seen({"a", "aa"})

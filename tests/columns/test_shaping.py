@@ -6,7 +6,7 @@ import pytest
 
 from pbstream import Tensor, encode, example, sequence_example
 from pbstream.columns.decode.decoder import Decoder
-from pbstream.columns.decode.numpy_view import NumpyView, Ragged, to_numpy
+from pbstream.columns.decode.numpy_view import NumpyView, Ragged
 from pbstream.columns.edit.defaults import Defaults
 from pbstream.core.errors import DecodeError, Error, raise_error
 from pbstream.protos import Event, Example, TensorProto
@@ -40,10 +40,10 @@ def test_a_fixed_shape(encoding, dtype, shape):
     arrays = np.arange(3 * np.prod(shape, dtype=int)).reshape(3, *shape).astype(dtype)
     rows = [{"x": stored(np.asarray(each), encoding)} for each in arrays]
     schema = {"x": Tensor(dtype, shape, encoding)}
-    values = to_numpy(batch_of(rows, schema=schema))["x"]
+    values = NumpyView()(batch_of(rows, schema=schema))["x"]
     assert type(values) is np.ndarray and values.dtype == dtype and values.flags.writeable
     assert values.tolist() == arrays.tolist()
-    gapped = to_numpy(batch_of([rows[1], {}, rows[2]], schema=schema))["x"]
+    gapped = NumpyView()(batch_of([rows[1], {}, rows[2]], schema=schema))["x"]
     assert gapped.mask[1].all() and gapped[::2].tolist() == arrays[1:].tolist()
 
 
@@ -60,7 +60,7 @@ def test_a_free_size(encoding, axis):
     expected = np.full((4, *shape(2)), -1, np.float32)
     for row, array in enumerate(arrays):
         expected[(row, *map(slice, array.shape))] = array
-    padded = to_numpy(batch_of(rows, schema=schema, pad={"x": -1}))["x"]
+    padded = NumpyView()(batch_of(rows, schema=schema, pad={"x": -1}))["x"]
     assert padded.dtype == np.float32 and padded.tolist() == expected.tolist()
 
 
@@ -95,7 +95,7 @@ def test_a_default_takes_the_tensors_shape_and_encoding(encoding):
     schema = {"x": Tensor("float32", (2, 2), encoding)}
     [block] = Defaults(Example, {"x": 7}, schema).apply(block_of([Example()]), raise_error)
     batch, _ = Decoder(Example, schema=schema).decode(block, raise_error)
-    assert to_numpy(batch)["x"].tolist() == [[[7, 7], [7, 7]]]
+    assert NumpyView()(batch)["x"].tolist() == [[[7, 7], [7, 7]]]
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_what_tensorflow_serializes():
     tf = pytest.importorskip("tensorflow")
     for value, dtype in ((np.int32([[1, -2]]), "int32"), ([[b"a\0", b""]], pa.binary())):
         row = {"x": tf.io.serialize_tensor(tf.constant(value))}
-        values = to_numpy(batch_of([row], schema={"x": Tensor(dtype, (1, 2), "proto")}))["x"]
+        values = NumpyView()(batch_of([row], schema={"x": Tensor(dtype, (1, 2), "proto")}))["x"]
         assert values.tolist() == [np.asarray(value, object).tolist()]
     for value in (b"ab", b"ab\0", [b"a\0", b"b"]):
         assert example({"x": tf.constant(value)}) == example({"x": value})
@@ -128,11 +128,11 @@ def test_what_tensorflow_serializes():
 
 def test_pad_to_the_longest_or_to_the_size_in_schema():
     rows = [{"t": [1, 2], "w": ["a\0"]}, {"t": [3], "w": ["b", "c"]}, {}]
-    columns = to_numpy(batch_of(rows, pad={"t": 0, "w": "\0"}))
+    columns = NumpyView()(batch_of(rows, pad={"t": 0, "w": "\0"}))
     assert columns["t"].tolist() == [[1, 2], [3, 0], [0, 0]]
     assert columns["w"].tolist() == [[b"a\0", b"\0"], [b"b", b"c"], [b"\0", b"\0"]]
     options = {"schema": {"t": pa.list_(pa.int16(), 3)}, "pad": {"t": -1}}
-    values = to_numpy(batch_of(rows, **options))["t"]
+    values = NumpyView()(batch_of(rows, **options))["t"]
     assert values.dtype == np.int16 and values.tolist() == [[1, 2, -1], [3, -1, -1], [-1, -1, -1]]
     with pytest.raises(DecodeError, match="'t' has 4 values"):
         batch_of([{"t": [1, 2, 3, 4]}], **options)
@@ -140,7 +140,7 @@ def test_pad_to_the_longest_or_to_the_size_in_schema():
 
 def test_pad_feature_lists():
     clips = [sequence_example({}, {"f": [[1, 2], [3]]}), sequence_example({}, {"f": [[4]]})]
-    values = to_numpy(batch_of(clips, pad={"f": 0}))["feature_lists"]["f"]
+    values = NumpyView()(batch_of(clips, pad={"f": 0}))["feature_lists"]["f"]
     assert values.tolist() == [[[1, 2], [3, 0]], [[4, 0], [0, 0]]]
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import pyarrow as pa
@@ -25,8 +26,6 @@ from pbstream.core.threads import ordered_map
 from pbstream.messages.descriptors import is_sequence_example
 from pbstream.messages.parsing import has_features
 
-__all__ = ["Decoder", "column_names", "has_features"]
-
 
 def column_names(columns: Sequence[str] | None) -> list[str] | None:
     """What a user gave as `columns=`, each name once."""
@@ -46,7 +45,7 @@ class Decoder:
             context feature and the feature list alike, and each appears once a record has it;
             `feature_lists.NAME` means the list, and `feature_lists` all of them.
         schema: The columns' types. Without `columns`, it also says which columns there are.
-        optional: Features that `check_seen` does not ask for: the names in `defaults`.
+        optional: Features that `search` does not ask for: the names in `defaults`.
         pad: For some columns, the value that pads their lists. `decode` pads to a size that
             `schema` fixes, and `padded` to a batch's longest.
         timestamps: "us" cuts a `Timestamp` to microseconds.
@@ -195,13 +194,11 @@ class Decoder:
                 if news is not None:
                     plan.widen(news)
 
-    def notice(self, block: Block) -> None:
-        """Let `check_seen` count the features of records that will not be decoded."""
-        self.search.notice(block)
-
-    def check_seen(self) -> None:
-        """Raise if there were records, and an option names a feature that none of them had."""
-        self.search.check()
+    def learn_kinds(self, blocks: Generator[Block]) -> None:
+        """Read ahead until each named feature has a kind, so that its column keeps one type."""
+        with closing(blocks):
+            while self.lacks_kinds and (block := next(blocks, None)) is not None:
+                self.learn(block)
 
     def _cast_of(self, decoded: pa.Schema) -> SchemaCast | None:
         cast = self._cast

@@ -91,9 +91,7 @@ class MessagePlan:
         self.lookups = array("q")
         self.names = b" "  # so that no name starts at 0
         self.has_maps = False
-        self._earlier: tuple[array[int], int] | None = (
-            None  # a batch's table, and its records' size
-        )
+        self._earlier: tuple[array[int], int] | None = None  # a batch's table and payload size
         node = self._new_node(N_ACTION=kernel.AS_STRUCT)
         self._set(node, **self._members(message_type.DESCRIPTOR, root))
         self._link_checkers()

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import difflib
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 from google.protobuf.descriptor import FieldDescriptor
 
+from pbstream.columns.paths import Paths, path_tree
 from pbstream.columns.schema import (
     MAX_LEVELS,
     SCALAR_TYPES,
@@ -29,10 +29,7 @@ from pbstream.messages.descriptors import (
     is_required,
 )
 
-# Field names, each with the names asked for inside it, or None for all of it.
-Tree = dict[str, Any]
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
-_DOT = re.compile(r"\.(?![^\[]*\])")  # not inside the brackets of an extension's name
 
 
 def decoded_schema(
@@ -47,7 +44,7 @@ def decoded_schema(
     if is_message_set(descriptor):
         raise Error(f"{descriptor.full_name} is a MessageSet, which has no columns; read messages")
     chooser = _Chooser(unfolded_levels(descriptor), enum_numbers, timestamps)
-    tree = None if columns is None else _tree_of(columns)
+    tree = None if columns is None else path_tree(columns)
     return pa.schema(chooser.chosen_fields(descriptor, (descriptor,), tree, schema))
 
 
@@ -88,18 +85,6 @@ def spelt_out(descriptor: AnyDescriptor, columns: list[str] | None, wanted: Any)
     return paths
 
 
-def _tree_of(paths: Sequence[str]) -> Tree:
-    tree: Tree = {}
-    for path in paths:
-        *parents, last = _DOT.split(path)
-        level: Tree | None = tree
-        for name in parents:
-            level = None if level is None else level.setdefault(name, {})
-        if level is not None:
-            level[last] = None
-    return tree
-
-
 class _Chooser:
     """Turns descriptors into types. Unless asked for more, it goes `levels` messages deep."""
 
@@ -108,7 +93,7 @@ class _Chooser:
         self._time_types = {**TIME_TYPES, TIMESTAMP: pa.timestamp(timestamps or "ns", "UTC")}
 
     def chosen_fields(
-        self, descriptor: AnyDescriptor, within: tuple[Any, ...], tree: Tree | None, wanted: Any
+        self, descriptor: AnyDescriptor, within: tuple[Any, ...], tree: Paths | None, wanted: Any
     ) -> list[pa.Field]:
         """`wanted` is a schema, a struct type or None."""
         if len(within) > MAX_LEVELS:
@@ -128,7 +113,7 @@ class _Chooser:
         ]
 
     def _field_type(
-        self, field: AnyField, within: tuple[Any, ...], tree: Tree | None, wanted: Any
+        self, field: AnyField, within: tuple[Any, ...], tree: Paths | None, wanted: Any
     ) -> pa.DataType:
         if is_map(field):
             key, value = (field.message_type.fields_by_number[number] for number in (1, 2))
@@ -142,7 +127,7 @@ class _Chooser:
         return self._value_type(field, within, tree, wanted)
 
     def _value_type(
-        self, field: AnyField, within: tuple[Any, ...], tree: Tree | None, wanted: Any
+        self, field: AnyField, within: tuple[Any, ...], tree: Paths | None, wanted: Any
     ) -> pa.DataType:
         message = field.message_type
         is_struct = isinstance(wanted, pa.StructType)

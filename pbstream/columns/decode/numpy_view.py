@@ -95,11 +95,6 @@ class NumpyView:
         return values
 
 
-def to_numpy(batch: pa.RecordBatch) -> dict[str, Any]:
-    """One batch on its own, as `NumpyView` converts it."""
-    return NumpyView()(batch)
-
-
 def _is_dense(kind: pa.DataType) -> bool:
     while isinstance(kind, pa.FixedSizeListType):
         kind = kind.value_type

@@ -45,6 +45,11 @@ class FeatureSearch:
     def _keys(self, names: list[str]) -> dict[str, list[tuple[int, bytes]]]:
         return Selection(names, sequences=self._sequences).keys
 
+    @property
+    def seen(self) -> frozenset[str]:
+        """The names that some record so far has had."""
+        return self.names.difference(self.unseen)
+
     def notice(self, block: Block) -> None:
         """Strike from `unseen` the features that these records have."""
         if not (self.unseen and len(block)):

@@ -39,7 +39,7 @@ class BatchMap:
             that it returns replace those of the same name in the original records.
         schema: Types for what the function sees. It hides no column: that would lose its values.
         first_types: Types for the features in `columns` while no record has given them a kind.
-        optional: Features that `check_seen` does not ask for.
+        optional: Features that `search` does not ask for.
         timestamps: As for `Decoder`.
         drop_unknown: Whether to go on where the function cannot see all that it replaces.
         allow_partial: Whether proto2 required fields may be missing.
@@ -67,7 +67,7 @@ class BatchMap:
         sequences = is_sequence_example(self._descriptor)
         typed = feature_names(self._schema or (), sequences=sequences)
         named = {"columns": columns or (), "schema": typed} if self._has_features else {}
-        self._search = FeatureSearch(named, optional, sequences=sequences)
+        self.search = FeatureSearch(named, optional, sequences=sequences)
         self._new_decoder = functools.partial(
             Decoder,
             message_type,
@@ -97,7 +97,7 @@ class BatchMap:
         batch, block = self._decoder_for(block).decode(block, report)
         if not len(block):
             return block
-        self.notice(block)
+        self.search.notice(block)
         if self._first_types is not None:
             batch = widened(batch, pa.schema(_filled_in(batch.schema, self._first_types)))
         try:
@@ -120,19 +120,6 @@ class BatchMap:
     def records_of(self, result: object) -> Block:
         """Rows that the function has made from no batch in particular, as whole records."""
         return self._encoded(list(to_batches(result, self._descriptor)))
-
-    @property
-    def seen(self) -> frozenset[str]:
-        """The features in `columns` and `schema` that some record so far has had."""
-        return self._search.names.difference(self._search.unseen)
-
-    def check_seen(self, seen: Collection[str]) -> None:
-        """Raise for a named feature that is not in `seen`, the union of every `.seen`."""
-        self._search.check_seen(seen)
-
-    def notice(self, block: Block) -> None:
-        """Add to `seen` the features of records that the function may never be given."""
-        self._search.notice(block)
 
     def _decoder_for(self, block: Block) -> Decoder:
         """A decoder that also gives this block's features that `schema` does not name."""

@@ -10,9 +10,9 @@ from google.protobuf import message as runtime
 from google.protobuf.descriptor import FieldDescriptor
 
 from pbstream.columns.edit.naming import LISTS, Key, NameTable
-from pbstream.columns.edit.paths import Paths
 from pbstream.columns.edit.projection_kernel import ACTIONS, Cutter
 from pbstream.columns.edit.rewriting import MALFORMED, Edited
+from pbstream.columns.paths import Paths
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, option
 from pbstream.messages.descriptors import (

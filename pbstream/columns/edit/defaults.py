@@ -13,8 +13,8 @@ from pbstream import protos
 from pbstream.columns.decode.dense import is_list, leaf_type
 from pbstream.columns.decode.tensors import proto_dtype
 from pbstream.columns.edit.naming import CONTEXT, LISTS, Key
-from pbstream.columns.edit.paths import field_paths
 from pbstream.columns.edit.rewriting import MALFORMED, Edit, Rewrite
+from pbstream.columns.paths import field_paths
 from pbstream.columns.schema import KINDS, SchemaLike, as_schema
 from pbstream.columns.tensor import FREE, Tensor
 from pbstream.core.block import Block, without_faults
@@ -33,10 +33,6 @@ class Defaults:
     Args:
         defaults: For each name a value as `example` takes it, or None to leave it absent.
         schema: Where it has the name, the value takes that type, and a scalar that shape.
-
-    Attributes:
-        names: Those that may be absent, so that no option is refused for naming them.
-        fills: Whether any has a value.
     """
 
     def __init__(
@@ -46,9 +42,8 @@ class Defaults:
         schema: SchemaLike | None = None,
     ) -> None:
         check_defaults(defaults)
-        self.names = frozenset(defaults)
         values = {name: value for name, value in defaults.items() if value is not None}
-        self.fills = bool(values)
+        self._fills = bool(values)
         descriptor = message_type.DESCRIPTOR
         if values and not has_features(message_type):
             field_paths(descriptor, list(values), "defaults")
@@ -73,7 +68,7 @@ class Defaults:
 
     def apply(self, block: Block, report: Report) -> Iterator[Block]:
         """The filled records, in several blocks if they grow much."""
-        if not self.fills:
+        if not self._fills:
             yield block
             return
         for start in range(0, len(block), self._rows):

@@ -10,9 +10,9 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from pbstream.columns.edit.cutting import Cut
 from pbstream.columns.edit.naming import CONTEXT, LISTS, Key
-from pbstream.columns.edit.paths import Paths, field_paths
 from pbstream.columns.edit.projection_kernel import join
 from pbstream.columns.encode.examples import holds_feature_lists, holds_steps
+from pbstream.columns.paths import Paths, field_paths
 from pbstream.core.block import Block, without_faults
 from pbstream.core.errors import Error, Report, option
 from pbstream.messages.descriptors import (

@@ -12,9 +12,9 @@ from google.protobuf.message import Message
 
 from pbstream.columns.edit.cutting import Cut
 from pbstream.columns.edit.naming import CONTEXT, LISTS, Key, keys_of
-from pbstream.columns.edit.paths import Paths, field_paths
 from pbstream.columns.edit.projection import Projection
 from pbstream.columns.edit.projection_kernel import join
+from pbstream.columns.paths import Paths, field_paths
 from pbstream.core.block import Block, without_faults
 from pbstream.core.errors import Error, Report, option, raise_error
 from pbstream.messages.descriptors import (
@@ -48,10 +48,8 @@ class Patcher:
         descriptor = message_type.DESCRIPTOR
         self._type, self._columns = message_type, columns
         self._needs_required = not allow_partial and may_lack_required(descriptor)
-        self._has_features, self._sequences = (
-            has_features(message_type),
-            is_sequence_example(descriptor),
-        )
+        self._has_features = has_features(message_type)
+        self._sequences = is_sequence_example(descriptor)
         self._paths = {} if self._has_features else field_paths(descriptor, columns, "columns")
         _refuse_repeated_parts(descriptor, self._paths)
         self.shown = Projection(
@@ -91,9 +89,8 @@ class Patcher:
     def _names_in(self, additions: Block) -> Iterator[tuple[Any, ...]]:
         """For each record, what it has beyond `columns`. Nothing at all if none has anything."""
         emptied = additions.data.replace(b"\x0a\x00", b"").replace(b"\x12\x00", b"")
-        if not (
-            emptied if self._has_features else additions.data
-        ):  # only the maps' holders are left
+        # An Example with nothing added still has its empty maps.
+        if not (emptied if self._has_features else additions.data):
             return
         if not self._has_features:
             for payload in additions.payloads():

@@ -9,11 +9,11 @@ from google.protobuf.message import Message
 
 from pbstream.columns.edit.cutting import Cut
 from pbstream.columns.edit.naming import Key, keys_of
-from pbstream.columns.edit.paths import Paths, field_paths, kept_columns
 from pbstream.columns.edit.rewriting import Edited, renaming
+from pbstream.columns.paths import Paths, field_paths, kept_columns
 from pbstream.core.block import Block, without_faults
 from pbstream.core.checks import names_in, unseen_feature
-from pbstream.core.errors import Error, Report, option
+from pbstream.core.errors import Error, Report, ignore_error, option
 from pbstream.messages.descriptors import FEATURE_LISTS, is_sequence_example
 from pbstream.messages.parsing import has_features
 from pbstream.messages.unknown import UnknownFields
@@ -52,6 +52,7 @@ class Projection:
         self._passes: list[Callable[[Block], Edited]] = []
         self._paths: dict[str, Paths] = {}
         self.features: dict[str, str] = {}
+        self._noticed = frozenset[str]()
         # Dropping comes first, so that it sees the features that are not selected.
         for asked_by, given in (("drop", drop), ("select", select)):
             if given is not None:
@@ -81,6 +82,12 @@ class Projection:
             faults = failed | faults
             seen.update(found)
         return Projected(without_faults(edited, block, faults, report), frozenset(seen))
+
+    def notice(self, block: Block) -> frozenset[str]:
+        """The named features of these records and of those noticed before. Nothing is edited."""
+        if not self._noticed.issuperset(self.features):
+            self._noticed |= self.apply(block, ignore_error).seen
+        return self._noticed
 
     def check_seen(self, seen: Collection[str], asked_by: str | None = None) -> None:
         """Raise for a named feature that is not in `seen`, the union of every `Projected.seen`."""

@@ -60,10 +60,9 @@ class Entrances:
         return can_guess(self._whole, self._options)
 
     def _is_true(self, guess: Split) -> bool:
-        with closing(
-            read_guessed(guess._replace(stop=guess.start + 1), self._options, False)
-        ) as it:
-            return guess.start == guess.input.size or isinstance(next(it, None), Block)
+        first = guess._replace(stop=guess.start + 1)
+        with closing(read_guessed(first, self._options, False)) as items:
+            return guess.start == guess.input.size or isinstance(next(items, None), Block)
 
     def _walked(self, known: Split, start: int) -> Split:
         """`known`, moved on to the first record at or after `start`."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -169,8 +168,8 @@ def _from(split: Split, items: Iterable[Item], recover: bool) -> Iterator[Item]:
     """Leaves out what belongs to the split before: its records, and the faults that it skips."""
     for item in items:
         if isinstance(item, Block):
-            if (row := bisect_left(item.keys, split.start)) < len(item):
-                yield item.take(slice(row, None)) if row else item
+            if own := item.between(split.start):
+                yield own
         elif item.key >= split.start or not recover or split.index is not None:
             yield item
 

@@ -7,7 +7,6 @@ intact frames that reach the end of the file or go on for `PROOF_SIZE`.
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -65,9 +64,8 @@ def _proved(split: Split, options: ReadOptions, recover: bool) -> Generator[Item
                 return reading.offset
         if held is None:
             walked = true_start(split, Split(split.input, split.layout), options)
-    with Reading(
-        walked if split.guessed and walked else split, options, recover=recover
-    ) as reading:
+    true = walked if split.guessed and walked else split
+    with Reading(true, options, recover=recover) as reading:
         yield from reading
         return reading.offset
 
@@ -78,8 +76,8 @@ def _intact_up_to(reach: int, items: Iterator[Item], stop: int) -> deque[Block] 
     for item in items:
         if isinstance(item, RecordError):
             return None
-        if rows := bisect_left(item.keys, stop):
-            held.append(item if rows == len(item) else item.take(slice(rows)))
+        if own := item.between(0, stop):
+            held.append(own)
         if item.position_after(-1).offset >= reach:
             break
     return held

@@ -53,7 +53,7 @@ def write_edges(whole: Split, name: str | None, options: ReadOptions) -> tuple[i
         locate_index(name, input) if name else (input.filesystem, indexes.own_path(input.name))
     )
     records = checksum = offset = 0
-    with sidecars.replacing(filesystem, path, durable=True) as file:
+    with filesystem.replacing(path) as file:
         for ends in record_ends(input, layout, options):
             text = print_lines(offset, ends)
             file.write(text)
@@ -62,7 +62,7 @@ def write_edges(whole: Split, name: str | None, options: ReadOptions) -> tuple[i
         if not now or now.size != input.size or sidecars.identity(input) != identity:
             raise changed(input.name)
     if identity and not name:  # a stamp that a power cut loses or tears only costs a check
-        with sidecars.replacing(filesystem, indexes.stamp_path(input.name), durable=False) as file:
+        with filesystem.replacing(indexes.stamp_path(input.name), durable=False) as file:
             file.write(indexes.Stamp(records, checksum, layout.framing, identity).to_bytes())
     return records, public_name(name or path)
 

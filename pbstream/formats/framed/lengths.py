@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pbstream.core.block import blocks_of
-from pbstream.core.errors import Error, RecordError, changed
+from pbstream.core.errors import RecordError, changed
 from pbstream.formats.base import Layout, Split
 from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
@@ -56,7 +56,7 @@ def record_ends(
         if layout.framing in UNCHECKSUMMED and not options.framing and size >= ZERO_TAIL:
             file.seek(size - ZERO_TAIL)
             if file.read(ZERO_TAIL) == bytes(ZERO_TAIL):
-                _refuse_faults(Split(input, layout._replace(is_flawed=False)), options)
+                _raise_first_fault(Split(input, layout._replace(is_flawed=False)), options)
         while offset < stop:
             file.seek(offset)
             data = file.read(min(step, size - offset))
@@ -72,8 +72,8 @@ def record_ends(
                 ends.append(offset)
                 found += 1
             if not found:
-                with Reading(Split(input, layout, offset, offset + 1, index), options) as reading:
-                    raise _fault(reading, input)
+                _raise_first_fault(Split(input, layout, offset, offset + 1, index), options)
+                raise changed(input.name)
             index += found
             step = HEADER_SIZE if offset - base > LARGE_RECORD * found else options.block_size
             if len(ends) >= MOST_HELD or offset >= stop:
@@ -83,12 +83,8 @@ def record_ends(
                 ends, told = array("q"), offset
 
 
-def _refuse_faults(whole: Split, options: ReadOptions) -> None:
-    with Reading(whole, replace(options, meter=None)) as reading:
+def _raise_first_fault(split: Split, options: ReadOptions) -> None:
+    """The ordinary reader says what is wrong, if anything is."""
+    with Reading(split, replace(options, meter=None)) as reading:
         for _ in blocks_of(reading):
             pass
-
-
-def _fault(reading: Reading, input: Input) -> Error:
-    """The ordinary reader's account of what is wrong."""
-    return next((item for item in reading if isinstance(item, RecordError)), changed(input.name))

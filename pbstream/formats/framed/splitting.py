@@ -9,7 +9,6 @@ records so large that one can hop from prefix to prefix.
 
 from __future__ import annotations
 
-from array import array
 from bisect import bisect_left
 from collections.abc import Generator, Iterator
 from dataclasses import replace
@@ -37,12 +36,8 @@ Boundary: TypeAlias = tuple[int, int | None, bool]
 
 def cut(whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
     """Splits of about `size` bytes that together are `whole`, a splittable file with its format."""
-    if edges := _edges(whole):
-        boundaries = _indexed(edges, whole.start, size)
-    else:
-        boundaries = _unindexed(whole, options, size)
     split = whole
-    for offset, index, guessed in boundaries:
+    for offset, index, guessed in _boundaries(whole, options, size):
         yield split._replace(stop=offset, stop_guessed=guessed)
         split = whole._replace(start=offset, index=index, guessed=guessed)
     yield split
@@ -50,7 +45,7 @@ def cut(whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
 
 def align(whole: Split, start: int, stop: int, options: ReadOptions) -> Split:
     """The split for the records of `whole` that start from byte `start` up to byte `stop`."""
-    if edges := _edges(whole):
+    if whole.layout and (edges := fresh_edges(whole.input, whole.layout.framing)):
         first = min(bisect_left(edges, start), len(edges) - 1)
         return whole._replace(start=edges[first], stop=stop, index=first)
     if can_guess(whole, options):
@@ -104,10 +99,19 @@ def true_start(split: Split, known: Split, options: ReadOptions) -> Split:
         return split._replace(start=reading.offset, index=reading.index, guessed=False)
 
 
-def _unindexed(whole: Split, options: ReadOptions, size: int) -> Iterator[Boundary]:
-    rest = yield from _hopped(whole, options, size)
-    if rest:
-        yield from (_guessed if can_guess(whole, options) else _walked)(rest, options, size)
+def _boundaries(whole: Split, options: ReadOptions, size: int) -> Iterator[Boundary]:
+    """From an index; or else by hops, and then by guesses or a walk."""
+    offset = whole.start
+    if whole.layout and (edges := fresh_edges(whole.input, whole.layout.framing)):
+        while (index := bisect_left(edges, offset + size)) < len(edges) - 1:
+            yield (offset := edges[index]), index, False
+    elif rest := (yield from _hopped(whole, options, size)):
+        if not can_guess(whole, options):
+            yield from _walked(rest, options, size)
+            return
+        offset = rest.start
+        while (offset := guess_start(whole.input, offset + size)) != whole.input.size:
+            yield offset, None, True
 
 
 def hops(whole: Split, options: ReadOptions, least_mean: int, free: int = 0) -> Generator[int]:
@@ -148,19 +152,3 @@ def _hopped(
             rest = whole._replace(start=offset, index=index)
             yield offset, index, False
     return rest
-
-
-def _guessed(whole: Split, _: ReadOptions, size: int) -> Iterator[Boundary]:
-    offset = whole.start
-    while (offset := guess_start(whole.input, offset + size)) != whole.input.size:
-        yield offset, None, True
-
-
-def _edges(whole: Split) -> array[int] | None:
-    return fresh_edges(whole.input, whole.layout.framing) if whole.layout else None
-
-
-def _indexed(edges: array[int], offset: int, size: int) -> Iterator[Boundary]:
-    while (index := bisect_left(edges, offset + size)) < len(edges) - 1:
-        offset = edges[index]
-        yield offset, index, False

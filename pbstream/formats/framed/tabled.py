@@ -9,17 +9,15 @@ from dataclasses import replace
 from itertools import pairwise
 from shlex import quote
 
-from pbstream.compression.base import Restart
 from pbstream.compression.inflating import stored_checksum
 from pbstream.compression.registry import codec_named
 from pbstream.compression.table import Table
 from pbstream.core.block import Block, blocks_of
-from pbstream.core.errors import Error, changed
+from pbstream.core.errors import Error, StorageError, changed
 from pbstream.formats import restarts, sidecars
 from pbstream.formats.base import Split
 from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
-from pbstream.storage.inputs import Input
 
 LEAST_SPACING = 1 << 20
 # The library holds 32 KiB for each point until it has found them all.
@@ -74,13 +72,17 @@ def write_table(whole: Split, framing: str, options: ReadOptions) -> tuple[int, 
     codec, spacing = codec_named(layout.compression), max(LEAST_SPACING, extent // MOST_POINTS)
     stored, plain, seeds = array("q", [0]), array("q", [0]), array("q", [0, 0])
     path = restarts.table_path(input.name)
-    with sidecars.replacing(input.filesystem, path, durable=True) as out, input.open() as file:
-        for point in _naming(input, codec.restarts(file, spacing)):
-            if point.plain < extent:
+    with input.filesystem.replacing(path) as out, input.open() as file:
+        try:
+            for point in (each for each in codec.restarts(file, spacing) if each.plain < extent):
                 stored.append(point.stored)
                 plain.append(point.plain)
                 out.write(seed := restarts.packed_seed(point.plain, point.seed))
                 seeds.append(seeds[-1] + len(seed))
+        except StorageError:
+            raise
+        except Error as error:
+            raise Error(f"{input.name}: {error.wording}") from None
         if len(plain) == 1 and extent > LARGEST_UNDIVIDED:
             raise Error(
                 f"{input.name} is {layout.compression} with no place to restart at. Write it again "
@@ -96,13 +98,6 @@ def write_table(whole: Split, framing: str, options: ReadOptions) -> tuple[int, 
         if sidecars.identity(input) != identity:
             raise changed(input.name)
     return records, path
-
-
-def _naming(input: Input, points: Iterator[Restart]) -> Iterator[Restart]:
-    try:
-        yield from points
-    except Error as error:
-        raise Error(f"{input.name}: {error.wording}") from None
 
 
 def _first_records(

@@ -79,10 +79,8 @@ def without_footers(run: Run) -> Iterator[Run | None]:
     first = first_row = row = 0
     for at in range(0, len(table), WIDTH):
         count, start = table[at + COUNT], block.starts[row]
-        if count == COPIES and table[at + BEGIN] % BLOCK == 0:
-            is_ours = _offset_in(block.take(slice(row, row + count))) is not None
-        else:
-            is_ours = False
+        may_be_postscript = count == COPIES and table[at + BEGIN] % BLOCK == 0
+        is_ours = may_be_postscript and _offset_in(block.take(slice(row, row + count))) is not None
         if not is_ours and block.data.find(VERSION, start + 2, start + 5) >= 0:
             is_ours = Footer.of(block.take(slice(row, row + count))) is not None
         row += count

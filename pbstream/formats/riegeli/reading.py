@@ -67,7 +67,7 @@ class SplitReader:
     def runs(self) -> Iterator[Run | Loss]:
         """Whole chunks of records, and the faults among them."""
         file, start, footer_at = self._file, self._split.start, self._footer_at
-        is_sound, seen = True, [0, 0]
+        is_sound, chunks, rows = True, 0, 0
         for result in self._decoded():
             if isinstance(result, Loss):
                 is_sound = False
@@ -76,16 +76,12 @@ class SplitReader:
                 for piece in footer.without_footers(result):
                     self._needs_footer |= piece is None
                     yield from [piece] if piece else ()
-            elif result.table[-WIDTH + BEGIN] < footer_at:
-                seen = _tallied(seen, result)
-                yield result
             else:
                 records, rest = _parted(result, footer_at)
-                if records.table:
-                    seen = _tallied(seen, records)
-                    yield records
-                if rest.table[BEGIN] == footer_at and is_sound and not start:
-                    yield from _disagreement(rest, seen)
+                chunks, rows = chunks + len(records.table) // WIDTH, rows + len(records.block)
+                yield from [records] if records.table else ()
+                if rest and rest.table[BEGIN] == footer_at and is_sound and not start:
+                    yield from _disagreement(rest, [chunks, rows])
         is_last = self._stop == file.size and (start < file.size or not start)
         if is_last and is_sound and self._needs_footer and footer.stated_offset(file) is None:
             reason = "the file ends without ArrayRecord's footer, so records may be missing"
@@ -130,9 +126,8 @@ def located(run: Run, name: str, start: int, stop: int, index: int | None) -> Bl
 def within(block: Block, most: int) -> Iterator[Item]:
     """The block in pieces, around an error for each record of more than `most` bytes."""
     first = 0
-    for row, size in enumerate(
-        map(sub, block.ends, block.starts) if len(block.data) > most else ()
-    ):
+    sizes = map(sub, block.ends, block.starts) if len(block.data) > most else ()
+    for row, size in enumerate(sizes):
         if size > most:
             yield from [block.take(slice(first, row))] if first < row else ()
             yield block.error(TooLargeError, row, too_long(size, most))
@@ -141,16 +136,14 @@ def within(block: Block, most: int) -> Iterator[Item]:
         yield block.take(slice(first, None)) if first else block
 
 
-def _parted(run: Run, offset: int) -> tuple[Run, Run]:
-    """The chunks that begin before `offset`, and the rest."""
+def _parted(run: Run, offset: int) -> tuple[Run, Run | None]:
+    """The chunks that begin before `offset`, and the rest, if any."""
+    if run.table[-WIDTH + BEGIN] < offset:
+        return run, None
     chunks = bisect_left(run.column(BEGIN), offset)
     rows, at = sum(run.column(COUNT)[:chunks]), chunks * WIDTH
     before = Run(run.table[:at], run.block.take(slice(rows)))
     return before, Run(run.table[at:], run.block.take(slice(rows, None)))
-
-
-def _tallied(tally: list[int], run: Run) -> list[int]:
-    return [tally[0] + len(run.table) // WIDTH, tally[1] + len(run.block)]
 
 
 def _disagreement(run: Run, seen: list[int]) -> Iterator[Loss]:

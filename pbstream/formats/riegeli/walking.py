@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from array import array
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import BinaryIO, NamedTuple, Self
 
 from pbstream.core.block import Block
@@ -17,7 +18,7 @@ from pbstream.formats.riegeli.layout_inline import (
     CHUNK_HEADER,
     END,
 )
-from pbstream.storage.chunks import read_chunks
+from pbstream.storage.chunks import read_at
 
 FIRST_READ = 1 << 16
 LONGEST_READ = 1 << 20
@@ -34,11 +35,7 @@ class ChunkFile(NamedTuple):
 
     @classmethod
     def of(cls, file: BinaryIO, name: str, size: int) -> Self:
-        def read(count: int, offset: int) -> bytes:
-            file.seek(offset)
-            return b"".join(read_chunks(file, name, count, count))
-
-        return cls(name, size, read)
+        return cls(name, size, partial(read_at, file, name))
 
     def between(self, start: int, stop: int) -> bytes:
         size = min(stop, self.size) - start

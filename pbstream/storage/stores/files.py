@@ -6,13 +6,14 @@ import io
 from abc import abstractmethod
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, BinaryIO, cast
 
 from fsspec.spec import AbstractBufferedFile
 
 from pbstream.core.credentials import public_name, signed_like
 from pbstream.core.errors import changed
-from pbstream.storage.failures import tried_once
+from pbstream.storage.failures import retried
 from pbstream.storage.filesystem import Entry, split
 from pbstream.storage.names import own_link
 from pbstream.storage.remote import Page, RemoteFileSystem
@@ -149,16 +150,10 @@ class CreatedFile:
     """A driver's `own` file, with errors that name the path and quote no credentials."""
 
     def __init__(self, own: Any, path: str, secrets: tuple[str, ...]) -> None:
-        self.own, self.name, self._secrets = own, path, secrets
-
-    def write(self, data: Any, /) -> Any:
-        return tried_once(self.name, lambda: self.own.write(data), self._secrets)
-
-    def flush(self) -> None:
-        tried_once(self.name, self.own.flush, self._secrets)
-
-    def close(self) -> None:
-        tried_once(self.name, self.own.close, self._secrets)
+        self.own, self.name = own, path
+        call = partial(retried, path, secrets=secrets, once=True)
+        self.write = lambda data: call(partial(own.write, data))
+        self.flush, self.close = partial(call, own.flush), partial(call, own.close)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.own, name)

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from pbstream.storage.filesystem import Entry, split
 from pbstream.storage.objects import ObjectStore
 from pbstream.storage.remote import Page
-from pbstream.storage.stores.replies import Reply, by_aiohttp, by_requests, range_header
+from pbstream.storage.stores.replies import Reply, range_header
 
 MOST_COMPOSED = 32
 TIMEOUT_SECONDS = 120
@@ -24,15 +24,13 @@ def gcsfs_client(driver: Any) -> Callable[..., Reply]:
     async def send(method: str, route: str, params: Any, headers: Any, data: Any) -> Reply:
         session = await driver._set_session()
         request = {"params": driver._get_params(params), "headers": headers, "data": data}
-        return await by_aiohttp(session, method, driver._location + route, **request)
+        url = driver._location + route
+        async with session.request(method, url, auto_decompress=False, **request) as answer:
+            return Reply(answer.status, answer.headers, await answer.read())
 
-    def call(method: str, route: str, params: Any, headers: Any, data: Any) -> Reply:
-        reply: Reply = sync(
-            driver.loop, send, method, route, params, driver._get_headers(headers), data
-        )
-        return reply
-
-    return call
+    return lambda method, route, params, headers, data: sync(
+        driver.loop, send, method, route, params, driver._get_headers(headers), data
+    )
 
 
 def google_client(client: Any) -> Callable[..., Reply]:
@@ -40,8 +38,9 @@ def google_client(client: Any) -> Callable[..., Reply]:
         connection = client._connection
         own = {"User-Agent": connection.user_agent, **getattr(client, "_extra_headers", {})}
         url = connection.get_api_base_url_for_mtls() + route
-        request = {"params": params, "headers": own | headers, "data": data}
-        return by_requests(client._http, method, url, timeout=TIMEOUT_SECONDS, **request)
+        request = {"params": params, "headers": own | headers, "data": data, "stream": True}
+        with client._http.request(method, url, timeout=TIMEOUT_SECONDS, **request) as answer:
+            return Reply(answer.status_code, answer.headers, answer.raw.read(decode_content=False))
 
     return call
 

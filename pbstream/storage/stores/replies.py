@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pbstream.storage.failures import StatusError
 
@@ -25,14 +25,3 @@ class Reply(NamedTuple):
 
 def range_header(start: int, stop: int | None) -> dict[str, str]:
     return {} if stop is None else {"Range": f"bytes={start}-{stop - 1}"}
-
-
-async def by_aiohttp(session: Any, method: str, url: Any, **arguments: Any) -> Reply:
-    async with session.request(method, url, auto_decompress=False, **arguments) as response:
-        return Reply(response.status, response.headers, await response.read())
-
-
-def by_requests(session: Any, method: str, url: str, **arguments: Any) -> Reply:
-    with session.request(method, url, stream=True, **arguments) as response:
-        body = response.raw.read(decode_content=False)
-        return Reply(response.status_code, response.headers, body)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import TypeAlias
 
 from pbstream.core.checks import near_names
@@ -18,8 +19,7 @@ Paths: TypeAlias = "dict[str, Paths | None]"
 
 def field_paths(root: AnyDescriptor, names: list[str], asked_by: str) -> Paths:
     """Dotted paths as a tree. One that the type lacks is an error in the name of `asked_by`."""
-    paths: Paths = {}
-    for name in sorted(names, key=len, reverse=True):  # a whole field overrides paths inside it
+    for name in names:
         steps, descriptor = _STEP.split(name), root
         if len(steps) > MAX_PATH_LENGTH:
             raise Error(f"{option(asked_by)} has a path of more than {MAX_PATH_LENGTH} fields")
@@ -35,11 +35,20 @@ def field_paths(root: AnyDescriptor, names: list[str], asked_by: str) -> Paths:
                     f"{step!r}" + near_names(step, fields)
                 )
             descriptor = _held_by(fields[step])
-        inside = paths
-        for step in steps[:-1]:
-            inside = inside.setdefault(step, {})  # type: ignore[assignment]
-        inside[steps[-1]] = None
-    return paths
+    return path_tree(names)
+
+
+def path_tree(names: Iterable[str]) -> Paths:
+    """In the order given. A whole field overrides the paths inside it."""
+    tree: Paths = {}
+    for name in names:
+        *parents, last = _STEP.split(name)
+        level: Paths | None = tree
+        for parent in parents:
+            level = None if level is None else level.setdefault(parent, {})
+        if level is not None:
+            level[last] = None
+    return tree
 
 
 def kept_columns(descriptor: AnyDescriptor, select: Paths | None, drop: Paths) -> list[str]:
