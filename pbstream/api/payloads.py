@@ -104,9 +104,8 @@ def decode(
     if len(table) == len(payloads) or not table.num_columns:
         return table
     places = np.full(len(payloads), -1)
-    places[np.concatenate([np.zeros(0, int), *(kept.keys for _, kept in decoded)])] = np.arange(
-        len(table)
-    )
+    rows = np.concatenate([np.zeros(0, int), *(kept.keys for _, kept in decoded)])
+    places[rows] = np.arange(len(table))
     nullable = pa.schema([field.with_nullable(True) for field in table.schema])
     spread = table.take(pa.array(places, mask=places < 0))
     return pa.Table.from_arrays(spread.columns, schema=nullable)

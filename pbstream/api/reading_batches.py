@@ -84,7 +84,7 @@ class BatchReader(Closing):
 def _one_pass(
     columns: Batches, latest: list[Pass], is_rereadable: bool
 ) -> Generator[pa.RecordBatch]:
-    """Apart from the reader, so that no cycle keeps files open."""
+    """Not a method of the reader, so that no reference cycle keeps files open."""
     if latest and not is_rereadable:
         raise Error("a pipe can be read only once; keep its records with read_table")
     latest[:] = [columns.new_pass()]
@@ -153,9 +153,8 @@ def infer_schema(
     The options are those of `read_batches`.
     """
     columns = column_names(columns)
-    run = Scan.of(
-        source, message_type, {**options, "decodes": True, "needs": Needs.of(columns)}
-    ).blocks()
+    given = {**options, "decodes": True, "needs": Needs.of(columns)}
+    run = Scan.of(source, message_type, given).blocks()
     with closing(iter(run)) as blocks:
         return infer_from_blocks(
             blocks,

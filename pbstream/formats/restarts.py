@@ -21,6 +21,8 @@ from pbstream.compression.registry import codec_named
 from pbstream.compression.table import ReadAt, Table, own_table
 from pbstream.core.errors import Error
 from pbstream.formats import sidecars
+from pbstream.formats.options import ReadOptions
+from pbstream.formats.registry import suffixes_of
 from pbstream.framing.names import FRAMINGS
 from pbstream.storage import chunks
 from pbstream.storage.download import expect
@@ -31,6 +33,8 @@ MAGIC = b"PbR1"
 COLUMNS = 6
 # On a store, a file that is read whole is worth a request for its index only from this size on.
 WORTH_A_REQUEST = 32 << 20
+# A smaller file is counted faster by reading than by a look for its table.
+WORTH_A_LOOK = 64 << 10
 
 
 def table_path(name: str) -> str:
@@ -71,17 +75,20 @@ def inflating(
         yield Inflation(codec_named(compression), table, read_at, seed_of, chunk_size)
 
 
-def counted_by_table(input: Input, compression: str, framing: str | None) -> int | None:
+def counted_by_table(input: Input, options: ReadOptions) -> int | None:
     """How many records an undamaged file with a table has. Nothing is decompressed."""
-    if compression == "none" or not input.filesystem:
+    if (input.size or 0) < WORTH_A_LOOK or not input.filesystem:
+        return None
+    if (compression := options.compression or suffixes_of(input.name)[1]) in (None, "none"):
         return None
     with input.open() as file:
         if input.filesystem.recheck(file, input.entry) != (input.size, False):
             return None
-        table = find_table(input, file, compression, enters=False)
-        if table is None or table.framing not in FRAMINGS or framing not in (None, table.framing):
+        table = find_table(input, file, str(compression), enters=False)
+        if table is None or table.framing not in FRAMINGS:
             return None
-        return table.rows[-1] if _is_as_tabled(input, file, table) else None
+        fits = options.framing in (None, table.framing) and _is_as_tabled(input, file, table)
+        return table.rows[-1] if fits else None
 
 
 def _is_as_tabled(input: Input, file: BinaryIO, table: Table) -> bool:

@@ -28,7 +28,7 @@ def column_types(scan: Scan, writing: WriteOptions) -> tuple[Any, Any]:
     if not (steps.columns and has_features(steps.message_type) and scan.is_rereadable):
         return steps.schema, None
     decoder = Decoder(steps.message_type, columns=steps.columns, schema=steps.schema)
-    decoder.learn_kinds(scan.filled_records())
+    decoder.learn_kinds(scan.records(filled=True))
     return steps.schema, decoder.schema
 
 

@@ -1,4 +1,4 @@
-"""What a job has come to once its tasks are done."""
+"""The counts and parts of a job whose tasks are done."""
 
 from __future__ import annotations
 

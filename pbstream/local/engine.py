@@ -42,7 +42,7 @@ def _run(source: Source, plan: JobPlan, options: Mapping[str, Any]) -> Summary:
         ledger = stack.enter_context(Ledger(plan, faults.report, gathers=True))
         tasks = stack.enter_context(closing(plan.tasks(inputs, tuning.size, tuning.feeding)))
         workers = stack.enter_context(Workers(plan, tuning.workers, eager=tuning.is_eager))
-        for task, _ in run(tasks, workers, ledger):
+        for task in run(tasks, workers, ledger):
             meter.advance(task.size)
         workers.stop()
         tally, runs = ledger.settle(inputs)

@@ -55,7 +55,7 @@ class Process:
         except (EOFError, OSError):
             self.is_dead = True
             self._process.join()
-            raise DiedError(_obituary(self._process.exitcode)) from None
+            raise DiedError(_exit_message(self._process.exitcode)) from None
         finally:
             self._is_busy = False
         result, failure = pickle.loads(reply)
@@ -166,7 +166,7 @@ def can_start_processes() -> bool:
     return not multiprocessing.current_process().daemon
 
 
-def _obituary(exit_code: int | None) -> str:
+def _exit_message(exit_code: int | None) -> str:
     how = f"EXIT({exit_code})"
     with suppress(ValueError):
         how = signal.Signals(-(exit_code or 0)).name

@@ -83,8 +83,8 @@ class Workers(Closing):
         return WorkerProcess(self._packed)
 
 
-def run(tasks: Iterable[Task], workers: Workers, ledger: Ledger) -> Iterator[tuple[Task, Outcome]]:
-    """Each task's outcome, in order, once the ledger has accepted it."""
+def run(tasks: Iterable[Task], workers: Workers, ledger: Ledger) -> Iterator[Task]:
+    """Each task, in order, once the ledger has accepted its outcome."""
     waiting, limit = iter(tasks), ledger.room
     pending: deque[tuple[Task, Future[Outcome]]] = deque()
     while ledger.room != 0:
@@ -97,7 +97,7 @@ def run(tasks: Iterable[Task], workers: Workers, ledger: Ledger) -> Iterator[tup
         if again := ledger.redo(task, outcome):
             task, outcome = again, workers.submit(again, ledger.room).result()
         ledger.accept(task, outcome)
-        yield task, outcome
+        yield task
 
 
 def _result(future: Future[Outcome], later: dict[Future[Outcome], Task], ledger: Ledger) -> Outcome:

@@ -215,7 +215,7 @@ class Batches:
             faults[:] = faults or [error]
 
         is_empty = True
-        with closing(scan.filled_records(remember)) as blocks:
+        with closing(scan.records(remember, filled=True)) as blocks:
             for block in blocks:
                 is_empty = False
                 yield block

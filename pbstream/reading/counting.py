@@ -13,7 +13,6 @@ from pbstream.core.threads import Threads, core_count
 from pbstream.formats.base import Split
 from pbstream.formats.needs import NOTHING
 from pbstream.formats.options import ReadOptions
-from pbstream.formats.registry import suffixes_of
 from pbstream.formats.restarts import counted_by_table
 from pbstream.formats.sidecars import may_have_indexes
 from pbstream.reading.passes import Pass
@@ -22,7 +21,6 @@ from pbstream.storage import filesystem
 
 # From this mean size on, files are counted on all cores.
 WORTH_THREADS = 1 << 20
-WORTH_A_TABLE = 64 << 10
 
 
 def count_records(scan: Scan) -> tuple[int, Pass]:
@@ -42,13 +40,16 @@ def count_records(scan: Scan) -> tuple[int, Pass]:
     is_over = False
 
     def known_count(split: Split) -> int | None:
-        if split.input.filesystem and is_indexed(filesystem.split(split.input.name)[0]):
-            records = _by_index(split, scan.reading)
-            if records is not None:
-                meter.advance(split.size if split.stop is None else split.stop - split.start)
-                return records
-        if (records := _by_table(split, scan.reading)) is not None:
-            meter.advance(split.size)
+        input, options, records = split.input, scan.reading, None
+        # Indexes and tables are made under the default limit.
+        if options.max_record_size < DEFAULT_MAX_RECORD_SIZE or input.start or split.deal:
+            return None
+        if input.filesystem and is_indexed(filesystem.split(input.name)[0]):
+            records = _by_index(split, options)
+        if records is None and split == Split.of(input) and not input.stated:
+            records = counted_by_table(input, options)
+        if records is not None:
+            meter.advance(split.size if split.stop is None else split.stop - split.start)
         return records
 
     def count_in(splits: list[Split]) -> int:
@@ -80,24 +81,8 @@ def count_records(scan: Scan) -> tuple[int, Pass]:
             is_over = True
 
 
-def _by_table(split: Split, options: ReadOptions) -> int | None:
-    """For a whole compressed file that is large enough to repay the look for a table."""
-    input = split.input
-    is_whole = split == Split.of(input) and not (input.start or input.stated)
-    if not is_whole or (input.size or 0) < WORTH_A_TABLE:
-        return None
-    compression = options.compression or suffixes_of(input.name)[1]
-    if not compression or options.max_record_size < DEFAULT_MAX_RECORD_SIZE:
-        return None
-    return counted_by_table(input, compression, options.framing)
-
-
 def _by_index(split: Split, options: ReadOptions) -> int | None:
-    # Indexes are made of plain files, under the default limit.
-    is_stricter = options.max_record_size < DEFAULT_MAX_RECORD_SIZE
-    if is_stricter or split.input.start or split.deal or options.is_compressed:
-        return None
-    if not (index := options.format.fresh_index(split.input, options)):
+    if options.is_compressed or not (index := options.format.fresh_index(split.input, options)):
         return None
     if (stated := split.input.stated) and (stated.is_slice or stated.records != index.records):
         return None

@@ -56,7 +56,7 @@ class _Begun:
 def overlapped(
     splits: Iterable[Split], read: Callable[[Split], Generator[Item]]
 ) -> Generator[Item]:
-    """The items of each split, in order. The first goes alone, for readers that want a glance."""
+    """The items of each split, in order. Nothing is read ahead during the first."""
     begun: deque[_Begun] = deque()
     threads, owner, room = Threads(MOST_FILES_AHEAD + 1), os.getpid(), 0
 

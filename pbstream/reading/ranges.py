@@ -25,7 +25,7 @@ AnyItem = TypeVar("AnyItem", bound=Item)
 
 
 class Reach:
-    """Where the splits taken in so far end. A guessed start is true only if it is there."""
+    """Tracks the end of the splits read so far. A guessed start is true only if it equals that."""
 
     def __init__(self) -> None:
         self.end: Split | None = None  # a split that starts there

@@ -42,7 +42,7 @@ class Sample(NamedTuple):
 
 
 class Samples:
-    """Looking at a pipe uses none of it up: its place in `inputs` goes to one that starts anew.
+    """Samples of `inputs`. A sampled pipe is replaced there by an input that replays it.
 
     Faults are left for the real reading to report.
     """

@@ -45,7 +45,7 @@ DEFAULT_SPLIT_SIZE = 64 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """How a pass goes: where it starts and stops, and whom it tells.
+    """The options of a pass: its start and limit, faults, threads and progress.
 
     Attributes:
         mark: Where a reordered pass goes on, in place of `start`.
@@ -65,12 +65,10 @@ class Policy:
         check_count("limit", self.limit, 0)
         check_count("threads", self.threads, 1)
         Faults(self.on_error, self.max_errors)
-        if self.start is not None:
-            if not (
-                isinstance(self.start, tuple | list) and len(self.start) == len(Position._fields)
-            ):
-                raise Error(f"{option('start')} takes a reader's position, not {self.start!r:.80}")
-            object.__setattr__(self, "start", Position(*self.start))
+        if (start := self.start) is not None:
+            if not (isinstance(start, tuple | list) and len(start) == len(Position._fields)):
+                raise Error(f"{option('start')} takes a reader's position, not {start!r:.80}")
+            object.__setattr__(self, "start", Position(*start))
 
 
 class Scan:
@@ -325,7 +323,9 @@ class Scan:
             if not self.is_rereadable:
                 return
             with closing(self.records()) as blocks:
-                while not _is_content(chain, found) and (block := next(blocks, None)) is not None:
+                while (
+                    not _has_every_name(chain, found) and (block := next(blocks, None)) is not None
+                ):
                     found.read += len(block)
                     for step in chain.steps:
                         step.search(block, found)
@@ -373,22 +373,15 @@ class Scan:
             return reordered(self.inputs, splits, options, recover, self.policy.mark)
         return read(self.own_splits() if splits is None else splits, options, recover)
 
-    def records(self, report: Report = ignore_error) -> Generator[Block]:
-        """Every record of every input, with no step applied: for a look ahead of the real pass."""
-        decoding = Chain([], self.reading)
+    def records(self, report: Report = ignore_error, *, filled: bool = False) -> Generator[Block]:
+        """All records, for a look ahead. No step is applied, but `defaults` if `filled`."""
+        decoding, filler = Chain([], self.reading), self.steps.filler() if filled else None
         with closing(read_splits(map(Split.of, self.inputs), self.reading, True)) as items:
             for item in items:
                 if not isinstance(item, Block):
                     report(item, None)
                 elif len(block := decoding.records(item, report)):
-                    yield block
-
-    def filled_records(self, report: Report = ignore_error) -> Generator[Block]:
-        """`records`, with `defaults` filled in."""
-        filler = self.steps.filler()
-        with closing(self.records(report)) as blocks:
-            for block in blocks:
-                yield from filler.apply(block, ignore_error) if filler else [block]
+                    yield from filler.apply(block, ignore_error) if filler else [block]
 
     def __getstate__(self) -> bytes:
         """Lambdas and any message class survive it, under any pickler."""
@@ -407,7 +400,7 @@ class Scan:
         self._followed = followed
 
 
-def _is_content(chain: Chain, findings: Findings) -> bool:
+def _has_every_name(chain: Chain, findings: Findings) -> bool:
     try:
         chain.check(findings)
     except Error:

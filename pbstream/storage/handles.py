@@ -15,7 +15,7 @@ from pbstream.storage.watching import WatchedFile
 
 
 class Handle:
-    """Closes when its last user lets go, so no thread can be left with a reused descriptor.
+    """Closes when it is garbage collected, so no thread reads from a reused descriptor.
 
     Attributes:
         read: Takes a size and an offset. Keep the handle while you use it.

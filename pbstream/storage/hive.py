@@ -25,9 +25,8 @@ def folder_values(paths: Sequence[str]) -> list[FolderValues]:
     key's values are integers if all are written as integers are, which `007` is not.
     """
     folders = list(map(_folders_of, paths))
-    shared = len(
-        list(takewhile(lambda names: len(set(names)) == 1, zip(*set(folders), strict=False)))
-    )
+    levels = zip(*set(folders), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     texts = {each: _values(each, shared) for each in set(folders)}
     pairs = {pair for values in texts.values() for pair in values.items()}
     words = {key for key, value in pairs if value is not None and not _is_integer(value)}

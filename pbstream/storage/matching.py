@@ -43,8 +43,10 @@ def match(filesystem: FileSystem, path: str) -> Matches:
     except PermissionError:
         # A web server may refuse to list a folder, or to say that a name is absent.
         name = Name.parse(path)
-        if filesystem.has_journals or not (
-            name.sharded and (asked := _asked_for(filesystem, name))
+        if (
+            filesystem.has_journals
+            or not name.sharded
+            or not (asked := _asked_for(filesystem, name))
         ):
             raise
         return _shards(name, asked)
@@ -54,9 +56,8 @@ def _match(filesystem: FileSystem, path: str) -> Matches:
     folder, name = split(path)
     shard_set, wildcard = SHARD_SET.fullmatch(name), WILDCARD.search(path)
     # On an object store, the listing for a pattern also shows a file that has it as its name.
-    if not (filesystem.lists_flat and (shard_set or wildcard)) and (
-        named := _named(filesystem, path)
-    ):
+    is_listed = filesystem.lists_flat and (shard_set or wildcard)
+    if not is_listed and (named := _named(filesystem, path)):
         return named
     if shard_set:
         return _shard_set(Tree(filesystem, folder, shard_set[1], flat=False), filesystem, path)

@@ -23,9 +23,8 @@ def check_partitions(
             f"{folder}{met[0]} exists: set {option('overwrite', 'touched')} to replace the "
             "partitions that get records"
         )
-    if overwrite is True and (
-        left := [f[0] for name, f in existing.items() if name not in touched]
-    ):
+    left = [files[0] for name, files in existing.items() if name not in touched]
+    if overwrite is True and left:
         raise OutputExistsError(
             f"{len(left)} of the {len(existing)} old partitions would get no record, such as that "
             f"of {folder}{left[0]}: set {option('overwrite', 'touched')} to keep them, or "
@@ -35,9 +34,8 @@ def check_partitions(
         _refuse_obstacle(filesystem, folder, name)
     names = [str(name) for name in touched | (set() if overwrite == "all" else existing.keys())]
     counts = Counter(map(str.casefold, names))
-    if (alike := [n for n in names if counts[n.casefold()] > 1]) and _ignores_case(
-        template, filesystem
-    ):
+    alike = [name for name in names if counts[name.casefold()] > 1]
+    if alike and _ignores_case(template, filesystem):
         raise Error(
             f"{folder}{alike[0]}: another partition differs from this one only in case, and this "
             "file system would take them for the same"

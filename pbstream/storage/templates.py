@@ -157,9 +157,8 @@ class Template:
         has_key = self.pattern.count(f"={{{name}}}") == self.pattern.count(f"{{{name}}}")
         unsafe = _UNSAFE_AFTER_KEY if has_key else _UNSAFE_ALONE
         text = unsafe.sub(_percent, _text(value))
-        text = (
-            re.sub(r"[._-]", _percent, text) if LEFTOVER.fullmatch(text) and not has_key else text
-        )
+        if LEFTOVER.fullmatch(text) and not has_key:
+            text = re.sub(r"[._-]", _percent, text)
         return text if text or has_key else EMPTY
 
 

@@ -98,9 +98,8 @@ class Merger:
         rebuilt = {n: p for n, p in paths.items() if n in self._shown and fields[n].message_type}
         if not (self._unknown and rebuilt):
             return {}
-        old, _, _ = Cut.of_fields(self._type, rebuilt, keep_named=True, allow_partial=True).apply(
-            originals
-        )
+        cut = Cut.of_fields(self._type, rebuilt, keep_named=True, allow_partial=True)
+        old = cut.apply(originals).block
         return {row: self._unknown.reason(old.payload(row)) for row in self._unknown.rows(old)}
 
 

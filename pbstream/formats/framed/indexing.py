@@ -25,7 +25,7 @@ from pbstream.storage.handles import Handle
 from pbstream.storage.inputs import Input
 from pbstream.storage.locating import locate
 
-# Up to this size, walking a file costs too little to be worth any doubt.
+# Up to this size, an index without a stamp is checked by a walk over the file.
 ALWAYS_WALKED = 32 << 20
 SPOT_CHECKS = 32
 
@@ -73,7 +73,7 @@ def find_edges(input: Input, layout: Layout, name: str | None, options: ReadOpti
         return fresh
     found = _named(name, input) if name else _usual(input)
     stated = indexes.read_edges(*found)[0] if found else None
-    if found and stated and _passes_for_fresh(input, layout, stated, found[0].absolute(found[1])):
+    if found and stated and _seems_fresh(input, layout, stated, found[0].absolute(found[1])):
         return stated
     edges = array("q", [0])
     for ends in record_ends(input, layout, options):
@@ -112,7 +112,7 @@ def _usual(input: Input) -> tuple[FileSystem, str] | None:
     return None
 
 
-def _passes_for_fresh(input: Input, layout: Layout, edges: array[int], path: str) -> bool:
+def _seems_fresh(input: Input, layout: Layout, edges: array[int], path: str) -> bool:
     """Whether an index that no stamp vouches for may spare the walk over a large file."""
     if layout.framing != "tfrecord" or edges[-1] != input.size or edges[-1] <= ALWAYS_WALKED:
         return False

@@ -117,11 +117,9 @@ def _from_footer(file: ChunkFile, limit: int) -> Columns | None:
     if offset % BLOCK == 0 and max(counts, default=1) > 1:
         return None
     have_room = all(map(le, map(add, begins, counts), edges[1:]))
-    return (
-        (begins, edges[1:], counts)
-        if have_room and max(counts, default=0) <= MOST_RECORDS
-        else None
-    )
+    if not have_room or max(counts, default=0) > MOST_RECORDS:
+        return None
+    return begins, edges[1:], counts
 
 
 def _by_reading(reader: SplitReader, name: str) -> Columns:

@@ -17,7 +17,7 @@ from pbstream.formats.riegeli.layout_inline import (
     KIND,
     METADATA,
 )
-from pbstream.formats.riegeli.notes_kernel import field, fields_of, varint
+from pbstream.formats.riegeli.notes_kernel import field, fields_of
 from pbstream.formats.riegeli.walking import ChunkFile
 
 if TYPE_CHECKING:
@@ -30,19 +30,7 @@ OFFSET = BLOCK_HEADER + CHUNK_HEADER  # after the signature
 def describe(message_type: type[Message]) -> bytes:
     """A `RecordsMetadata` message."""
     name = message_type.DESCRIPTOR.full_name.encode()
-    return b"".join(
-        [field(TYPE_NAME, name), *(field(FILES, each) for each in _files(message_type))]
-    )
-
-
-def transposed_parts(message: bytes) -> tuple[bytes, bytes]:
-    """The header and the bucket of a transposed chunk with one state, which copies the message.
-
-    The header still lacks its start: the counts of buckets and buffers, and the bucket's size.
-    """
-    length = varint(len(message))
-    one_state = bytes([1, 1, 0, 0, 0])  # the count; its tag, successor and buffer; the first
-    return length + varint(len(length)) + one_state, message + length
+    return field(TYPE_NAME, name) + b"".join(field(FILES, each) for each in _files(message_type))
 
 
 def stored_type(file: ChunkFile) -> type[Message] | None:

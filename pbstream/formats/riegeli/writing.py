@@ -23,7 +23,6 @@ from pbstream.formats.riegeli.layout_inline import (
     SIMPLE,
     ZSTD,
 )
-from pbstream.formats.riegeli.metadata import transposed_parts
 from pbstream.formats.riegeli.notes_kernel import varint
 from pbstream.framing.frames import Quota
 from pbstream.storage.output import write_all
@@ -66,9 +65,12 @@ class Packer:
         return list(map(bytes.__add__, map(start, map(len, records)), stored))
 
     def metadata(self, message: bytes) -> bytes:
-        header, bucket = transposed_parts(message)
-        bucket = self.part(bucket)
-        return self.opening(bytes([1, 2]) + varint(len(bucket)) + header) + bucket + self.part(b"")
+        """A transposed chunk with one bucket, two buffers, and one state that copies `message`."""
+        length = varint(len(message))
+        bucket = self.part(message + length)
+        one_state = bytes([1, 1, 0, 0, 0])  # the count; its tag, successor and buffer; the first
+        header = bytes([1, 2]) + varint(len(bucket)) + length + varint(len(length)) + one_state
+        return self.opening(header) + bucket + self.part(b"")
 
 
 class ChunkWriter:

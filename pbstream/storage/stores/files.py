@@ -109,14 +109,14 @@ class DriverFileSystem(SeekingFileSystem):
         inside = (info for info in found if info["name"].strip("/") != key.strip("/"))
         return [entry_of(folder + split(i["name"].rstrip("/"))[1], i) for i in inside], None
 
-    def create(self, path: str) -> BinaryIO:
-        def create(path: str) -> Any:
-            # Object stores have no folders, and would take this for a request to make the bucket.
-            if not self.client.async_impl:
-                self.client.makedirs(self._key(split(path)[0]), exist_ok=True)
-            return self.client.open(self._key(path), "wb")
+    def _create(self, path: str) -> Any:
+        # Object stores have no folders, and would take this for a request to make the bucket.
+        if not self.client.async_impl:
+            self.client.makedirs(self._key(split(path)[0]), exist_ok=True)
+        return self.client.open(self._key(path), "wb")
 
-        return cast(BinaryIO, CreatedFile(self.request(path, create), path, self._secrets))
+    def create(self, path: str) -> BinaryIO:
+        return cast(BinaryIO, CreatedFile(self.request(path, self._create), path, self._secrets))
 
     def abandon(self, file: BinaryIO) -> None:
         own = cast(CreatedFile, file).own

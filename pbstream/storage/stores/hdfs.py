@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, BinaryIO, cast
+from typing import Any, cast
 
 from pbstream.storage.filesystem import Entry
-from pbstream.storage.stores.files import CreatedFile, DriverFileSystem
+from pbstream.storage.stores.files import DriverFileSystem
 
 BLOCK_SIZE = 16 << 20
 
@@ -38,9 +38,8 @@ class Hdfs(DriverFileSystem):
     def _is_version(self, now: Entry, entry: Entry) -> bool:
         return entry.version in ("", now.version)
 
-    def create(self, path: str) -> BinaryIO:
-        file = self.request(path, lambda _: self.client.open(self._key(path), "wb", BLOCK_SIZE))
-        return cast(BinaryIO, CreatedFile(file, path, self._secrets))
+    def _create(self, path: str) -> Any:
+        return self.client.open(self._key(path), "wb", BLOCK_SIZE)
 
     def place(self, entry: Entry, new_path: str) -> None:
         self.rename(entry.path, new_path)

@@ -69,9 +69,8 @@ class Web(DriverFileSystem):
         response = self.begin(entry.path, start, stop)
         try:
             now = _described(entry.path, response)
-            if stop is not None and (
-                now.version != entry.version or now.size not in (None, entry.size)
-            ):
+            is_same = now.version == entry.version and now.size in (None, entry.size)
+            if stop is not None and not is_same:
                 raise changed(entry.path)
             body = sync(self.client.loop, response.read)
         finally:
