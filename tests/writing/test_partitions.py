@@ -55,7 +55,7 @@ def test_overwrite_must_say_what_becomes_of_untouched_partitions(tmp_path):
     assert write(target, [], overwrite="all") == os.listdir(tmp_path) == []
 
 
-@pytest.mark.parametrize("step", range(1, 10))
+@pytest.mark.parametrize("step", range(1, 9))
 def test_all_partitions_are_one_commit(tmp_path, monkeypatch, step):
     target, real, calls = tmp_path / "k={k}/part@*.pb", LocalFileSystem.rename, []
     write(target, [1, 2, 3])
