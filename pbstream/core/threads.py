@@ -77,7 +77,6 @@ class OrderedPool(Generic[R]):
         """Start a call, and yield the results that are due. Exhaust it before the next call."""
         if self._threads == 1 or not self._used:
             self._used = True
-            yield from self.drain()
             yield function(*arguments)
             return
         self._pending.append(self._executor.submit(function, *arguments))

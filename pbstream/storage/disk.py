@@ -8,8 +8,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import BinaryIO, cast
 
 from pbstream.core.errors import Error
@@ -133,32 +132,27 @@ class LocalFileSystem(FileSystem):
         finally:
             os.close(descriptor)
 
-    def claim(self, folder: str) -> Callable[[], None]:
+    def claim(self, folder: str) -> ExitStack:
         folder = self.absolute(folder)
         os.makedirs(folder, exist_ok=True)
         if sys.platform == "win32":
-            return lambda: None
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            lock(descriptor, folder)
-            if not os.path.samestat(os.fstat(descriptor), os.stat(folder)):
-                raise FileNotFoundError(folder)
-        except FileNotFoundError:  # its last owner removed it just now
-            os.close(descriptor)
-            return self.claim(folder)
-        except BaseException:
-            os.close(descriptor)
-            raise
-
-        def release() -> None:
-            unlock(descriptor)
-            os.close(descriptor)
-
-        return release
+            return ExitStack()
+        with ExitStack() as held, suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(open_locked(folder, folder, held)), os.stat(folder)):
+                return held.pop_all()
+        return self.claim(folder)  # its last owner removed it just now
 
 
 def _version(status: os.stat_result) -> str:
     return f"{status.st_mtime_ns}:{status.st_ino}"
+
+
+def open_locked(path: str, name: str, held: ExitStack) -> int:
+    """Open and lock a file or folder, until `held` is closed. Returns its descriptor."""
+    held.callback(os.close, descriptor := os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+    lock(descriptor, name)
+    held.callback(unlock, descriptor)
+    return descriptor
 
 
 def lock(descriptor: int, path: str) -> None:

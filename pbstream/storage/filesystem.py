@@ -6,7 +6,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from pbstream.core.threads import Threads
@@ -130,9 +130,9 @@ class FileSystem(ABC):
     def sync(self, path: str) -> None:  # noqa: B027
         """Make a closed file, or the names in a folder, survive a power cut."""
 
-    def claim(self, folder: str) -> Callable[[], None]:
-        """Take a work folder for this process alone, if that is possible. Returns the release."""
-        return lambda: None
+    def claim(self, folder: str) -> ExitStack:
+        """Take a work folder for this process alone, if possible, until the result is closed."""
+        return ExitStack()
 
     def exists(self, path: str) -> bool:
         return self.entry(path) is not None

@@ -7,12 +7,12 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO, Protocol, TypeAlias, cast
 
 from pbstream.core.errors import Error, OutputExistsError, option
-from pbstream.storage.disk import OPEN_DESCRIPTOR, UNSUPPORTED, lock, unlock
+from pbstream.storage.disk import OPEN_DESCRIPTOR, UNSUPPORTED, open_locked
 from pbstream.storage.filesystem import FileSystem, join, split
 from pbstream.storage.inputs import binary, stream_name
 from pbstream.storage.journal import Journal, place
@@ -42,7 +42,6 @@ class Output:
     with `{name}`s is all the partitions of its `template`; `labels` say which are written.
     """
 
-    _held_old: ExitStack | None = None
     is_alone = True
     """Whether no other attempt at the same commit can be under way."""
 
@@ -50,7 +49,7 @@ class Output:
         self.filesystem, self.template = filesystem, Template.of(path)
         self.name = self.template.whole if self.template else Name.parse(path)
         self._overwrite = overwrite
-        self._release: Callable[[], None] | None = None
+        self._held, self._held_old = ExitStack(), ExitStack()  # the work folder, and old files
         self.path = path
         if not self.name.sharded:
             entry = filesystem.entry(path)
@@ -64,14 +63,14 @@ class Output:
                 self.name = Name(*split(os.path.realpath(link)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_release": None, "_held_old": None}
+        return {**self.__dict__, "_held": ExitStack(), "_held_old": ExitStack()}
 
     def staged(self, file_name: str) -> str:
         return join(self.name.work_folder, file_name)
 
     def begin(self, *, keep_work: bool = False) -> None:
         """Take the output over from any run that died, and refuse it if it may not be replaced."""
-        self._release = self.filesystem.claim(self.name.work_folder)
+        self._held = self.filesystem.claim(self.name.work_folder)
         try:
             self.complete_commit()
             if not keep_work:
@@ -141,7 +140,7 @@ class Output:
         files, old = self.filesystem, self.replaced(labels)
         if old and files.is_local:
             self._keep_mode(name.folder + old[0], staged)
-        self._let_go_of_old()
+        self._held_old.close()
         with self._apart_from_appenders(old):
             if name.sharded:
                 new = {final: split(path)[1] for final, path in zip(names, staged, strict=True)}
@@ -169,10 +168,6 @@ class Output:
             if error.errno not in (errno.ENOENT, errno.EPERM, errno.EACCES, *UNSUPPORTED):
                 raise
 
-    def _let_go_of_old(self) -> None:
-        if self._held_old:
-            self._held_old.close()
-
     def _apart_from_appenders(self, old: list[str]) -> ExitStack:
         """Refuse to replace a file that an appender holds, whose further records would be lost.
 
@@ -183,24 +178,16 @@ class Output:
                 held.close()
                 path = self.name.folder + name
                 with suppress(OSError):
-                    flags = os.O_RDONLY | os.O_NONBLOCK
-                    held.callback(os.close, file := os.open(self.filesystem.absolute(path), flags))
-                    lock(file, path)
-                    held.callback(unlock, file)
+                    open_locked(self.filesystem.absolute(path), path, held)
             return held.pop_all()
 
     def end(self, *, keep_work: bool = False) -> None:
         """Remove the work folder, unless it is wanted or holds part of an unfinished commit."""
-        try:
+        with self._held, self._held_old:
             if keep_work and self.filesystem.list(self.name.work_folder):
                 return
             if not self.has_journal():
                 self.filesystem.remove(self.name.work_folder)
-        finally:
-            self._let_go_of_old()
-            if self._release:
-                self._release()
-                self._release = None
 
     def replaced(self, labels: Collection[str] | None = None) -> list[str]:
         """The files that a commit would now replace or delete, named from `name.folder` on."""

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, suppress
 
 from pbstream.core.errors import Error
 from pbstream.storage.filesystem import FileSystem, split
@@ -117,18 +117,10 @@ class SharedOutput(Output):
             "to the same output, or the workers do not share this storage."
         )
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self) -> ExitStack:
         """Wait for the work folder's lock, which an abandoned attempt may still hold."""
-        for tries_left in reversed(range(LOCK_TRIES)):
-            try:
-                release = self.filesystem.claim(self.name.work_folder)
-                break
-            except Error:
-                if not tries_left:
-                    raise
-                time.sleep(LOCK_PAUSE)
-        try:
-            yield
-        finally:
-            release()
+        for _ in range(LOCK_TRIES - 1):
+            with suppress(Error):
+                return self.filesystem.claim(self.name.work_folder)
+            time.sleep(LOCK_PAUSE)
+        return self.filesystem.claim(self.name.work_folder)

@@ -16,12 +16,11 @@ from pbstream.columns.decode.message_types import spelt_out
 from pbstream.columns.decode.pending_block import PendingBlock
 from pbstream.columns.decode.routing import CONTEXT
 from pbstream.columns.decode.schema_cast import widened
-from pbstream.columns.decode.searching import FeatureSearch
 from pbstream.columns.edit.merging import Merger
 from pbstream.columns.encode.arrays import Unfit
 from pbstream.columns.encode.encoder import Encoder
 from pbstream.columns.encode.from_data import to_batches
-from pbstream.columns.schema import SchemaLike, as_schema, feature_names
+from pbstream.columns.schema import SchemaLike, as_schema
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, FunctionError, RecordError, Report, option
 from pbstream.messages.descriptors import FEATURE_LISTS, is_sequence_example
@@ -64,15 +63,11 @@ class BatchMap:
         self._descriptor = message_type.DESCRIPTOR
         self._schema = None if schema is None else as_schema(schema)
         shown = columns = column_names(columns)
-        sequences = is_sequence_example(self._descriptor)
-        typed = feature_names(self._schema or (), sequences=sequences)
-        named = {"columns": columns or (), "schema": typed} if self._has_features else {}
-        self.search = FeatureSearch(named, optional, sequences=sequences)
         self._new_decoder = functools.partial(
             Decoder,
             message_type,
             schema=self._schema,
-            optional=[*(columns or ()), *typed],
+            optional=optional,
             timestamps=timestamps,
             drop_unknown=True,  # they are refused below, if they would be lost
             allow_partial=allow_partial,
@@ -81,6 +76,7 @@ class BatchMap:
         if self._schema is not None and not self._has_features:
             shown = spelt_out(self._descriptor, columns, self._schema)
         self._decoder = self._new_decoder(columns=shown)
+        self.search = self._decoder.search
         # What is merged is only part of a message, so the merger checks for required fields.
         self._encoder = Encoder(message_type, allow_partial=allow_partial or columns is not None)
         self._merger = None
