@@ -19,8 +19,6 @@ from pbstream.beam.plumbing import (
     Gather,
     Spread,
     count,
-    dump_error,
-    load_error,
     members,
     report_lineage,
     shown,
@@ -32,12 +30,13 @@ from pbstream.core.checks import check_count
 from pbstream.core.errors import Error, RecordError, option, raise_error
 from pbstream.core.keywords import public
 from pbstream.core.summary import Summary
+from pbstream.jobs.dead_letters import dump_error, load_error
 from pbstream.jobs.ledger import Ledger
 from pbstream.jobs.plan import JobPlan, Learnt
 from pbstream.jobs.planning import Task, split_size
 from pbstream.jobs.processing import Outcome
 from pbstream.storage.inputs import Input
-from pbstream.storage.locating import locator_for, path_text, target_locator
+from pbstream.storage.locating import path_text, target_locator
 from pbstream.storage.names import Name
 from pbstream.storage.output import unique_name
 
@@ -79,14 +78,11 @@ class Convert(beam.PTransform):  # type: ignore[misc]
         check_count("split_size", self._split_size, 1)
         self._sources, target = portable_paths(source), portable_path(target)
         self.target = path_text(target)
-        own = target_locator(target, self._sources, given, locate)
-        self.locator = locator_for(getattr(target, "storage_options", None), own)
+        self.locator = target_locator(target, self._sources, given, locate)
         if given.get("dead_letter") is not None:
             given["dead_letter"] = portable_path(given["dead_letter"])
-            if (
-                Name.parse(path_text(given["dead_letter"])).work_folder
-                == Name.parse(self.target).work_folder
-            ):
+            letters = Name.parse(path_text(given["dead_letter"]))
+            if letters.work_folder == Name.parse(self.target).work_folder:
                 raise Error(f"{option('dead_letter')} names the target: name another file")
         self._new_plan = partial(JobPlan, target, message_type, given, locate, source=self._sources)
         self._plan = self._new_plan("")

@@ -14,11 +14,11 @@ from apache_beam.runners.portability.portable_runner import PortableRunner
 
 from pbstream.beam.converting import Convert, report
 from pbstream.beam.keywords import BeamJobKeywords
-from pbstream.beam.plumbing import dump_error, load_error
 from pbstream.beam.shipping import package_staged
 from pbstream.core.errors import Error
 from pbstream.core.keywords import public
 from pbstream.core.summary import Summary
+from pbstream.jobs.dead_letters import dump_error, load_error
 from pbstream.storage.locating import Locator
 from pbstream.storage.names import Name
 from pbstream.storage.output import unique_name

@@ -23,7 +23,6 @@ from pbstream.core.block import Block
 from pbstream.core.errors import Error, OutputExistsError, option
 from pbstream.core.summary import Summary
 from pbstream.messages.portable import make_picklable
-from pbstream.reading.sources import resolve
 from pbstream.steps.base import Findings
 from pbstream.storage.names import Name
 from pbstream.storage.output import unique_name
@@ -259,10 +258,9 @@ class _Commit(beam.DoFn):  # type: ignore[misc]
                     block = Block.of(payloads)
                     block.message_type = message_type
                     writer.write_block(block)
-            paths = sink.commit(map(sink.build, sink.lay_out(writer.parts)))
+            paths = sink.publish(writer.parts, map)
         except OutputExistsError:  # an earlier attempt's, with the same records
-            files = sink.output.filesystem  # type: ignore[union-attr]
-            paths = [input.name for input in resolve(sink.path, lambda path: (files, path))]
+            paths = sink.existing()
         finally:
             sink.close()
         report_written(paths)

@@ -5,7 +5,6 @@ Only `Create`, `ParDo` and `GroupByKey` are used, with keys that a repeated step
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable
 from typing import Any
 from zlib import crc32
@@ -16,7 +15,7 @@ from apache_beam.metrics import Metrics
 
 from pbstream.beam.filesystem import has_lineage
 from pbstream.core.credentials import public_name
-from pbstream.core.errors import Error, error_from_plain, error_to_plain
+from pbstream.core.errors import Error
 from pbstream.core.threads import core_count
 from pbstream.storage.inputs import Input
 from pbstream.storage.locating import is_path, path_text
@@ -102,11 +101,3 @@ def _label(value: Any) -> str:
     if callable(value):
         return getattr(value, "__qualname__", type(value).__qualname__)
     return (", ".join(map(_label, value)) if isinstance(value, list) else str(value))[:1000]
-
-
-def dump_error(error: Error) -> bytes:
-    return json.dumps(error_to_plain(error)).encode()
-
-
-def load_error(dumped: bytes) -> Error:
-    return error_from_plain(json.loads(dumped))

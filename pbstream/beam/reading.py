@@ -32,9 +32,8 @@ from pbstream.jobs.planning import split_size
 from pbstream.messages.parsing import has_features, needed_type, parser_for
 from pbstream.messages.records_kernel import Records, Selection
 from pbstream.reading.scan import Scan
-from pbstream.reading.sources import resolve_with
 from pbstream.steps.base import Findings
-from pbstream.storage.locating import locator_for, path_text, target_locator
+from pbstream.storage.locating import path_text, target_locator
 from pbstream.writing.sink import Sink
 
 if TYPE_CHECKING:
@@ -141,12 +140,9 @@ class Read(beam.PTransform):  # type: ignore[misc]
         self._unpack, self._element_type = unpack, element_type
         self._letter_sinks = None
         if options.get("dead_letter") is not None:
-            target, overwrite = (
-                portable_path(options["dead_letter"]),
-                options.get("overwrite", False),
-            )
+            target = portable_path(options["dead_letter"])
             locator = target_locator(target, self._sources, options, locate)
-            locator = locator_for(getattr(target, "storage_options", None), locator)
+            overwrite = options.get("overwrite", False)
             self._letter_target = path_text(target)
             self._letter_sinks = partial(letter_sink, overwrite=overwrite, locator=locator)
         self._returns_letters = False
@@ -210,10 +206,8 @@ def _files(
         refuse_as_target(letters, scan.inputs, option("dead_letter"))
     context = survey(scan)
     scan.check_names()
-    total = sum(input.size or 0 for input in scan.inputs)
-    size = scan.options.get("split_size") or split_size(
-        total, workers=workers, parts_are_shards=True
-    )
+    usual = split_size(scan.size, workers=workers, parts_are_shards=True)
+    size = scan.options.get("split_size") or usual
     return (Work(split, size, context) for split in scan.wanted_splits())
 
 
@@ -229,7 +223,7 @@ def _with_rows(source: Any, message_type: Any, options: Mapping[str, Any]) -> di
     if has_features(message_type) and is_open:
         if source is None:
             raise Error(f"rows of Examples need the type of every column in {option('schema')}")
-        scan = scan.over(resolve_with(portable_paths(source), given, locate))
+        scan = Scan.of(portable_paths(source), message_type, given, locate)
     return {**given, "rows": Rows(scan.schema, rename), **scan.columns.settled_options}
 
 

@@ -76,14 +76,13 @@ class Routing:
     @cached_property
     def keying(self) -> Keying | None:
         options = self.sink.options
-        return self._keys and Keying(
-            self._keys,
-            [],
-            options.message_type,
-            follows_function=options.message_type is None,
-            optional=self.defaults,
+        steps = StepOptions(
+            message_type=options.message_type,
+            keys=self._keys,
+            defaults=self.defaults,
             allow_partial=options.allow_partial,
         )
+        return self._keys and Keying(steps, [], follows_function=options.message_type is None)
 
     @cached_property
     def filler(self) -> Callable[[Any], Any]:

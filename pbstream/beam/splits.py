@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -80,22 +79,18 @@ def _claimed(items: Generator[Item], tracker: Any) -> Generator[Item]:
     claimed = start - 1
     with closing(items):
         for item in items:
-            last = _keys(item)[-1]
+            last = item.key if isinstance(item, RecordError) else item.keys[-1]
             if last < start:
                 continue
             is_inside = last <= claimed or tracker.try_claim(last)
             claimed = max(claimed, last)
             if isinstance(item, Block):
-                stop = last + 1 if is_inside else tracker.current_restriction().stop
-                first, end = (bisect_left(_keys(item), edge) for edge in (start, stop))
-                if first < end:
-                    yield item if end - first == len(item) else item.take(slice(first, end))
+                if own := item.between(
+                    start, None if is_inside else tracker.current_restriction().stop
+                ):
+                    yield own
             elif is_inside:
                 yield item
             if not is_inside:
                 return
     tracker.try_claim(tracker.current_restriction().stop)
-
-
-def _keys(item: Item) -> Any:
-    return [item.key] if isinstance(item, RecordError) else item.keys

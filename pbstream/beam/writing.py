@@ -25,7 +25,7 @@ from pbstream.core.summary import Summary
 from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import check_type
 from pbstream.steps.base import Findings
-from pbstream.storage.locating import locator_for, path_text
+from pbstream.storage.locating import path_text, target_locator
 from pbstream.storage.output import unique_name
 from pbstream.writing.partitions import PartitionWriters, partition_counts
 from pbstream.writing.parts import Part
@@ -253,8 +253,7 @@ def _lay_out(group: Any, routing: Routing) -> Iterator[Any]:
 def _arguments(target: Any, message_type: Any, options: Mapping[str, Any]) -> tuple[Any, ...]:
     """The first three of `Write`."""
     given = {**in_our_words(options), "message_type": message_type and check_type(message_type)}
-    locator = locator_for(options.get("storage_options"), locate)
-    locator = locator_for(getattr(target, "storage_options", None), locator)
+    locator = target_locator(target, None, options, locate)
     new_sink = partial(Sink.of, options=picked(WriteOptions, given), locator=locator)
     return new_sink, path_text(portable_path(target)), options.get("triggering_frequency")
 

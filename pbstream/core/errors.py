@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 from pbstream.core.credentials import scrubbed
 
@@ -181,25 +181,3 @@ def raise_error(error: RecordError, payload: bytes | None = None) -> None:
 
 def ignore_error(error: RecordError, payload: bytes | None) -> None:
     """The report of a pass whose faults another pass will meet."""
-
-
-def error_to_plain(error: Error) -> list[Any]:
-    """For JSON. Errors pass through storage, where a pickle could not be trusted."""
-    kind = next(cls for cls in type(error).__mro__ if cls.__module__ == __name__)
-    return [kind.__name__, {key: value for key, value in vars(error).items() if key != "payload"}]
-
-
-def error_from_plain(plain: list[Any]) -> Error:
-    kind, attributes = plain
-    error: Error = _KINDS[kind](attributes["wording"])
-    vars(error).update(attributes)
-    return error
-
-
-_CLASSES: list[type[Error]] = [
-    Error,
-    *Error.__subclasses__(),
-    *RecordError.__subclasses__(),
-    AccessError,
-]
-_KINDS = {kind.__name__: kind for kind in _CLASSES}

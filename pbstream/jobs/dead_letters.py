@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, cast
 
+from pbstream.core import errors
 from pbstream.core.block import Block
-from pbstream.core.errors import RecordError, error_from_plain, error_to_plain
+from pbstream.core.errors import Error, RecordError
 from pbstream.formats.options import WriteOptions
 from pbstream.framing.names import LARGEST_RECORD
 from pbstream.storage.locating import Locator
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from pbstream.protos import Example
 
 FAULT_ENCODING = Encoding(max_record_size=LARGEST_RECORD)
+_KINDS = {name: kind for name, kind in vars(errors).items() if name.endswith("Error")}
 
 
 def letter_sink(target: Target, overwrite: bool | str, locator: Locator, run: str | None) -> Sink:
@@ -46,11 +48,25 @@ def to_example(error: RecordError) -> Example:
     return example({name: value for name, value in features.items() if value is not None})
 
 
+def dump_error(error: Error) -> bytes:
+    """As JSON. Errors pass through storage, where a pickle could not be trusted."""
+    kind = next(cls for cls in type(error).__mro__ if cls.__module__ == errors.__name__)
+    attributes = {key: value for key, value in vars(error).items() if key != "payload"}
+    return json.dumps([kind.__name__, attributes]).encode()
+
+
+def load_error(dumped: bytes) -> Error:
+    name, attributes = json.loads(dumped)
+    error: Error = _KINDS[name](attributes["wording"])
+    vars(error).update(attributes)
+    return error
+
+
 def to_block(faults: list[RecordError]) -> Block:
     """Each record is a line of JSON, and then the payload if there is one."""
     records = []
     for fault in faults:
-        line = json.dumps(error_to_plain(fault)).encode()
+        line = dump_error(fault)
         records.append(line if fault.payload is None else line + b"\n" + fault.payload)
     return Block.of(records)
 
@@ -59,6 +75,6 @@ def from_block(block: Block) -> list[RecordError]:
     faults = []
     for record in block.payloads():
         line, has_payload, payload = record.partition(b"\n")
-        faults.append(cast(RecordError, error_from_plain(json.loads(line))))
+        faults.append(cast(RecordError, load_error(line)))
         faults[-1].payload = payload if has_payload else None
     return faults

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from array import array
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from decimal import Decimal
 from functools import cache, lru_cache, reduce
@@ -19,13 +19,14 @@ from pbstream.formats.needs import Needs
 from pbstream.messages.parsing import needed_type, parser_for
 from pbstream.messages.records_kernel import Records
 from pbstream.steps.base import Findings, Step
-from pbstream.steps.key_options import KeyOptions
 from pbstream.steps.sampling import random_ranks
 from pbstream.where import Key, buffers
 from pbstream.where.grouping import grouped, unknown_rows, words_of
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
+
+    from pbstream.steps.options import StepOptions
 
 # The columns that are not an expression's own. Those that are have names such as "sort_by 0".
 HASH, LABEL = "hash", "label"
@@ -55,31 +56,24 @@ def columns_of(name: str, columns: Columns) -> list[pa.Array]:
 class Keying(Step):
     """Gives `KeyedBlock`s of what the `later` steps make of the records.
 
-    `message_type` is that of the input. With `follows_function`, the records may be any others.
+    With `follows_function`, the records may be of another type than the input's.
     """
 
     names_features = True
 
     def __init__(
-        self,
-        options: KeyOptions,
-        later: Sequence[Step],
-        message_type: type[Message] | None,
-        *,
-        follows_function: bool,
-        optional: Collection[str],
-        allow_partial: bool,
+        self, steps: StepOptions, later: Sequence[Step], *, follows_function: bool
     ) -> None:
-        self._options, self._later, self._type = options, later, message_type
-        self._follows_function = follows_function
-        self._optional, self._allow_partial = optional, allow_partial
+        assert steps.keys is not None
+        self._steps, self._options, self._type = steps, steps.keys, steps.message_type
+        self._later, self._follows_function = later, follows_function
         self._keys = cast(Callable[..., dict[str, Key]], cache(self._compiled))
         self._label: Callable[..., bytes | Error] = lru_cache(MOST_CACHED_LABELS, True)(self._named)
         self._is_all_seen, self._seen = False, set[str]()
-        parses = options.whole_message and message_type is not None
+        parses = steps.keys.whole_message and self._type is not None
         self.runs_per_record = parses or any(step.runs_per_record for step in later)
         if not follows_function:
-            self._keys(message_type)
+            self._keys(self._type)
 
     def needs(self, later: Needs) -> Needs:
         if self._options.whole_message or self._follows_function:
@@ -142,8 +136,8 @@ class Keying(Step):
                 expression,
                 needed_type(message_type, option(name)),
                 asked_by=name,
-                optional=self._optional,
-                allow_partial=self._allow_partial,
+                optional=self._steps.optional,
+                allow_partial=self._steps.allow_partial,
             )
             for name in ("unique_by", "sort_by", "partition_by")
             for number, expression in enumerate(getattr(self._options, name))
@@ -167,7 +161,7 @@ class Keying(Step):
         """The records that parse, and bytes that are equal where the messages are."""
         if (message_type := block.message_type or self._type) is None:
             return block, buffers.binary_array(block.payloads())
-        records = Records(block, parser_for(message_type, self._allow_partial), report)
+        records = Records(block, parser_for(message_type, self._steps.allow_partial), report)
         rows, forms = array("q"), []
         for message in records:
             rows.append(records.row)

@@ -149,14 +149,7 @@ class StepOptions:
             return
         from pbstream.steps.keys import Keying
 
-        yield Keying(
-            self.keys,
-            list(self._last_steps()),
-            message_type,
-            follows_function=self.maps,
-            optional=self.optional,
-            allow_partial=self.allow_partial,
-        )
+        yield Keying(self, list(self._last_steps()), follows_function=self.maps)
 
     def _last_steps(self) -> Iterator[Step]:
         """Those after the user's function."""

@@ -70,6 +70,8 @@ def target_locator(
     target: object, sources: object, options: Mapping[str, Any], default: Locator = locate
 ) -> Locator:
     """That of a job's target. The sources' options apply only to their own kind of store."""
+    if own := getattr(target, "storage_options", None):
+        return locator_for(own)
     if (own := options.get("target_storage_options")) is not None:
         return locator_for(own, default, "target_storage_options")
     names = sources if isinstance(sources, list | tuple) else [sources]
