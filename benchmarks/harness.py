@@ -18,7 +18,7 @@ from benchmarks.workloads import Workload
 Contender = Callable[[Workload, str], Any]
 """Does the task once. It is given the workload, and an empty folder for its output."""
 
-MOST_RUNS = 5
+MOST_RUNS = 15
 ENOUGH_SECONDS = 1.5
 DIFFERENCE_RUNS = 3
 SHORTEST_DIFFERENCE = 0.05  # less than this is lost in the noise of starting a pipeline

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from pbstream.api.describing import statistics
     from pbstream.api.indexing import write_index
     from pbstream.api.payloads import decode, encode
-    from pbstream.api.reader import Reader, count, read
+    from pbstream.api.reader import count, read
+    from pbstream.api.reader_kernel import Reader
     from pbstream.api.reading_batches import BatchReader, infer_schema, read_batches, read_table
     from pbstream.api.saving import Destination
     from pbstream.api.single_kernel import read_one, write_one
@@ -48,7 +49,8 @@ _MODULES = {
     "api.dataset": ("Dataset",),
     "api.describing": ("statistics",),
     "api.indexing": ("write_index",),
-    "api.reader": ("Reader", "count", "read"),
+    "api.reader": ("count", "read"),
+    "api.reader_kernel": ("Reader",),
     "api.reading_batches": ("BatchReader", "infer_schema", "read_batches", "read_table"),
     "api.saving": ("Destination",),
     "api.single_kernel": ("read_one", "write_one"),

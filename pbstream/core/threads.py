@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -51,12 +52,7 @@ class Threads:
                 raise
         if self._executor:
             self._executor.shutdown()
-        future: Future[R] = futures.Future()
-        try:
-            future.set_result(function(*arguments))
-        except Exception as error:
-            future.set_exception(error)
-        return future
+        return _finished(partial(function, *arguments))
 
     def close(self, *, wait: bool = True) -> None:
         """Drop the calls that have not begun."""
@@ -65,12 +61,15 @@ class Threads:
 
 
 class OrderedPool(Generic[R]):
-    """Runs calls on threads and hands their results back in order. The first runs at once."""
+    """Runs calls on threads and hands their results back in order. The first runs at once.
+
+    The caller counts as one of the threads: while it waits, it runs calls that have not begun.
+    """
 
     def __init__(self, threads: int | None = None) -> None:
         self._threads = threads or core_count()
-        self._executor = Threads(self._threads)
-        self._pending: deque[Future[R]] = deque()
+        self._executor = Threads(self._threads - 1)
+        self._pending: deque[tuple[Future[R], Callable[[], R]]] = deque()
         self._used = False
 
     def submit(self, function: Callable[..., R], *arguments: object) -> Iterator[R]:
@@ -79,18 +78,40 @@ class OrderedPool(Generic[R]):
             self._used = True
             yield function(*arguments)
             return
-        self._pending.append(self._executor.submit(function, *arguments))
-        while self._pending and (len(self._pending) > 2 * self._threads or self._pending[0].done()):
-            yield self._pending.popleft().result()
+        call, pending = partial(function, *arguments), self._pending
+        pending.append((self._executor.submit(call), call))
+        while pending and (len(pending) > 2 * self._threads or pending[0][0].done()):
+            yield self._next_result()
 
     def drain(self) -> Iterator[R]:
         """Wait for all the remaining results."""
         while self._pending:
-            yield self._pending.popleft().result()
+            yield self._next_result()
 
     def close(self) -> None:
         self._pending.clear()
         self._executor.close()
+
+    def _next_result(self) -> R:
+        pending = self._pending
+        for at in range(len(pending)):
+            if pending[0][0].done():
+                break
+            future, call = pending[at]
+            if future.cancel():
+                pending[at] = _finished(call), call
+        return pending.popleft()[0].result()
+
+
+def _finished(call: Callable[[], R]) -> Future[R]:
+    from concurrent.futures import Future
+
+    future: Future[R] = Future()
+    try:
+        future.set_result(call())
+    except Exception as error:
+        future.set_exception(error)
+    return future
 
 
 def ordered_map(

@@ -26,6 +26,7 @@ from pbstream.storage.inputs import Input
 from pbstream.storage.names import Name
 
 LARGE_CHUNK = 1 << 20
+INFLATER_CHUNK = 2 << 20  # each costs its thread a wait for the GIL
 MOST_INFLATERS = 8
 # Whoever reads a part of a file has other workers beside it.
 INFLATERS_OF_A_PART = 2
@@ -186,7 +187,7 @@ class Reading:
             threads = min(core_count(), INFLATERS_OF_A_PART if split.stop else MOST_INFLATERS)
         expect(self._file, table.stored[due])
         read = reader_of(self._file, split.input.name, options.meter)
-        chunk_size = max(options.block_size, LARGE_CHUNK) if threads > 1 else options.block_size
+        chunk_size = max(options.block_size, INFLATER_CHUNK) if threads > 1 else options.block_size
         keep = self._resources.enter_context
         inflation = keep(inflating(compression, table, read, chunk_size))
         chunks = keep(closing(inflation.chunks(first, due, threads)))

@@ -36,6 +36,7 @@ MAX_BLOCK_RECORDS = cython.declare(cython.Py_ssize_t, 1 << 16)
 # From this mean size on, a call for each record is cheaper than a copy of the block.
 LARGE_RECORD = cython.declare(cython.Py_ssize_t, 1 << 13)
 READ_STEP = cython.declare(cython.Py_ssize_t, 1 << 20)
+COPY_STEP = cython.declare(cython.Py_ssize_t, 1 << 13)
 LARGEST_SCRATCH = 4 << 20
 _scratch = threading.local()
 CASTAGNOLI = 0x82F63B78
@@ -62,12 +63,26 @@ def payload_start(
     checked: cython.bint,
 ) -> cython.Py_ssize_t:
     """Where the payload of the frame at `at` starts, or -1 (incomplete) or -2 (malformed)."""
+    if framing != TFRECORD:
+        return unchecked_start(data, at, end, framing, length)
+    if end - at < HEADER:
+        return -1
+    length[0] = load64(data, at)
+    return at + HEADER if checked or header_holds(data, at) else -2
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def unchecked_start(
+    data: cython.p_const_uchar,
+    at: cython.Py_ssize_t,
+    end: cython.Py_ssize_t,
+    framing: cython.int,
+    length: cython.p_ulonglong,
+) -> cython.Py_ssize_t:
+    """The same for the framings with no checksum. They are apart so that TFRecord's is inlined."""
     step: cython.Py_ssize_t
-    if framing == TFRECORD:
-        if end - at < HEADER:
-            return -1
-        length[0] = load64(data, at)
-        return at + HEADER if checked or header_holds(data, at) else -2
     if framing == DELIMITED:
         length[0] = 0
         for step in range(10):
@@ -252,11 +267,15 @@ def all_payloads_hold(
     row: cython.Py_ssize_t
     start: cython.Py_ssize_t
     end: cython.Py_ssize_t
+    size: cython.Py_ssize_t
+    copied: cython.Py_ssize_t = 0
     with cython.nogil:
         for row in range(count):
             start = starts[row] - first
             end = ends[row] - first
-            copy_bytes(out, start, raw, first + start, end - start + TRAILER)
+            if end + TRAILER > copied:  # in stretches that stay in the nearest cache
+                size = min(max(end + TRAILER - copied, COPY_STEP), last - first - copied)
+                copied = copy_bytes(out, copied, raw, first + copied, size)
             store32(out, end, unmasked(load32(out, end)) ^ ONES)
             store32(out, start - 12, 0)
             store32(out, start - 8, 0)

@@ -111,7 +111,7 @@ def packed_integers(
 def take_values(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) -> Any:
     """The values of a Feature."""
     data: cython.p_const_uchar = record
-    values: Any = None
+    values: list[Any] | None = None
     more: list[Any] | None
     place: cython.Py_ssize_t
     start: cython.Py_ssize_t
@@ -128,6 +128,9 @@ def take_values(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) ->
         if data[at] == FIRST:
             start, at = read_span(data, at + 1, end)
             if start >= 0 and kind == FIRST:
+                if values is not None:
+                    values.append(data[start:at])
+                    continue
                 more = [data[start:at]]
             elif start >= 0 and kind == THIRD:
                 more = packed_integers(data, start, at)
@@ -147,7 +150,7 @@ def take_values(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) ->
         if values is None:
             values = more
         else:
-            values += more
+            values.extend(more)
     return [] if values is None else values
 
 

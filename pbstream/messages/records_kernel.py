@@ -16,7 +16,7 @@ from pbstream.wire.bytes_inline import varint_size
 
 # Small records are parsed several to a call. They then share an arena, which any one of them keeps
 # alive, so groups stay small.
-GROUP_RECORDS = cython.declare(cython.Py_ssize_t, 16)
+GROUP_RECORDS = cython.declare(cython.Py_ssize_t, 64)
 GROUP_BYTES = cython.declare(cython.Py_ssize_t, 2048)
 FEWEST_TO_GROUP = 200
 LARGEST_TO_GROUP = 400
@@ -30,6 +30,7 @@ MOST_TYPES = 256
 _TRAITS = cython.declare(dict, {})
 
 
+@cython.final
 @cython.cclass
 class Records:
     """Iterates over a block's records: as messages, or as bytes if `parser` is None.
@@ -79,7 +80,9 @@ class Records:
         while self.row + 1 < self._count:
             row = self.row = self.row + 1
             if self._parse is None:
-                return self._payload(row)
+                if self._count == 1:
+                    return self._payload(row)
+                return self._raw[self._starts[row] : self._ends[row]]
             if self._quickly is not None:
                 found = self._quickly(self._payload(row))
                 if found is not None:
@@ -173,47 +176,6 @@ class Selection:
             place = path, None if self._indices[row] < 0 else self._indices[row], self._offsets[row]
             return _new_tuple(Position, place), record
         raise StopIteration
-
-
-@cython.cclass
-class Runs:
-    """The items of several iterators in turn, with no Python code between two of one iterator.
-
-    `_next_run` gives each iterator, and then None. `_end` is called after `room` items.
-    """
-
-    _run: Any
-    _is_busy: cython.bint
-    _room = cython.declare(cython.longlong, visibility="public")
-
-    def __init__(self, room: int) -> None:
-        self._run, self._is_busy, self._room = iter(()), False, room
-
-    def __iter__(self) -> Any:
-        return self
-
-    def __next__(self) -> Any:
-        if self._is_busy:
-            raise Error("a reader is in use by two threads at once: give each its own, or lock it")
-        self._is_busy = True
-        try:
-            while self._room:
-                if (item := next(self._run, None)) is not None:
-                    self._room -= 1
-                    return item
-                if (run := self._next_run()) is None:
-                    raise StopIteration
-                self._run = run
-            self._end()
-            raise StopIteration
-        finally:
-            self._is_busy = False
-
-    def _next_run(self) -> Any:
-        raise NotImplementedError
-
-    def _end(self) -> None:
-        raise NotImplementedError
 
 
 @cython.ccall

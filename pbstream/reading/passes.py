@@ -47,12 +47,18 @@ class Pass:
     Args:
         splits: The part of the scan to read, if not all. Its names are then left unchecked.
         tail: Further steps, which follow the scan's own.
+        is_by_record: Whether the caller takes the records one by one.
     """
 
     def __init__(
-        self, scan: Scan, splits: Iterable[Split] | None = None, tail: Sequence[Step] = ()
+        self,
+        scan: Scan,
+        splits: Iterable[Split] | None = None,
+        tail: Sequence[Step] = (),
+        *,
+        is_by_record: bool = False,
     ) -> None:
-        self.scan = scan
+        self.scan, self.is_by_record = scan, is_by_record
         self.faults = Faults(scan.policy.on_error, scan.policy.max_errors)
         self.findings = Findings()
         self.given = 0
@@ -115,7 +121,9 @@ class Pass:
         return self.scan.threads if chain.steps and not chain.runs_per_record else 1
 
     def reads_ranges(self, chain: Chain) -> bool:
-        return self.threads_for(chain) > 1
+        """Reading takes the GIL often, so it stays with a caller who holds that for each record."""
+        keeps_all = not isinstance(self.scan.steps.where, str)
+        return self.threads_for(chain) > 1 and not (self.is_by_record and keeps_all)
 
     def work(self, chain: Chain, item: Item | None) -> tuple[list[Item], Findings]:
         """What one of the threads does."""

@@ -19,6 +19,7 @@ from pbstream.core.block import Block
 from pbstream.core.checks import names_in
 from pbstream.core.errors import DecodeError, Error, NoMatchError, option
 from pbstream.core.keywords import Names, public
+from pbstream.core.threads import ahead
 from pbstream.reading.scan import Scan
 from pbstream.reading.sources import TFDS_SPLIT, lacking
 from pbstream.reading.tfds_folder import TfdsFolder
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from pbstream.tfds.decoding import ExampleDecoder, Nested
 
 MOST_OPEN_SHARDS = 64
+BLOCK_SIZE = 4 << 20  # a thread reads the next one meanwhile, and needs the GIL for each
 
 
 class IterationKeywords(TypedDict, total=False):
@@ -180,11 +182,14 @@ class Examples:
         )
 
     def _scan(self, options: Mapping[str, Any]) -> Scan:
-        return Scan.of(None, None, {**self._options, **options}).over(self._inputs)
+        given = {**self._options, **options, "block_size": BLOCK_SIZE}
+        return Scan.of(None, None, given).over(self._inputs)
 
     def _examples(self, scan: Scan) -> Iterator[Nested]:
-        with closing(iter(scan.blocks())) as blocks:
-            yield from self._decoder.examples(blocks)
+        blocks = iter(scan.blocks())
+        fetched = blocks if scan.threads == 1 else ahead(blocks, depth=1, after=1)
+        with closing(blocks), closing(fetched):
+            yield from self._decoder.examples(fetched)
 
     def _place(self, number: int) -> tuple[int, int]:
         if not -len(self) <= number < len(self):

@@ -23,11 +23,16 @@ _DTYPES: dict[type, np.dtype[Any]] = {list: BYTES, bytearray: FLOATS, array: INT
 _KINDS = {BYTES: "bytes", FLOATS: "floats", INTEGERS: "integers"}
 
 
-def flat_array(values: Any) -> np.ndarray:
-    """Stored values as an array, which may be written to."""
-    if type(values) is list:
-        return np.fromiter(values, BYTES, len(values))
-    return np.frombuffer(values, _DTYPES[type(values)])
+def flat_array(values: Any, expected: np.dtype[Any] | None = None) -> np.ndarray:
+    """Stored values, if any, as an array that may be written to."""
+    if not values:
+        return np.empty(0, _DTYPES[type(values)] if expected is None else expected)
+    dtype = _DTYPES[type(values)]
+    if dtype is not expected and expected is not None:
+        raise ValueError(f"it has {_KINDS[dtype]}")
+    return (
+        np.fromiter(values, dtype, len(values)) if dtype is BYTES else np.frombuffer(values, dtype)
+    )
 
 
 class Shaper:
@@ -58,12 +63,13 @@ class Shaper:
 
     def value(self, stored: Stored, images: Sequence[Any] | None = None) -> Any:
         """An image is its file's bytes, unless `images` has what `files` decode to."""
-        if self._key not in stored:
+        values = stored.get(self._key)
+        if values is None:
             if self.feature.optional and not self._steps:
                 return None
             if not self._may_be_absent:
                 raise ValueError("it is missing")
-        values = _values(stored, self._key, self._stored_as)
+        values = flat_array(values, self._stored_as)
         if self._is_cast:
             values = self._cast(values)
         if self._is_plain:
@@ -82,7 +88,7 @@ class Shaper:
         else:
             steps = _shaped(values, self._flat_shape)
         for key in reversed(self._length_keys):
-            steps = _split(steps, _values(stored, key, INTEGERS).tolist())
+            steps = _split(steps, flat_array(stored.get(key), INTEGERS).tolist())
         return steps
 
     def files(self, stored: Stored) -> list[bytes]:
@@ -102,7 +108,7 @@ class Shaper:
         declared = self.feature.item_shape
         if not self._shape_key:
             return [declared] * (count or 0)
-        shapes = _shaped(_values(stored, self._shape_key, INTEGERS), (count, len(declared)))
+        shapes = _shaped(flat_array(stored.get(self._shape_key), INTEGERS), (count, len(declared)))
         for shape in shapes.tolist():
             if min(shape) < 0 or any(
                 a not in (None, b) for a, b in zip(declared, shape, strict=True)
@@ -136,14 +142,6 @@ class Shaper:
         if len({item.shape for item in items}) == 1:
             return np.stack(items)
         return [item.copy() for item in items]
-
-
-def _values(stored: Stored, key: str, dtype: np.dtype[Any]) -> np.ndarray:
-    if not (values := stored.get(key)):
-        return np.empty(0, dtype)
-    if (found := _DTYPES[type(values)]) is not dtype:
-        raise ValueError(f"it has {_KINDS[found]}")
-    return flat_array(values)
 
 
 def _shaped(values: np.ndarray, shape: Shape) -> Any:

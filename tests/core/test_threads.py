@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -19,6 +20,40 @@ def test_items_before_a_fault_come_first(relay):
     with pytest.raises(OSError, match="gone"):
         taken.extend(relay(numbers_then_fault()))
     assert taken == list(range(50))
+
+
+def test_the_caller_is_one_of_the_threads():
+    together = threading.Barrier(3, timeout=10)
+
+    def work(number):
+        if number:  # the first call runs alone
+            together.wait()
+        return number, threading.get_ident()
+
+    numbers, threads = zip(*ordered_map(work, range(4), 3), strict=True)
+    assert numbers == (0, 1, 2, 3) and threading.get_ident() in threads[1:]
+
+
+def test_a_failure_in_the_callers_thread_waits_for_its_turn():
+    has_begun, has_failed, taken = threading.Event(), threading.Event(), []
+
+    def work(number):
+        if number == 1:
+            has_begun.set()
+            assert has_failed.wait(10)
+        if number == 2:
+            has_failed.set()
+            raise OSError("gone")
+        return number
+
+    def numbers():
+        yield from (0, 1)
+        assert has_begun.wait(10)
+        yield 2
+
+    with pytest.raises(OSError, match="gone"):
+        taken.extend(ordered_map(work, numbers(), 2))
+    assert taken == [0, 1]
 
 
 @pytest.mark.parametrize(

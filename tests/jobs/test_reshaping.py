@@ -250,7 +250,8 @@ def test_what_fits_in_memory_is_written_once(source, tmp_path, created):
     convert(source, tmp_path / "a@4.pb", Example, unique_by="text", sort_by="large")
     convert(source, tmp_path / "b@*.pb", shuffle=0, max_records=1000)
     convert(source, tmp_path / "{p}.pb", Example, partition_by={"p": "id % 50"})
-    assert Counter(name.split("-")[0] for name in created) == {"part": 4 + 3 + 50, "journal": 3}
+    kinds = Counter("journal" if name.endswith(".new") else name.split("-")[0] for name in created)
+    assert kinds == {"part": 4 + 3 + 50, "journal": 3}
 
 
 def test_few_partitions_need_no_exchange(source, tmp_path, monkeypatch):

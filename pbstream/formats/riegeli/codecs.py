@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -38,16 +37,22 @@ def inflate(codec: int, stored: bytes | bytearray, size: int) -> bytes:
 def inflate_alone(codec: int, stored: bytes, size: int) -> bytes:
     """As `inflate`, for one small frame. Arrow would spend most of the time on a new context."""
     if codec == ZSTD and 0 < size <= PIECE:
-        import zstandard
-
-        if not hasattr(_contexts, "zstd"):
-            _contexts.zstd = zstandard.ZstdDecompressor()
-        with suppress(zstandard.ZstdError):
-            if zstandard.frame_content_size(stored) in (size, -1):
-                data: bytes = _contexts.zstd.decompress(stored, size, allow_extra_data=False)
+        library, context = _contexts.zstd if hasattr(_contexts, "zstd") else _new_context()
+        try:
+            if library.frame_content_size(stored) in (size, -1):
+                data: bytes = context.decompress(stored, size, allow_extra_data=False)
                 if len(data) == size:
                     return data
+        except library.ZstdError:
+            pass  # there may be several frames
     return inflate(codec, stored, size)
+
+
+def _new_context() -> Any:
+    import zstandard
+
+    _contexts.zstd = zstandard, zstandard.ZstdDecompressor()
+    return _contexts.zstd
 
 
 def inflate_part(codec: int, part: bytes, most: int) -> bytes:
