@@ -52,7 +52,7 @@ class Threads:
                 raise
         if self._executor:
             self._executor.shutdown()
-        return _finished(partial(function, *arguments))
+        return finished(partial(function, *arguments))
 
     def close(self, *, wait: bool = True) -> None:
         """Drop the calls that have not begun."""
@@ -99,11 +99,12 @@ class OrderedPool(Generic[R]):
                 break
             future, call = pending[at]
             if future.cancel():
-                pending[at] = _finished(call), call
+                pending[at] = finished(call), call
         return pending.popleft()[0].result()
 
 
-def _finished(call: Callable[[], R]) -> Future[R]:
+def finished(call: Callable[[], R]) -> Future[R]:
+    """Run it in this thread, and keep its result or its failure for later."""
     from concurrent.futures import Future
 
     future: Future[R] = Future()

@@ -21,7 +21,7 @@ from pbstream.formats.stated import as_stated
 from pbstream.framing.names import FRAMINGS
 from pbstream.framing.window import Chunks, Window
 from pbstream.storage.chunks import follow_chunks, read_at, read_chunks
-from pbstream.storage.download import expect
+from pbstream.storage.download import Download, expect
 from pbstream.storage.inputs import Input
 from pbstream.storage.names import Name
 
@@ -65,6 +65,8 @@ class Reading:
         try:
             self._file = self._resources.enter_context(self.split.input.open())
             self._recheck(self._file)
+            if isinstance(self._file, Download) and self.options.reads_through and not self.enters:
+                self._file.begin()
             if not self.layout:
                 self._from_beginning = self._detect(self._file)
         except RecordError as refusal:
@@ -232,7 +234,10 @@ class Reading:
             # A file is read up to the size that it had when it was opened, so appending what one
             # reads comes to an end. Files under /proc have content, but a size of zero.
             size = self.size - offset if self.size else None
-            chunks = read_chunks(file, name, options.block_size, size)
+            # A store's client needs the GIL too, and each chunk passes it back and forth.
+            is_download = isinstance(file, Download) and self.split.stop is None
+            step = max(options.block_size, LARGE_CHUNK if is_download else 0)
+            chunks = read_chunks(file, name, step, size)
         self._raw_chunks = chunks
         for chunk in chunks:
             if options.meter:

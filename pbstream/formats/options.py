@@ -68,6 +68,7 @@ class ReadOptions(FileOptions):
             holds may come as text.
         casts_all: Whether `schema` applies even to columns that a record holds as they are.
         keeps_frames: False if only payloads are wanted, so that a large one need not be copied.
+        reads_through: Whether whole files are wanted, so that a download need not start slowly.
         subshard: A share of `shard`, for a loader's worker. Each shard may have its own count.
         weights: For each source of a blend, how many of the inputs are its own, and its weight.
         meter: Is told the size of each piece of stored input that is read.
@@ -77,6 +78,7 @@ class ReadOptions(FileOptions):
     looks: bool = False
     casts_all: bool = True
     keeps_frames: bool = True
+    reads_through: bool = False
     follow: bool = False
     shard: tuple[int, int] | None = None
     subshard: tuple[int, int] = (0, 1)

@@ -22,6 +22,7 @@ from pbstream.reading import ranges
 from pbstream.reading.splits import read_splits
 from pbstream.steps.base import Findings, Step
 from pbstream.steps.chain import Chain
+from pbstream.storage.download import is_worth_fetching
 
 if TYPE_CHECKING:
     from pbstream.reading.scan import Scan
@@ -86,6 +87,8 @@ class Pass:
         with Meter(not options.follow and scan.policy.progress, sizes) as meter:
             if scan.policy.progress:
                 options = replace(options, meter=meter.advance)
+            if self._downloads_all:
+                options = replace(options, reads_through=True)
             chain = scan.chain.then(self._tail) if self._tail else scan.chain
             in_ranges = limit is None and self.reads_ranges(chain)
             read = ranges.items_or_ranges if in_ranges else read_splits
@@ -115,6 +118,13 @@ class Pass:
         if self._splits is None and self.scan.policy.checks_names:
             is_all = is_through and not (self.scan.policy.mark or self.scan.reading.weights)
             self.scan.check_names(self.findings, self._tail, is_through=is_all)
+
+    @property
+    def _downloads_all(self) -> bool:
+        scan, options = self.scan, self.scan.reading
+        is_remote = any(map(is_worth_fetching, scan.inputs[:1]))
+        is_part = self._splits is not None or options.shard or scan.policy.limit is not None
+        return is_remote and options.needs.is_everything and not (is_part or scan.is_reordered)
 
     def threads_for(self, chain: Chain) -> int:
         """A user's function need not be safe on other threads."""

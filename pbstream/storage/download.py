@@ -25,7 +25,7 @@ MOST_AHEAD = 96 << 20  # shared by the files that are being read through
 MOST_OPENINGS = 128 << 20
 MOST_FILES = 4096
 MOST_SPARE = 16 << 20
-RAMP = 16  # times the bytes read so far, so that a reader that stops early has wasted little
+RAMP = 32  # times the bytes read so far, so that a reader that stops early has wasted little
 REQUEST_THREADS = 64
 
 
@@ -103,6 +103,12 @@ class Download(io.RawIOBase):
 
     def expect(self, stop: int | None) -> None:
         self._expected_stop = self._size if stop is None else min(stop, self._size)
+
+    def begin(self) -> None:
+        """Ask for more with the opening: as much as is kept if the reader turns elsewhere first."""
+        self._move_to(0)
+        if self._store.concurrency > 1:
+            self._request_through(0, min(MOST_SPARE, self._size))
 
     def read(self, size: int | None = -1, /) -> bytes:
         start = self._position

@@ -103,9 +103,13 @@ class FileSystem(ABC):
         """`function` of each item, for work that mostly waits for this storage."""
         if self.concurrency == 1:
             return [function(item) for item in items]
+        self.connect()
         with closing(Threads(self.concurrency)) as threads:
             calls = [threads.submit(function, item) for item in items]
             return [call.result() for call in calls]
+
+    def connect(self) -> None:  # noqa: B027
+        """Make its client now, so that threads which start together do not each make one."""
 
     def absolute(self, path: str) -> str:
         return path

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import islice
 
 from pbstream.core.errors import Error
+from pbstream.core.threads import finished
+from pbstream.storage.download import SHARED
 from pbstream.storage.filesystem import WILDCARD, Entry, FileSystem, join, shared_start, split
 from pbstream.storage.journal import Journal, unfinished
 from pbstream.storage.listing import Children, Tree
@@ -88,16 +91,22 @@ def listed_together(filesystem: FileSystem, paths: Sequence[str]) -> dict[str, E
 
 def _named(filesystem: FileSystem, path: str) -> Matches | None:
     """The file or the folder that has this very name. An object store can have both."""
+    list_all: Callable[[], Tree] = partial(Tree, filesystem, path, "", flat=True)
+    look_up: Callable[[], Entry | None] = partial(filesystem.entry, path)
+    if filesystem.lists_flat:
+        filesystem.connect()
+        look_up = SHARED.threads.submit(filesystem.stat, path).result
+        list_all = finished(list_all).result
     refusal, file = None, None
     try:
-        entry = filesystem.stat(path) if filesystem.lists_flat else filesystem.entry(path)
+        entry = look_up()
         file = entry if entry and not entry.is_folder else None
     except PermissionError as error:  # a bucket that may not be listed says so of absent keys
         entry, refusal = None, error
     found = None
     if filesystem.lists_flat or (entry and entry.is_folder):
         with suppress(*[PermissionError] * bool(file or refusal)):
-            tree = Tree(filesystem, path, "", flat=True)
+            tree = list_all()
             if tree.listed(path) or (entry and entry.is_folder):
                 found = _Walk(filesystem, tree).matches(path, ["*"])
     if not file or (found and not file.size):

@@ -47,6 +47,10 @@ class RemoteFileSystem(FileSystem):
             self._client = os.getpid(), self._connect()
         return self._client[1]
 
+    def connect(self) -> None:
+        with suppress(Exception):  # the first request meets it again, and names its path
+            _ = self.client
+
     @abstractmethod
     def _stat(self, path: str) -> Entry: ...
 

@@ -113,6 +113,15 @@ def test_small_objects_on_beam(place):
 
 
 @on(OBJECT_STORES, "fsspec")
+def test_a_name_is_asked_for_as_a_file_and_as_a_folder_at_once(place):
+    place.put("folder/file", T(b"a"))
+    assert place.read(place / "folder") == [b"a"]
+    place.proxy.reset(delay=0.3)
+    assert place.read(place / "folder") == [b"a"]
+    assert place.proxy.peak == 2
+
+
+@on(OBJECT_STORES, "fsspec")
 def test_a_large_object_comes_once_by_concurrent_ranges(place):
     place.put("file", T(*(records := large(24))))
     place.proxy.reset(delay=LATENCY)
@@ -157,7 +166,20 @@ def test_a_large_object_in_splits(place, tmp_path):
 
 
 @on("gcs", "fsspec")
+@pytest.mark.parametrize(("limit", "least", "most"), [(1, 0, 1), (None, 16, 21)])
+def test_a_read_starts_wide_unless_it_has_a_limit(place, limit, least, most):
+    place.put("file", T(*large(24)))
+    place.proxy.reset(delay=LATENCY)
+    with pbstream.read(place / "file", limit=limit) as reader:
+        next(reader)
+        download.SHARED.threads.close()  # waits for what has been asked for
+        download.SHARED.reset()
+    assert least * MIB <= place.proxy.downloaded <= most * MIB + 4096
+
+
+@on("gcs", "fsspec")
 def test_reading_ahead_is_bounded(place, monkeypatch):
+    monkeypatch.setattr(download, "MOST_SPARE", 4 * MIB)
     monkeypatch.setattr(download, "MOST_AHEAD", 8 * MIB)
     place.put("file", T(*large(24)))
     with pbstream.read(place / "file") as reader:
