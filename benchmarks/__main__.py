@@ -29,8 +29,8 @@ PACKAGES = (
     "protobuf pyarrow tensorflow tfx-bsl ptars apache-beam tfrecord array-record torch ray pyspark"
 )
 SAMPLE_SCALE = 0.001
-# A ratio within this factor of its floor, on either side, is settled by further rounds.
-CLOSE_CALL = 1.4
+# A ratio within this factor of its floor or bound, on either side, is settled by further rounds.
+CLOSE_CALL = 1.5
 
 
 def duration(seconds: float) -> str:
@@ -54,7 +54,7 @@ def row(task: Task, name: str, results: dict[str, Any]) -> Row:
             notes.append(f"{size / rivals[peer][2] - 1:+.0%} in size")
             problems += ["too large"] * (size > 1.1 * rivals[peer][2])
     aims = f"{floor} / {task.goal or '-'}" if floor else ""
-    if bound := task.tiny_bound if name == "10 records" else task.bound:
+    if bound := task.bound_for(name):
         aims = duration(bound)
         problems += ["over the bound"] * (seconds > bound)
     remarks = "; ".join(notes + [f"**{problem}**" for problem in problems])
@@ -103,8 +103,8 @@ def in_turn(
 
 def is_close(task: Task, name: str, results: dict[str, Any]) -> bool:
     times = [results[peer][0] for peer in task.peers if results.get(peer)]
-    share = min(times, default=0) / results["pbstream"][0] / (task.floors[name] or 1)
-    return bool(1 / CLOSE_CALL < share < CLOSE_CALL)
+    allowed = task.bound_for(name) or min(times, default=0) / (task.floors[name] or 1)
+    return bool(1 / CLOSE_CALL < allowed / results["pbstream"][0] < CLOSE_CALL)
 
 
 def table(header: str, rows: Iterable[Row]) -> bool:

@@ -18,7 +18,7 @@ from benchmarks.workloads import Workload
 Contender = Callable[[Workload, str], Any]
 """Does the task once. It is given the workload, and an empty folder for its output."""
 
-MOST_RUNS = 15
+MOST_RUNS = 30
 ENOUGH_SECONDS = 1.5
 DIFFERENCE_RUNS = 3
 SHORTEST_DIFFERENCE = 0.05  # less than this is lost in the noise of starting a pipeline
@@ -57,6 +57,9 @@ class Task:
     needs: Sequence[str] = ()
     opens: bool = False
     essence: Callable[[Workload, Any], Any] = same
+
+    def bound_for(self, workload: str) -> float | None:
+        return self.tiny_bound if workload == "10 records" else self.bound
 
 
 def floors(*values: float | None, also: Iterable[str] = ()) -> dict[str, float | None]:

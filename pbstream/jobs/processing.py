@@ -68,7 +68,10 @@ class Processor:
     ) -> None:
         self.scan, self.sink, self.exchange, self.skips = scan, sink, exchange, skips
         self.marker = array("q", [0, 0, 0]) if marker is None else marker
-        self.chain = Chain(list(scan.steps.build(self.marker)), scan.reading)
+        is_watched = marker is not None
+        self.chain = (
+            Chain(list(scan.steps.build(marker)), scan.reading) if is_watched else scan.chain
+        )
         self.chain.set_up()
         self.stopped = False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import mmap
 import os
 import tempfile
@@ -57,6 +58,7 @@ _plan: JobPlan
 
 def _begin(packed_plan: bytes, marker_path: str) -> None:
     global _plan
+    gc.freeze()  # what is imported so far then costs no time in collections, or at the exit
     _plan = JobPlan.unpack(packed_plan)
     with open(marker_path, "r+b") as file:
         _plan.marker = memoryview(mmap.mmap(file.fileno(), MARKER_SIZE)).cast("q")

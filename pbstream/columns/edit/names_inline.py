@@ -5,10 +5,22 @@ from typing import Any
 
 import cython
 
-from pbstream.wire.wire_inline import DELIMITED, MALFORMED, read_span, read_tag, skip_field
+from pbstream.wire.wire_inline import DELIMITED, MALFORMED, read_span, read_tag, skip_field, wrap64
 
+ENTRY_TAG = cython.declare(cython.const[cython.int], 0x0A)
 KEY_TAG = cython.declare(cython.const[cython.int], 0x0A)
 VALUE_TAG = cython.declare(cython.const[cython.int], 0x12)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def signature(
+    data: cython.p_const_uchar, key: cython.Py_ssize_t, size: cython.Py_ssize_t
+) -> cython.int:
+    """A number below 64 for a key that is not empty."""
+    return (11 * size + 3 * data[key] + data[key + size - 1]) & 63
 
 
 @cython.final
@@ -25,12 +37,40 @@ class Names:
     whole: cython.Py_ssize_t
     seen: bytearray
     marks: cython.p_uchar
+    signatures: cython.ulonglong  # a bit is set for each that a matching key could have
 
     def __init__(self, packed: Any) -> None:
         self.owner, self.table, self.whole = packed
         self.text = self.owner
         self.seen = bytearray(len(self.table) // 3)
         self.marks = self.seen
+        one: cython.ulonglong = 1
+        self.signatures = wrap64(~(one - 1)) if self.whole < len(self.seen) else 0
+        for index in range(self.whole):
+            size, start = self.table[3 * index + 1], self.table[3 * index + 2]
+            if size:
+                self.signatures |= one << signature(self.text, start, size)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def past_others(
+        self, data: cython.p_const_uchar, at: cython.Py_ssize_t, end: cython.Py_ssize_t
+    ) -> cython.Py_ssize_t:
+        """The position after a map's next entries, while they are short and plainly unnamed."""
+        size: cython.Py_ssize_t
+        key: cython.Py_ssize_t
+        while end - at > 6 and data[at] == ENTRY_TAG and data[at + 2] == KEY_TAG:
+            size, key = data[at + 1], data[at + 3]
+            if size >= 0x80 or size > end - at - 2 or not 0 < key <= size - 4:
+                break
+            if data[at + key + 4] != VALUE_TAG or data[at + key + 5] != size - key - 4:
+                break
+            if self.signatures >> signature(data, at + 4, key) & 1:
+                break
+            at += size + 2
+        return at
 
     @cython.cfunc
     @cython.inline

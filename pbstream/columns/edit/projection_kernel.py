@@ -11,7 +11,7 @@ from typing import Any
 
 import cython
 
-from pbstream.columns.edit.names_inline import Names, entry_key
+from pbstream.columns.edit.names_inline import ENTRY_TAG, Names, entry_key
 from pbstream.wire.bytes_inline import copy_bytes, store_varint
 from pbstream.wire.wire_inline import (
     DELIMITED,
@@ -187,6 +187,12 @@ class Cutter:
                     if field > kept:
                         to = copy_bytes(self.out, to, data, kept, field - kept)
                     kept = at
+                if action == FILTER and tag == ENTRY_TAG and at >= 0:
+                    start = self.names.past_others(data, at, end)
+                    if self.keep_named and start > at:
+                        to = copy_bytes(self.out, to, data, kept, at - kept)
+                        kept = start
+                    at = start
             if at < 0:
                 return MALFORMED, to
         if end_tag:
