@@ -11,13 +11,16 @@ from pbstream.core.threads import ordered_map
 from pbstream.jobs.exchange.output import RowWriter
 from pbstream.jobs.exchange.rounds import Deal, Piece, Round, SpilledPieces
 from pbstream.jobs.exchange.rows import Rows
-from pbstream.jobs.exchange.runs import Run, remove_files
+from pbstream.jobs.exchange.runs import Run, Spill, remove_files
 from pbstream.jobs.plan import JobPlan
 from pbstream.jobs.tally import Tally
+from pbstream.writing.sink import Sink
 
 # Smaller buckets are sorted within the cache, and leave the writer less to wait for at the start.
 BUCKET_SIZE = 8 << 20
-LEAST_DEAL, LARGEST_DEAL = 1 << 20, 64 << 20
+LEAST_DEAL, LARGEST_DEAL = 1 << 20, 128 << 20
+# Buckets grow to keep pieces this large, or their count would grow with the square of the input.
+USUAL_PIECE = 512 << 10
 
 
 def exchange(plan: JobPlan, runs: list[Run], tally: Tally, meter: Meter) -> None:
@@ -27,13 +30,16 @@ def exchange(plan: JobPlan, runs: list[Run], tally: Tally, meter: Meter) -> None
     for round in rounds:
         records, size = sum(run.records for run in runs), sum(run.size for run in runs)
         meter.begin(round.order.phase, size)
+        is_first = round is rounds[0]
+        is_last = round is rounds[-1]
+        if size > 4 * plan.exchange.most_held:  # memory then does more good as larger pieces
+            _spill(runs, plan.sink)
+            round = round._replace(room=2 * round.room)
         # Those of the tasks are kept for a run that resumes.
-        dealt = _dealt(
-            round, runs, threads, meter, frees=round is not rounds[0] or not plan.resumes
-        )
+        dealt = _dealt(round, runs, threads, meter, frees=not (is_first and plan.resumes))
         buckets = zip(*dealt, strict=True)
-        meter.begin("writing" if round is rounds[-1] else round.order.phase, records)
-        if round is rounds[-1]:
+        meter.begin("writing" if is_last else round.order.phase, records)
+        if is_last:
             wanted = min(records, round.order.limit or records)
             with RowWriter(plan.sink, is_whole=True, records=wanted, size=size) as writer:
                 left = _write(round, buckets, writer, threads, meter)
@@ -49,13 +55,19 @@ def exchange(plan: JobPlan, runs: list[Run], tally: Tally, meter: Meter) -> None
         del dealt, buckets
 
 
+def _spill(runs: list[Run], sink: Sink) -> None:
+    with Spill(sink) as spill:
+        for at, run in enumerate(runs):
+            if isinstance(run.rows, Rows):
+                runs[at] = run._replace(rows=spill.add(run.rows))
+
+
 def _dealt(
     round: Round, runs: list[Run], threads: int, meter: Meter, *, frees: bool
 ) -> list[Sequence[Piece]]:
     size = sum(run.size for run in runs)
-    deals = round.deals(
-        runs, min(max(size // (2 * threads), LEAST_DEAL), LARGEST_DEAL), BUCKET_SIZE
-    )
+    deal_size = min(max(size // (2 * threads), LEAST_DEAL), LARGEST_DEAL, round.room)
+    deals = round.deals(runs, deal_size, max(BUCKET_SIZE, size * USUAL_PIECE // deal_size))
     spilled = [run.rows for run in runs if frees and not run.is_held]
     runs.clear()
 

@@ -14,6 +14,7 @@ import pytest
 import pbstream
 from pbstream import convert
 from pbstream.jobs.exchange.rows import Rows
+from pbstream.jobs.exchange.runs import Spill
 from pbstream.protos import Example
 from pbstream.storage.disk import LocalFileSystem
 from tests.jobs.reshaping import (
@@ -360,3 +361,20 @@ def test_ten_times_memory_stays_within_it(large, tmp_path, options, written):
     assert growth < 16e6 + 48e6  # the blocks in hand, and what the allocators keep
     assert pbstream.count(tmp_path / "OUT") == written
     LocalFileSystem().remove(str(tmp_path / "OUT"))
+
+
+@pytest.mark.parametrize(("memory", "passes"), [("36MB", 2), ("16MB", 3)])
+def test_a_large_shuffle_spills_a_few_times_in_large_pieces(
+    large, tmp_path, monkeypatch, memory, passes
+):
+    sizes, add = [], Spill.add
+
+    def noting(self, rows):
+        sizes.append(rows.size if rows else 0)
+        return add(self, rows)
+
+    monkeypatch.setattr(Spill, "add", noting)
+    convert(large / "large", tmp_path / "out", shuffle=0, memory=memory, jobs=2)
+    assert round(sum(sizes) / (large / "large").stat().st_size) == passes
+    assert sum(sizes) / len(sizes) > 64 << 10
+    (tmp_path / "out").unlink()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, pairwise
 from math import isqrt
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,9 +26,11 @@ from pbstream.jobs.exchange.runs import (
 from pbstream.where.grouping import rows_by_group
 from pbstream.writing.sink import Sink
 
+T = TypeVar("T")
+
 # Each piece costs a fixed time, so buckets are few enough for pieces of about this size. One that
 # is then too large for memory is dealt again.
-LEAST_PIECE = 32 << 10
+LEAST_PIECE = 64 << 10
 FEWEST_BUCKETS, MOST_BUCKETS = 16, 1024
 
 
@@ -119,15 +121,15 @@ class Round(NamedTuple):
         """The wanted rows of a bucket, from all its pieces in any order."""
         before = 0
 
-        def unpacked() -> Iterator[Rows]:
+        def stored() -> Iterator[Rows | Spilled]:
             nonlocal before
             for piece in pieces:
                 before += piece.before
                 if piece.rows is not None:
-                    yield loaded(piece.rows)
+                    yield piece.rows
 
         limit = self.order.limit
-        for rows in self._sorted(unpacked()):  # which has taken every piece by now
+        for rows in self._sorted(stored()):  # which has taken every piece by now
             if limit is not None and before + len(rows) >= limit:
                 yield from [rows.take(slice(limit - before))] if before < limit else ()
                 return
@@ -155,37 +157,44 @@ class Round(NamedTuple):
         """Whether the next round is to keep this one's order, and not that of the input."""
         return not self.order.drops_duplicates
 
-    def _sorted(self, parts: Iterator[Rows], most: int | None = None) -> Iterator[Rows]:
+    def _sorted(self, parts: Iterator[Rows | Spilled], most: int | None = None) -> Iterator[Rows]:
         """`most` is the count of the bucket that these were dealt from, if any."""
-        held, size = [], 0
-        for rows in parts:
-            held.append(rows)
-            if (size := size + rows.size) > self.room and len(held) > 1:
-                yield from self._dealt_again(chain(_popped(held), parts), most)
+        held, taken, size = [], [], 0
+        for part in parts:
+            taken.append(part)
+            held.append(loaded(part))
+            if (size := size + held[-1].size) > self.room and len(held) > 1:
+                del part, held
+                yield from self._dealt_again(chain(_popped(taken), parts), most)
                 return
         if held:
+            del part, taken
             yield self.order.arranged(Rows.joined([*_popped(held)]))
 
-    def _dealt_again(self, parts: Iterator[Rows], most: int | None) -> Iterator[Rows]:
+    def _dealt_again(self, parts: Iterator[Rows | Spilled], most: int | None) -> Iterator[Rows]:
+        runs = []
         with Spill(self.sink) as spill:
             writer = RunWriter(spill, self.room, 0, renumbers=False)
-            for rows in parts:
-                writer.add(rows)
-            runs = writer.finish()
+            for part in parts:
+                if isinstance(part, Spilled) and part.stop - part.start >= LEAST_PIECE:
+                    runs.append(writer.run_of(part.load())._replace(rows=part))
+                else:
+                    writer.add(loaded(part))
+            runs += (rewritten := writer.finish())
         count = sum(run.records for run in runs)
         if count == most:  # a few huge records, or hashes that are all the same
             rows = runs[0].load()
             for run in runs[1:]:
                 rows = self.order.thinned(Rows.joined([rows, run.load()])).compacted()
             yield self.order.arranged(rows)
-            remove_files(run.rows for run in runs)
+            remove_files(run.rows for run in rewritten)
             return
         whole = self._replace(order=replace(self.order, limit=None), is_local=True)
         deals = whole.deals(runs, self.room, self.room)
         dealt = [SpilledPieces(whole.pieces(deal), self.sink) for deal in deals]
-        remove_files(run.rows for run in runs)
+        remove_files(run.rows for run in rewritten)
         for pieces in zip(*dealt, strict=True):
-            yield from self._sorted((loaded(each.rows) for each in pieces if each.rows), count)
+            yield from self._sorted((each.rows for each in pieces if each.rows), count)
         remove_files(each.file for each in dealt)
 
     def _bounds(self, runs: Sequence[Run], bucket_size: int) -> bytes | None:
@@ -207,7 +216,7 @@ class Round(NamedTuple):
         return rows.take(indices[np.unique(chosen)]).dump()
 
 
-def _popped(held: list[Rows]) -> Iterator[Rows]:
+def _popped(held: list[T]) -> Iterator[T]:
     held.reverse()
     while held:
         yield held.pop()

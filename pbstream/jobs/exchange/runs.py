@@ -162,6 +162,9 @@ class RunWriter:
                 run = run._replace(rows=self._spill.add(run.rows))
         self._runs.append(run)
 
+    def run_of(self, rows: Rows) -> Run:
+        return Run(rows, len(rows), rows.size, self._sample(rows).dump())
+
     def finish(self) -> list[Run]:
         self._end_run()
         runs, self._runs = self._runs, []
@@ -171,7 +174,7 @@ class RunWriter:
         if self._pending:
             rows, self._pending, self._pending_size = Rows.joined(self._pending), [], 0
             rows = rows.numbered(0) if self._renumbers else rows
-            self.add_run(Run(rows, len(rows), rows.size, self._sample(rows).dump()))
+            self.add_run(self.run_of(rows))
 
     def _sample(self, rows: Rows) -> Rows:
         """Rows at even steps through the bytes. Long keys get fewer, as one process gets all."""
