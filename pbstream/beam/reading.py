@@ -15,7 +15,7 @@ from pbstream import protos
 from pbstream.beam.coders import code_messages, register_coders
 from pbstream.beam.filesystem import locate, portable_path, portable_paths
 from pbstream.beam.keywords import BeamBatchKeywords, BeamRecordKeywords, in_our_words
-from pbstream.beam.matching import CheckFirstSource, inputs_of
+from pbstream.beam.matching import checked_by_first, inputs_of
 from pbstream.beam.plumbing import count, report_lineage, shown, worker_count
 from pbstream.beam.rows import Rows
 from pbstream.beam.splits import ReadSplit, Work, divided
@@ -167,12 +167,7 @@ class Read(beam.PTransform):  # type: ignore[misc]
         letters_to = self._letter_sinks and self._letter_sinks(self._letter_target, run="")
         workers, is_watch = worker_count(sources.pipeline), not sources.is_bounded
         if is_watch and any(scan.options.get(name) is not None for name in NAMING_OPTIONS):
-            sources = (
-                sources
-                | "OneKey" >> beam.WithKeys(0).with_output_types(tuple[int, Any])
-                | "CheckNames" >> beam.ParDo(CheckFirstSource(scan)).with_output_types(Any)
-                | "SpreadSources" >> beam.Reshuffle()
-            )
+            sources = checked_by_first(sources, scan)
             scan = scan.changed(is_checked=True)
         blocks = (
             sources

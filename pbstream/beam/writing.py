@@ -148,7 +148,7 @@ class Write(beam.PTransform):  # type: ignore[misc]
     """What the writing transforms share.
 
     Args:
-        new_sink: Takes a target, and a name for the run.
+        new_sink: Takes a target, a name for the `run`, and perhaps another `locator`.
         routing: The keywords of `Routing`.
     """
 
@@ -191,14 +191,15 @@ class Write(beam.PTransform):  # type: ignore[misc]
             paired = elements | "WithWindow" >> beam.Map(_with_window).with_output_types(Any)
             paired |= "OneWindow" >> beam.WindowInto(GlobalWindows())
             return _write_once(paired, _WriteWindowParts, routing)
-        new_sink = partial(_pane_sink, self._new_sink, routing.sink.options.folder_columns)
+        new_sink = partial(_pane_sink, self._new_sink, routing.sink)
         keyed = tuple[tuple[str, str], bytes]
         blocks = elements | "ToBlocks" >> beam.ParDo(_ToBlocks(routing)).with_output_types(keyed)
         return blocks | "Panes" >> WritePanes(new_sink, frequency, routing.check)
 
 
-def _pane_sink(new_sink: Callable[..., Sink], folder_columns: Any, target: str, run: str) -> Sink:
-    sink = new_sink(target, run=run).changed(folder_columns=folder_columns)
+def _pane_sink(new_sink: Callable[..., Sink], whole: Sink, target: str, run: str) -> Sink:
+    sink = new_sink(target, run=run, locator=whole.locator)
+    sink = sink.changed(folder_columns=whole.options.folder_columns)
     sink.checks_names = False  # the stream's have been checked
     return sink
 

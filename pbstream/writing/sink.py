@@ -183,9 +183,13 @@ class Sink:
 
     def filled(self, **values: object) -> Sink:
         """Another output of this run, with a commit of its own. Some `{name}`s may be left."""
-        filesystem, path = self._filesystem, self._with_names(values).filled(values)
-        assert filesystem is not None
-        return Sink.of(path, self._given, lambda path: (filesystem, path), run=self.run)
+        path = self._with_names(values).filled(values)
+        return Sink.of(path, self._given, self.locator, run=self.run)
+
+    def locator(self, path: str) -> tuple[FileSystem, str]:
+        """A `Locator` for other names on its storage. Those lack the credentials of its URL."""
+        assert self._filesystem is not None
+        return self._filesystem, path
 
     def _with_names(self, names: Iterable[str]) -> Template:
         if (lacking := [name for name in names if name not in self.names]) or not self.template:

@@ -12,7 +12,7 @@ import apache_beam as beam
 import pytest
 from apache_beam.testing.test_stream import TestStream as Stream
 from apache_beam.transforms import trigger
-from apache_beam.transforms.window import FixedWindows, TimestampedValue
+from apache_beam.transforms.window import FixedWindows, SlidingWindows, TimestampedValue
 
 import pbstream
 from pbstream.beam import ReadAllRecords, WriteBatches, WriteRecords, panes, writing
@@ -314,3 +314,45 @@ def test_the_first_file_of_a_stream_vouches_for_the_readers_names(tmp_path, stre
     assert not (tmp_path / "out").exists()
     run("empty", "full", "sparse")
     assert sorted(ids(tmp_path / "out")) == [1, 2]
+
+
+@pytest.mark.parametrize("runner", ON_PRISM_AND_FLINK)
+def test_the_first_file_vouches_for_all_windows_and_each_keeps_its_own(tmp_path, streaming):
+    pbstream.write(tmp_path / "full", [{"id": 1, "rare": 1}])
+    pbstream.write(tmp_path / "sparse", [{"id": 2}])
+    with pipeline(streaming) as p:
+        _ = (
+            p
+            | stream_of([str(tmp_path / "full")], [str(tmp_path / "sparse")])
+            | beam.WindowInto(SlidingWindows(20, 10))
+            | ReadAllRecords(Example, select=["id", "rare"])
+            | WriteRecords(tmp_path / "out/{window}/p", triggering_frequency=10)
+        )
+    assert panes_in(tmp_path / "out") == [[1], [1, 2], [2]]
+
+
+def test_panes_have_the_password_in_their_targets_url():
+    import fsspec
+    from fsspec.implementations.memory import MemoryFileSystem
+
+    class Locked(MemoryFileSystem):
+        protocol, store, pseudo_dirs = "locked", {}, [""]
+
+        def __init__(self, password=None, **options):
+            if password != "sesame":
+                raise PermissionError("no entry")
+            super().__init__(**options)
+
+        @staticmethod
+        def _get_kwargs_from_urls(url):
+            return {"password": fsspec.utils.infer_storage_options(url).get("password")}
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(str(path).split("host")[-1])
+
+    fsspec.register_implementation("locked", Locked, clobber=True)
+    with pipeline(DIRECT) as p:
+        examples = p | stream_of([{"id": 1}], [{"id": 2}])
+        _ = examples | WriteRecords("locked://me:sesame@host/out/p", triggering_frequency=10)
+    assert sorted(ids("locked://me:sesame@host/out")) == [1, 2]
