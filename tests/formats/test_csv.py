@@ -131,6 +131,8 @@ def test_a_row_of_totals_is_a_fault_of_its_own(totals, piece_size, monkeypatch):
 def test_a_last_row_that_is_only_like_totals_is_a_record():
     assert read(saved("firm,n\nBP,1\nShell,2\nTotal,5\n"))[2] == {"firm": [b"Total"], "n": [5]}
     assert read(saved("gene,n\n1,1\n2,2\nX,5\n"))[2] == {"gene": [b"X"], "n": [5]}
+    assert read(saved("id,size\n1,38\n2,40\n3,XL\n"))[2] == {"id": [3], "size": [b"XL"]}
+    assert len(read(saved("firm,plants,year\nShell,1,1907\nBP,1,1909\nTotal,2,1924\n"))) == 3
 
 
 @pytest.mark.parametrize(
@@ -162,6 +164,13 @@ def test_quotes_are_text_in_tsv_that_was_written_without_quoting(cells, ending, 
     expected = [{"n": [n], "text": [cell.encode()]} for n, cell in enumerate(cells)]
     assert [row for n in range(3) for row in read("a.tsv", shard=(n, 3))] == expected
     assert (read("a.tsv"), pbstream.count("a.tsv")) == (expected, 3)
+
+
+def test_quoted_tsv_that_is_cut_at_a_line_break_in_a_cell():
+    saved('id\ttext\n1\t"say ""hi"""\n2\t"cut off\n', "a.tsv")
+    with pytest.raises(pbstream.TruncatedError):
+        read("a.tsv")
+    assert read("a.tsv", on_error="skip") == [{"id": [1], "text": [b'say "hi"']}]
 
 
 def test_quoted_tsv_keeps_its_tabs_and_a_header_may_be_unquoted():

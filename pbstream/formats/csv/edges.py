@@ -18,21 +18,25 @@ CODE = re.compile(r"[-+]?\d")  # such as 007 or 0x10, which is text among number
 
 
 def is_totals(row: Row, kinds: dict[str, Kind], sums: Callable[[], dict[str, float]]) -> bool:
-    """Any two signs will do: a label such as Total, a word below numbers, and a column's sum.
+    """Any two signs will do: a label such as Total, a first word below numbers, and the sums.
 
     Args:
         kinds, sums: Those of the rows above.
     """
-    texts = filter(None, map(_text, row.values()))
-    signs = bool(TOTALS_LABEL.fullmatch(next(texts, ""))) + bool(_words_among_numbers(row, kinds))
-    if signs != 1:
-        return signs == 2
-    for name, total in sums().items():
-        kind = narrowed(kinds[name], row[name])
-        stated = converted(row[name], kind)[0].as_py() if holds_numbers(kind) else None
-        if stated and math.isclose(stated, total, rel_tol=1e-6):
-            return True
-    return False
+    first = next((name for name, cell in row.items() if _text(cell)), None)
+    if first is None:
+        return False
+    is_labelled = bool(TOTALS_LABEL.fullmatch(_text(row[first])))
+    is_word = first in _words_among_numbers(row, kinds)
+    if is_labelled == is_word:
+        return is_labelled
+    are_sums = [
+        math.isclose(stated, total, rel_tol=1e-6)
+        for name, total in sums().items()
+        if holds_numbers(kind := narrowed(kinds[name], row[name]))
+        if (stated := converted(row[name], kind)[0].as_py())
+    ]
+    return bool(are_sums) and all(are_sums)
 
 
 def doubts(row: Row, kinds: dict[str, Kind], remark: str) -> dict[str, str]:

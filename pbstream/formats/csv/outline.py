@@ -22,6 +22,8 @@ from pbstream.formats.options import ReadOptions
 from pbstream.storage.inputs import Input, map_inputs
 
 USUAL_DELIMITERS = {"csv": ",", "tsv": "\t"}
+# Only a program that quotes writes such a cell.
+DOUBLED = r'^"[^"]*(""[^"]*)+"$'
 
 
 class Outline(NamedTuple):
@@ -52,7 +54,7 @@ class Outline(NamedTuple):
             literal = _Survey(rows, header._replace(is_quoted=False))
             is_cut = isinstance(survey.fault, TruncatedError) and not rows.ends_with_a_line_break()
             is_cut = is_cut and literal.rows[-1] == survey.rows[-1] + 1
-            if not (literal.fault or literal.is_ragged or is_cut):
+            if not (literal.fault or literal.is_ragged or literal.has_doubled_quotes or is_cut):
                 survey = literal
         return survey.outline()
 
@@ -70,7 +72,7 @@ class _Survey:
         self._last_number = 0
         self._offsets, self.rows = array("q", [header.end]), array("q", [0])
         self.fault: RecordError | None = None
-        self.is_ragged = self.has_quoted_tabs = False
+        self.is_ragged = self.has_quoted_tabs = self.has_doubled_quotes = False
         try:
             for piece in rows.pieces(header, header.end) if header.names else ():
                 self._add(piece)
@@ -104,6 +106,9 @@ class _Survey:
         if self._header.may_be_unquoted and not self.has_quoted_tabs:
             tabs = (pc.match_substring(column, "\t") for column in piece.batch.columns)
             self.has_quoted_tabs = any(found.true_count for found in tabs)
+        if not (self._header.is_quoted or self.has_doubled_quotes):
+            cells = (pc.match_substring_regex(column, DOUBLED) for column in piece.batch.columns)
+            self.has_doubled_quotes = any(found.true_count for found in cells)
         self._offsets.append(piece.end)
         self.rows.append(self.rows[-1] + piece.rows)
 
