@@ -58,9 +58,15 @@ class Frames:
         return len(self._files)
 
     def decode(self, stretch: range) -> None:
+        has_channels = self._feature.item_shape[2] is not None
         for at in stretch:
-            file, image = self._files[at], None
-            if self._stack is not None and self._jpeg(file, self._stack[at]) is not None:
+            file, image, stack = self._files[at], None, self._stack
+            # Where the channels are not stated, each file has its own.
+            if (
+                stack is not None
+                and (has_channels or self._jpeg_shape(file) == stack.shape[1:])
+                and self._jpeg(file, stack[at]) is not None
+            ):
                 continue
             try:
                 if shape := self._jpeg_shape(file):

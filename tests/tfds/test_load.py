@@ -105,6 +105,12 @@ def test_frames_of_mixed_shapes_and_formats_decode_as_they_would_alone(monkeypat
         examples[1]
 
 
+def test_each_frame_has_its_own_channels_where_none_are_stated():
+    files = [jpeg(FRAMES[0][..., 0]), jpeg(FRAMES[1])]
+    [found] = loaded(features(steps=steps(x=image(4, 5, -1))), {"steps/x": files})
+    assert [frame.shape for frame in found["steps"]["x"]] == [(4, 5, 1), (4, 5, 3)]
+
+
 def test_pixels_are_decoded_only_a_little_ahead(monkeypatch):
     monkeypatch.setattr(decoding, "TASK_SIZE", 100)
     decoded, decode = [], images.Frames.decode
