@@ -38,6 +38,7 @@ class Reader(Compiled, Closing, Yielding[T]):
     """An iterator over records, and a context manager that closes the files it has opened."""
 
     __dict__: dict[str, Any]
+    __weakref__: object
     _run: Any  # the records of the block in hand
     _is_busy: cython.bint
     _room: cython.longlong

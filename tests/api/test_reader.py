@@ -5,6 +5,7 @@ import socket
 import sys
 import threading
 import tracemalloc
+import weakref
 
 import pytest
 from google.protobuf.descriptor_pb2 import UninterpretedOption
@@ -291,3 +292,9 @@ def test_a_large_record_is_checked(tmp_path):
         path.write_bytes(data)
         records, error = until_error(path)
         assert (records, type(error), error.index, error.offset) == ([b"a"], kind, 1, 17)
+
+
+def test_a_reader_is_its_own_iterator_and_takes_weak_references(tmp_path):
+    pbstream.write(tmp_path / "a", [b"a"])
+    with pbstream.read(tmp_path / "a") as reader:
+        assert iter(reader) is reader is weakref.ref(reader)()
