@@ -21,10 +21,12 @@ ADLER_MODULUS = 65521
 GZIP_MAGIC = b"\x1f\x8b\x08"
 
 # By default ISA-L deflates where a sample comes out nearly as small as with zlib-ng, which is five
-# times slower. On other data it can be a third larger.
+# times slower. On other data it can be a third larger, which is also slower to read.
 DEFAULT_LEVEL = 5
 SAMPLE_SIZE = 48 << 10
-TOLERATED_GROWTH = 1.085
+TOLERATED_GROWTH = 1.05
+# Data that shrinks this many times loses most by restarts, and the next level costs it little.
+REPETITIVE = 7
 
 # An empty member whose extra field has one subfield: the field's size, our id, and its own size.
 EXTRA_HEADER = struct.Struct("<10sH2sH")
@@ -66,6 +68,8 @@ class _Deflate(MemberCodec):
             tight = len(_deflated(sample, *choice))
             if len(_deflated(sample, isal_zlib, 2)) <= TOLERATED_GROWTH * tight:
                 choice = isal_zlib, 2
+            elif REPETITIVE * tight < len(sample):
+                choice = zlib_ng, DEFAULT_LEVEL + 1
         return [_deflated(piece, *choice) for piece in pieces]
 
     def restarts(self, file: BinaryIO, spacing: int) -> Iterator[Restart]:

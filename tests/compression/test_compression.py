@@ -169,3 +169,10 @@ def test_levels():
         written([], compression="gzip", level=10)
     with pytest.raises(pbstream.Error, match="for compressed output"):
         written([], level=1)
+
+
+def test_gzip_of_repetitive_records_is_within_a_tenth_of_zlibs_size(corpus, tmp_path):
+    records = list(pbstream.read(corpus / "ydf/adult_test.recordio.gz"))
+    pbstream.write(plain := tmp_path / "a.tfrecord", records)
+    pbstream.write(packed := tmp_path / "a.tfrecord.gz", records)
+    assert packed.stat().st_size < 1.1 * len(zlib.compress(plain.read_bytes()))
