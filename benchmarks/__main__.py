@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from importlib import metadata
 from itertools import chain
+from math import inf
 from multiprocessing import get_context
 from operator import itemgetter
 from pathlib import Path
@@ -103,7 +104,7 @@ def in_turn(
 
 def is_close(task: Task, name: str, results: dict[str, Any]) -> bool:
     times = [results[peer][0] for peer in task.peers if results.get(peer)]
-    allowed = task.bound_for(name) or min(times, default=0) / (task.floors[name] or 1)
+    allowed = task.bound_for(name) or min(times, default=0) / (task.floors[name] or inf)
     return bool(1 / CLOSE_CALL < allowed / results["pbstream"][0] < CLOSE_CALL)
 
 

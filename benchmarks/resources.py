@@ -89,7 +89,7 @@ def scaling(workload: Workload, sample: Workload) -> Iterator[Row]:
 
     for name, (code, most_memory, least_gain) in JOBS.items():
         seconds, memory = best(code, workload.path, 2, 3)
-        longer, more_memory = best(code, tenfold, 2, 1)
+        longer, more_memory = best(code, tenfold, 2, 2)
         gain = best(code, workload.path, 1, 3)[0] / seconds if least_gain else 0
         problems = ["**too much memory**"] * (max(memory, more_memory) > most_memory)
         problems += [f"**gains under {least_gain}x**"] * (gain < (least_gain or 0))
