@@ -30,7 +30,8 @@ def to_batches(
 
     `is_counted` says that the caller checks the number of rows, so that no dict is in doubt.
     """
-    rows, history = 0, PieceHistory(descriptor, are_columns=is_counted or isinstance(data, Mapping))
+    is_table = isinstance(data, Mapping) or _is_hugging_face(data, "Dataset", "IterableDataset")
+    rows, history = 0, PieceHistory(descriptor, are_columns=is_counted or is_table)
     for piece, is_lent in _pieces(data, False):
         is_arrow = isinstance(piece, pa.RecordBatch)
         piece = piece if is_arrow else history.settled(piece)
