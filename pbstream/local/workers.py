@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pbstream.core.contexts import Closing
-from pbstream.core.threads import Threads
+from pbstream.core.threads import Threads, finished
 from pbstream.jobs.ledger import Ledger
 from pbstream.jobs.plan import JobPlan
 from pbstream.jobs.planning import Task
@@ -52,9 +52,7 @@ class Workers(Closing):
             return self._threads.submit(
                 self._elsewhere if self._packed else self._here.run, task, limit
             )
-        future: Future[Outcome] = Future()
-        future.set_result(self._here.run(task, limit))
-        return future
+        return finished(lambda: self._here.run(task, limit))
 
     def close(self) -> None:
         self.stop()

@@ -10,7 +10,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Generator, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
-from pbstream.core.threads import Threads
+from pbstream.core.threads import Threads, finished
 from pbstream.storage.filesystem import Entry
 from pbstream.storage.inputs import Input
 
@@ -222,12 +222,8 @@ class Opening:
 
 
 def _received(store: Store, entry: Entry, data: bytes | None) -> None:
-    from concurrent.futures import Future
-
     if data is not None:
-        fetched = _Range(0, len(data), Future())
-        fetched.data.set_result(data)
-        SHARED.opening(store, entry, fetched)
+        SHARED.opening(store, entry, _Range(0, len(data), finished(lambda: data)))
 
 
 def is_worth_fetching(input: Input | None) -> bool:

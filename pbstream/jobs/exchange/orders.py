@@ -51,6 +51,9 @@ class Order:
     def indices(self, rows: Rows) -> Integers:
         if (ranks := self._ranks(rows)) is not None or (ranks := self._packed(rows)) is not None:
             return np.argsort(ranks)
+        return self._compared(rows)
+
+    def _compared(self, rows: Rows) -> Integers:
         # Arrow's sort is stable, and puts NaN and then nulls last in either direction.
         by_number = np.argsort(rows.numbers, kind="stable")
         keys = [(key, d) for key, d in self._keys(rows) if key.null_count < len(key)]
@@ -69,7 +72,7 @@ class Order:
         both = Rows.joined([rows, bounds])
         if (ranks := self._packed(both)) is not None:
             return np.asarray(np.searchsorted(ranks[len(rows) :], ranks[: len(rows)]))
-        indices = self.indices(both)
+        indices = self._compared(both)
         buckets = np.empty(len(indices), np.int64)
         buckets[indices] = np.cumsum(indices >= len(rows))
         return buckets[: len(rows)]
@@ -94,12 +97,10 @@ class Order:
                 return None
             distances = _distances(values)
             most = distances.max()
-            if used + int(most).bit_length() > 64:
+            shift, used = np.uint64(used), used + int(most).bit_length()
+            if used > 64:
                 return None
-            ranks |= (distances if direction == "ascending" else most - distances) << np.uint64(
-                used
-            )
-            used += int(most).bit_length()
+            ranks |= (distances if direction == "ascending" else most - distances) << shift
         return ranks
 
     def _random(self, rows: Rows) -> Any:
