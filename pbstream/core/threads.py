@@ -73,14 +73,15 @@ class OrderedPool(Generic[R]):
         self._used = False
 
     def submit(self, function: Callable[..., R], *arguments: object) -> Iterator[R]:
-        """Start a call, and yield the results that are due. Exhaust it before the next call."""
+        """Start a call, and yield a result if one is due. Exhaust it before the next call."""
         if self._threads == 1 or not self._used:
             self._used = True
             yield function(*arguments)
             return
         call, pending = partial(function, *arguments), self._pending
         pending.append((self._executor.submit(call), call))
-        while pending and (len(pending) > 2 * self._threads or pending[0][0].done()):
+        # One result at most: the threads would run out of calls while the caller used several.
+        if len(pending) > 2 * self._threads or pending[0][0].done():
             yield self._next_result()
 
     def drain(self) -> Iterator[R]:

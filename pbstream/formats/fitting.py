@@ -79,8 +79,8 @@ def _is_convincing(fit: Fit, window: Window) -> bool:
 def _walk(window: Window, fit: Fit, stop: int, max_size: int) -> Fit:
     """`fit` carried on over the whole records in view that start before `stop`."""
     data, code = window.data, CODES[fit.framing]
-    while count := scan_kernel.count_frames(data, fit.end, stop, code, LARGEST_RECORD):
-        starts, ends, *_ = scan_kernel.locate_frames(data, fit.end, count, code, 0, 0)
+    while located := scan_kernel.locate_frames(data, fit.end, stop, code, LARGEST_RECORD):
+        starts, ends, *_ = located
         records = data, starts, ends
         packed = fit.packed if fit.filled else bool(is_packed(Block(*records), max_size))
         if packed:
@@ -91,7 +91,7 @@ def _walk(window: Window, fit: Fit, stop: int, max_size: int) -> Fit:
             fit.framing,
             ends[-1],
             fit.empty + empty,
-            fit.filled + count - empty - malformed,
+            fit.filled + len(starts) - empty - malformed,
             packed,
             fit.malformed + malformed,
             fit.leading if fit.malformed else fit.leading + leading,

@@ -73,14 +73,15 @@ class Deframer:
     def _step(self) -> Iterator[Block | RecordError]:
         window, code = self.window, CODES[self._framing]
         stop = min(self._stop - window.base, window.at + self._reach)
-        count = scan_kernel.count_frames(window.data, window.at, stop, code, self._max_size)
-        if not count:
+        index = UNKNOWN if self.index is None else self.index
+        located = scan_kernel.locate_frames(
+            window.data, window.at, stop, code, self._max_size, window.base, index
+        )
+        if not located:
             yield from self._stalled()
             return
-        index = UNKNOWN if self.index is None else self.index
-        starts, ends, *where = scan_kernel.locate_frames(
-            window.data, window.at, count, code, window.base, index
-        )
+        starts, ends, *where = located
+        count = len(starts)
         block = Block(window.data, starts, ends, Origin(self._path, *where), self._framing)
         if starts[-1] == ends[-1] and where[2][-1] > self._zeros_trusted_to:
             filled = len(window.data[window.at : ends[-1]].rstrip(b"\0"))
@@ -263,11 +264,10 @@ class Deframer:
 
 def whole_tfrecord(data: bytes, path: str, max_record_size: int) -> Block | None:
     """The records of `data`, if it is one block of TFRecord frames with nothing wrong in it."""
-    code = CODES["tfrecord"]
-    count = scan_kernel.count_frames(data, 0, len(data), code, min(max_record_size, UNLIMITED))
-    if not count:
+    longest = min(max_record_size, UNLIMITED)
+    if not (located := scan_kernel.locate_frames(data, 0, len(data), CODES["tfrecord"], longest)):
         return None
-    starts, ends, *where = scan_kernel.locate_frames(data, 0, count, code, 0, 0)
-    if where[2][-1] < len(data) or scan_kernel.count_intact(data, starts, ends) < count:
+    starts, ends, *where = located
+    if where[2][-1] < len(data) or scan_kernel.count_intact(data, starts, ends) < len(starts):
         return None
     return Block(data, starts, ends, Origin(path, *where), "tfrecord")

@@ -1,8 +1,8 @@
 # mypy: disable-error-code="valid-type, untyped-decorator, no-any-return, misc"
 """Find and check the frames in a buffer.
 
-One pass counts the whole frames and checks their prefixes, a second notes their boundaries. The
-payloads of a TFRecord block are then checked together, by one call into the crc32c package.
+One pass checks the frames' prefixes and notes their boundaries. The payloads of a TFRecord block are
+then checked together, by one call into the crc32c package.
 """
 
 import threading
@@ -41,12 +41,19 @@ LARGEST_SCRATCH = 4 << 20
 _scratch = threading.local()
 CASTAGNOLI = 0x82F63B78
 
+SHORT_LENGTH = cython.declare(cython.ulonglong, 512)
+HEADER_CHECKSUMS = cython.declare(cython.uint[512])
+for _length in range(512):
+    HEADER_CHECKSUMS[_length] = masked(crc32c(_length.to_bytes(8, "little")))
+
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def header_holds(data: cython.p_const_uchar, at: cython.Py_ssize_t) -> cython.bint:
+    if load64(data, at) < SHORT_LENGTH:
+        return HEADER_CHECKSUMS[load64(data, at)] == load32(data, at + 8)
     return masked(short_crc(data, at, at + 8)) == load32(data, at + 8)
 
 
@@ -60,7 +67,6 @@ def payload_start(
     end: cython.Py_ssize_t,
     framing: cython.int,
     length: cython.p_ulonglong,
-    checked: cython.bint,
 ) -> cython.Py_ssize_t:
     """Where the payload of the frame at `at` starts, or -1 (incomplete) or -2 (malformed)."""
     if framing != TFRECORD:
@@ -68,7 +74,7 @@ def payload_start(
     if end - at < HEADER:
         return -1
     length[0] = load64(data, at)
-    return at + HEADER if checked or header_holds(data, at) else -2
+    return at + HEADER if header_holds(data, at) else -2
 
 
 @cython.cfunc
@@ -121,7 +127,7 @@ def trailer_size(framing: cython.int) -> cython.Py_ssize_t:
 def read_prefix(data: bytes, at: cython.Py_ssize_t, framing: cython.int) -> tuple[int, int]:
     """The payload's start (or `INCOMPLETE` or `MALFORMED`) and length, for the frame at `at`."""
     length = cython.declare(cython.ulonglong[1], [0])
-    return payload_start(data, at, len(data), framing, length, False), length[0]
+    return payload_start(data, at, len(data), framing, length), length[0]
 
 
 def take_frame(read: Any, framing: cython.int, max_size: cython.ulonglong) -> Any:
@@ -142,7 +148,7 @@ def take_frame(read: Any, framing: cython.int, max_size: cython.ulonglong) -> An
         prefix = prefix + piece if prefix else piece
         if len(piece) < size:
             return None, prefix
-        start = payload_start(prefix, 0, len(prefix), framing, length, False)
+        start = payload_start(prefix, 0, len(prefix), framing, length)
     if start < 0 or length[0] > max_size:
         return None, prefix
     size = length[0]
@@ -170,65 +176,59 @@ def _read_up_to(read: Any, size: cython.Py_ssize_t) -> Any:
     return None if piece is None else b"".join(pieces)
 
 
-def count_frames(
+def locate_frames(
     data: bytes,
     at: cython.Py_ssize_t,
     stop: cython.Py_ssize_t,
     framing: cython.int,
     max_size: cython.ulonglong,
-) -> int:
-    """How many whole, well-prefixed frames follow one another from `at` and start before `stop`."""
-    raw: cython.p_const_uchar = data
-    end: cython.Py_ssize_t = len(data)
-    trailer: cython.Py_ssize_t = trailer_size(framing)
-    length = cython.declare(cython.ulonglong[1], [0])
-    count: cython.Py_ssize_t = 0
-    start: cython.Py_ssize_t
-    with cython.nogil:
-        while at < stop and at < end and count < MAX_BLOCK_RECORDS:
-            start = payload_start(raw, at, end, framing, length, False)
-            if start < 0 or length[0] > max_size:
-                break
-            if cython.cast(cython.Py_ssize_t, length[0]) > end - start - trailer:
-                break
-            at = start + cython.cast(cython.Py_ssize_t, length[0]) + trailer
-            count += 1
-    return count
-
-
-def locate_frames(
-    data: bytes,
-    at: cython.Py_ssize_t,
-    count: cython.Py_ssize_t,
-    framing: cython.int,
-    base: cython.longlong,
-    index: cython.longlong,
+    base: cython.longlong = 0,
+    index: cython.longlong = 0,
 ) -> list[Any]:
-    """Starts, ends, indices, offsets and next offsets of frames that `count_frames` has passed.
+    """The whole, well-prefixed frames that follow one another from `at` and start before `stop`.
 
+    Gives their starts, ends, indices, offsets and next offsets, or an empty list if there are none.
     `base` is the offset of `data` in its file; `index` is the first frame's, or -1.
     """
     raw: cython.p_const_uchar = data
     end: cython.Py_ssize_t = len(data)
     trailer: cython.Py_ssize_t = trailer_size(framing)
     length = cython.declare(cython.ulonglong[1], [0])
-    columns = [zeros(count) for _ in range(5)]
-    starts: cython.longlong[::1] = columns[0]
-    ends: cython.longlong[::1] = columns[1]
+    most: cython.Py_ssize_t = min(min(stop, end) - at, MAX_BLOCK_RECORDS)
+    if most <= 0:
+        return []
+    if len(getattr(_scratch, "starts", ())) < most:
+        _scratch.starts, _scratch.ends = zeros(most), zeros(most)
+    starts: cython.longlong[::1] = _scratch.starts
+    ends: cython.longlong[::1] = _scratch.ends
+    first: cython.Py_ssize_t = at
+    count: cython.Py_ssize_t = 0
+    start: cython.Py_ssize_t
+    with cython.nogil:
+        while at < stop and at < end and count < most:
+            start = payload_start(raw, at, end, framing, length)
+            if start < 0 or length[0] > max_size:
+                break
+            if cython.cast(cython.Py_ssize_t, length[0]) > end - start - trailer:
+                break
+            at = start + cython.cast(cython.Py_ssize_t, length[0])
+            starts[count], ends[count] = start, at
+            at += trailer
+            count += 1
+    if not count:
+        return []
+    columns = [_scratch.starts[:count], *[_scratch.ends[:count] for _ in range(4)]]
     indices: cython.longlong[::1] = columns[2]
     offsets: cython.longlong[::1] = columns[3]
     next_offsets: cython.longlong[::1] = columns[4]
     row: cython.Py_ssize_t
-    with cython.nogil:
-        for row in range(count):
-            offsets[row] = base + at
-            indices[row] = index + row if index >= 0 else -1
-            at = payload_start(raw, at, end, framing, length, True)
-            starts[row] = at
-            at += cython.cast(cython.Py_ssize_t, length[0])
-            ends[row] = at
-            at += trailer
-            next_offsets[row] = base + at
+    for row in range(count):
+        indices[row] = index + row if index >= 0 else -1
+    for row in range(count):
+        next_offsets[row] += base + trailer
+    offsets[0] = base + first
+    for row in range(1, count):
+        offsets[row] = next_offsets[row - 1]
     return columns
 
 

@@ -132,7 +132,7 @@ def long_false_lengths(count):
 def test_recovery_is_linear(damage, monkeypatch):
     """Work is the bytes that are checksummed and the frames that are walked."""
     work = 0
-    checksum, count_frames = scan_kernel.crc32c, scan_kernel.count_frames
+    checksum, locate_frames = scan_kernel.crc32c, scan_kernel.locate_frames
 
     def counted_checksum(data, *start):
         nonlocal work
@@ -141,11 +141,12 @@ def test_recovery_is_linear(damage, monkeypatch):
 
     def counted_frames(*arguments):
         nonlocal work
-        work += 16 * (count := count_frames(*arguments))
-        return count
+        located = locate_frames(*arguments)
+        work += 16 * len(located and located[0])
+        return located
 
     monkeypatch.setattr(scan_kernel, "crc32c", counted_checksum)
-    monkeypatch.setattr(scan_kernel, "count_frames", counted_frames)
+    monkeypatch.setattr(scan_kernel, "locate_frames", counted_frames)
     monkeypatch.setattr("pbstream.framing.recovery.LONGEST_GUESS", 1 << 18)  # the head start
     costs = []
     for count in 2000, 8000:

@@ -62,10 +62,10 @@ def record_ends(
             data = file.read(min(step, size - offset))
             base, found = offset, 0
             if step > HEADER_SIZE and (
-                found := scan_kernel.count_frames(data, 0, len(data), code, longest)
+                located := scan_kernel.locate_frames(data, 0, len(data), code, longest, base)
             ):
-                ends += scan_kernel.locate_frames(data, 0, found, code, base, 0)[4]
-                offset = ends[-1]
+                ends += located[4]
+                offset, found = ends[-1], len(located[4])
             start, length = scan_kernel.read_prefix(data, offset - base, code)
             if start >= 0 and length <= longest and base + start + length + trailer <= size:
                 offset = base + start + length + trailer
