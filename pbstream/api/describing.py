@@ -10,7 +10,7 @@ from pbstream.columns.decode.decoder import Decoder, column_names
 from pbstream.core.block import Block
 from pbstream.core.errors import RecordError
 from pbstream.core.keywords import ScanKeywords, Where, public
-from pbstream.core.threads import core_count, ordered_map
+from pbstream.core.threads import ordered_map, thread_count
 from pbstream.formats.needs import Needs
 from pbstream.messages.parsing import has_features
 from pbstream.messages.unknown import UnknownFields
@@ -76,7 +76,7 @@ def summarise(scan: Scan, columns: Sequence[str] | None, *, values: bool) -> tup
 
     with (
         closing(iter(run)) as blocks,
-        closing(ordered_map(summarised, blocks, min(core_count(), MAX_THREADS))) as parts,
+        closing(ordered_map(summarised, blocks, thread_count(MAX_THREADS))) as parts,
     ):
         for part, faults, with_unknown in parts:
             for fault in faults:

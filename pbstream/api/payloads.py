@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import Message
 
-from pbstream.columns.decode.batching import MAX_THREADS, max_rows
+from pbstream.columns.decode.batching import max_rows
 from pbstream.columns.decode.decoder import Decoder
 from pbstream.columns.decode.inference import infer_from_blocks
 from pbstream.columns.edit.defaults import Defaults
@@ -25,7 +25,7 @@ from pbstream.core.block import Block, Origin
 from pbstream.core.errors import DecodeError, Error, RecordError, ignore_error, option
 from pbstream.core.faults import Faults, OnError
 from pbstream.core.keywords import public
-from pbstream.core.threads import core_count, ordered_map
+from pbstream.core.threads import ordered_map, thread_count
 from pbstream.messages.parsing import has_features
 from pbstream.messages.unknown import FOREIGN_SHARE, UnknownFields
 
@@ -94,7 +94,7 @@ def decode(
         allow_partial=allow_partial,
     )
     decoder.search.strike(decoder.search.names)
-    threads = min(core_count(), MAX_THREADS)
+    threads = thread_count()
     decoder.learn_all(blocks, threads)
     pieces = [piece for block in blocks for piece in block.pieces(max_rows(decoder, threads))]
     decoded = list(ordered_map(lambda piece: decoder.decode(piece, collect), pieces, threads))
@@ -131,9 +131,8 @@ def encode(
     faults = Faults(on_error, max_errors)
     encoder = Encoder(message_type, schema=schema, allow_partial=allow_partial)
     work = numbered_slices(to_batches(table, message_type.DESCRIPTOR))
-    threads = min(core_count(), MAX_THREADS)
     chunks = []
-    with closing(ordered_map(lambda job: list(encoder.pieces(*job)), work, threads)) as results:
+    with closing(ordered_map(lambda job: list(encoder.pieces(*job)), work)) as results:
         for pieces in results:
             for row, outcome in pieces:
                 if isinstance(outcome, Unfit):

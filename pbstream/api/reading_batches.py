@@ -14,11 +14,11 @@ from pbstream.columns.decode.inference import infer_from_blocks
 from pbstream.core.contexts import Closing
 from pbstream.core.errors import Error
 from pbstream.core.keywords import BatchKeywords, InferenceKeywords, public
-from pbstream.core.threads import core_count
+from pbstream.core.threads import thread_count
 from pbstream.formats.needs import Needs
 from pbstream.reading.batches import Batches
 from pbstream.reading.passes import Pass
-from pbstream.reading.scan import MAX_THREADS, Scan
+from pbstream.reading.scan import Scan
 from pbstream.reading.sources import Source
 
 
@@ -131,9 +131,7 @@ def read_table(
     if options.get("follow"):
         raise Error("a followed file has no end, so it makes no table; use read_batches")
     # With `threads` set, the rows of a pipe may wait for those behind them.
-    threads = (
-        min(core_count(), MAX_THREADS) if options.get("threads") is None else options["threads"]
-    )
+    threads = thread_count() if options.get("threads") is None else options["threads"]
     scan = Scan.of(source, message_type, {**options, "threads": threads, "sparse": True})
     return scan.columns.table()
 

@@ -16,6 +16,7 @@ from pbstream.compression.decompression import Decompression, Decompressor, Memb
 from pbstream.framing.window import Chunks
 
 RAW_DEFLATE = -15
+MEMORY_LEVEL = 9  # the largest makes fewer blocks, each of which costs a reader new tables
 FINAL_BLOCK = b"\x03\x00"
 ADLER_MODULUS = 65521
 GZIP_MAGIC = b"\x1f\x8b\x08"
@@ -149,5 +150,5 @@ def _inflater(wrapping: str) -> tuple[Decompressor, type[Exception]]:
 
 
 def _deflated(data: Any, library: Any, level: int) -> bytes:
-    compressor = library.compressobj(level, library.DEFLATED, RAW_DEFLATE)
+    compressor = library.compressobj(level, library.DEFLATED, RAW_DEFLATE, MEMORY_LEVEL)
     return bytes(compressor.compress(data) + compressor.flush(library.Z_SYNC_FLUSH))

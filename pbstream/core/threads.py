@@ -19,6 +19,8 @@ R = TypeVar("R")
 
 # A worker process with Arrow loaded and its blocks in flight, and room for the user's function.
 MEMORY_PER_WORKER = 256 << 20
+# One thread feeds a pool and takes its results, and could not keep more busy.
+MOST_THREADS = 8
 
 
 def core_count() -> int:
@@ -28,6 +30,10 @@ def core_count() -> int:
     if memory := memory_limit():
         limits.append(max(1, memory // MEMORY_PER_WORKER))
     return min(filter(None, limits))
+
+
+def thread_count(most: int = MOST_THREADS) -> int:
+    return min(core_count(), most)
 
 
 class Threads:
@@ -67,7 +73,7 @@ class OrderedPool(Generic[R]):
     """
 
     def __init__(self, threads: int | None = None) -> None:
-        self._threads = threads or core_count()
+        self._threads = threads or thread_count()
         self._executor = Threads(self._threads - 1)
         self._pending: deque[tuple[Future[R], Callable[[], R]]] = deque()
         self._used = False

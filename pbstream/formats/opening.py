@@ -11,7 +11,7 @@ from pbstream.compression.registry import codec_named
 from pbstream.compression.table import Table
 from pbstream.core.block import Item, keep_freed_memory
 from pbstream.core.errors import CorruptError, Error, RecordError, TruncatedError, changed
-from pbstream.core.threads import ahead, core_count
+from pbstream.core.threads import ahead, thread_count
 from pbstream.formats.base import Layout, Split
 from pbstream.formats.detection import detect_compression, detect_framing, refuse_empty
 from pbstream.formats.options import ReadOptions
@@ -26,8 +26,6 @@ from pbstream.storage.inputs import Input
 from pbstream.storage.names import Name
 
 LARGE_CHUNK = 1 << 20
-INFLATER_CHUNK = 2 << 20  # each costs its thread a wait for the GIL
-MOST_INFLATERS = 8
 # Whoever reads a part of a file has other workers beside it.
 INFLATERS_OF_A_PART = 2
 STRAY_FILE_ADVICE = ". If it does not belong, leave it out with a narrower glob"
@@ -186,10 +184,10 @@ class Reading:
         first, due = table.segment_of(split.start), table.segment_after(split.stop)
         due, threads = max(first, due), 1
         if due > first + 2:
-            threads = min(core_count(), INFLATERS_OF_A_PART if split.stop else MOST_INFLATERS)
+            threads = thread_count(INFLATERS_OF_A_PART) if split.stop else thread_count()
         expect(self._file, table.stored[due])
         read = reader_of(self._file, split.input.name, options.meter)
-        chunk_size = max(options.block_size, INFLATER_CHUNK) if threads > 1 else options.block_size
+        chunk_size = max(options.block_size, LARGE_CHUNK) if threads > 1 else options.block_size
         keep = self._resources.enter_context
         inflation = keep(inflating(compression, table, read, chunk_size))
         chunks = keep(closing(inflation.chunks(first, due, threads)))

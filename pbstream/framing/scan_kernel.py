@@ -1,8 +1,8 @@
 # mypy: disable-error-code="valid-type, untyped-decorator, no-any-return, misc"
 """Find and check the frames in a buffer.
 
-One pass checks the frames' prefixes and notes their boundaries. The payloads of a TFRecord block are
-then checked together, by one call into the crc32c package.
+One pass checks the prefixes and notes the boundaries. The payloads of a TFRecord block are then
+checked together, by one call into the crc32c package.
 """
 
 import threading

@@ -9,7 +9,7 @@ from threading import Event
 from typing import TYPE_CHECKING
 
 from pbstream.core.block import Block, Item
-from pbstream.core.threads import Threads, core_count
+from pbstream.core.threads import MOST_THREADS, Threads, thread_count
 from pbstream.formats.base import Split
 from pbstream.formats.registry import suffixes_of
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 SMALLEST_FILE = 256 << 10
-MOST_FILES_AHEAD = 7
 HELD_PER_FILE = 16 << 20
 
 
@@ -58,7 +57,7 @@ def overlapped(
 ) -> Generator[Item]:
     """The items of each split, in order. Nothing is read ahead during the first."""
     begun: deque[_Begun] = deque()
-    threads, owner, room = Threads(MOST_FILES_AHEAD + 1), os.getpid(), 0
+    threads, owner, room = Threads(MOST_THREADS), os.getpid(), 0
 
     def drain(keep: int) -> Generator[Item]:
         while len(begun) > keep:
@@ -68,7 +67,7 @@ def overlapped(
     try:
         for number, split in enumerate(splits):
             if number and _is_worthwhile(split):
-                room = room or min(core_count(), MOST_FILES_AHEAD + 1)
+                room = room or thread_count()
                 if room > 1:
                     begun.append(_Begun(read(split), threads))
                     yield from drain(room - 1)

@@ -15,7 +15,7 @@ from pbstream.core.errors import Error, Report, ignore_error, option
 from pbstream.core.faults import Faults, OnError
 from pbstream.core.keywords import BatchKeywords, Names, picked, public
 from pbstream.core.progress import Progress
-from pbstream.core.threads import core_count
+from pbstream.core.threads import thread_count
 from pbstream.formats.base import Split
 from pbstream.formats.needs import Needs
 from pbstream.formats.options import ReadOptions
@@ -36,8 +36,6 @@ if TYPE_CHECKING:
     from pbstream.reading.batches import Batches
     from pbstream.reading.tasks import ScanTask
 
-# More could not be fed by the one thread that reads, and each holds two results.
-MAX_THREADS = 8
 # Steps pass the GIL round less often with larger blocks, but many threads would hold too much.
 STEP_BLOCK_SIZE = 1 << 20
 DEFAULT_SPLIT_SIZE = 64 << 20
@@ -125,7 +123,7 @@ class Scan:
             columns=self.steps.columns, select=self.steps.select, drop=self.steps.drop
         )
         if isinstance(self.steps.where, str) or self.steps.decodes or self.steps.select:
-            is_few = (self.policy.threads or core_count()) <= 4
+            is_few = (self.policy.threads or thread_count()) <= 4
             options = {"block_size": STEP_BLOCK_SIZE * (1 + is_few), **options}
         self._reading = picked(ReadOptions, {"casts_all": False, **options})
         if self.policy.start and (self._reading.shuffle is not None or self._reading.weights):
@@ -220,7 +218,7 @@ class Scan:
 
     @property
     def threads(self) -> int:
-        return 1 if self.is_live else self.policy.threads or min(core_count(), MAX_THREADS)
+        return 1 if self.is_live else self.policy.threads or thread_count()
 
     @property
     def paths(self) -> list[str]:

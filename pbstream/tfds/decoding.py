@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from pbstream.core.block import Block
 from pbstream.core.errors import DecodeError, raise_error
-from pbstream.core.threads import ordered_map
+from pbstream.core.threads import core_count, ordered_map
 from pbstream.messages.dicts_kernel import example_buffers
 from pbstream.tfds.features import UNKNOWN, Feature
 from pbstream.tfds.images import Frames, pillow
@@ -16,7 +16,7 @@ from pbstream.tfds.values import Shaper, Stored, flat_array
 Nested: TypeAlias = dict[str, Any]
 
 # The bytes of pixels that a thread decodes at a time.
-TASK_SIZE = 1 << 20
+TASK_SIZE = 2 << 20
 
 
 class _Record(NamedTuple):
@@ -72,7 +72,7 @@ class ExampleDecoder:
                 yield from map(self._example, self._records(block))
             return
         tasks = (task for block in blocks for task in _tasks(self._records(block)))
-        for records in ordered_map(_decoded, tasks, self._threads):
+        for records in ordered_map(_decoded, tasks, self._threads or core_count()):
             yield from map(self._example, records)
 
     def _records(self, block: Block) -> Iterator[_Record]:

@@ -58,20 +58,22 @@ class Frames:
         return len(self._files)
 
     def decode(self, stretch: range) -> None:
+        files, stack = self._files[stretch.start : stretch.stop], self._stack
+        # Where the channels are not stated, each file has its own.
         has_channels = self._feature.item_shape[2] is not None
-        for at in stretch:
-            file, image, stack = self._files[at], None, self._stack
-            # Where the channels are not stated, each file has its own.
-            if (
-                stack is not None
-                and (has_channels or self._jpeg_shape(file) == stack.shape[1:])
-                and self._jpeg(file, stack[at]) is not None
-            ):
+        if (
+            stack is not None
+            and (has_channels or set(map(self._jpeg_shape, files)) == {stack.shape[1:]})
+            and self._fill(stack[stretch.start : stretch.stop], files)
+        ):
+            return
+        for at, file in enumerate(files, stretch.start):
+            shape = self._jpeg_shape(file)
+            if shape and self._fill(image := np.empty((1, *shape), np.uint8), [file]):
+                self._apart[at] = image[0]
                 continue
             try:
-                if shape := self._jpeg_shape(file):
-                    image = self._jpeg(file, np.empty(shape, np.uint8))
-                self._apart[at] = _by_pillow(file, self._feature) if image is None else image
+                self._apart[at] = _by_pillow(file, self._feature)
             except ValueError as failure:  # it is raised where its record is known
                 self._apart[at] = failure
 
@@ -99,14 +101,17 @@ class Frames:
             return shape if is_stated and is_usual else None
         return None
 
-    def _jpeg(self, file: bytes, out: np.ndarray) -> np.ndarray | None:
-        """`out`, filled. None if the file has another shape, or is flawed, however slightly."""
-        mode = JPEG_MODES[out.shape[2]]
+    def _fill(self, stack: np.ndarray, files: list[bytes]) -> bool:
+        """False if a file has another shape than the stack's, or is flawed, however slightly."""
+        decode, is_fast = simplejpeg.decode_jpeg, self._fast_dct
+        mode, shape = JPEG_MODES[stack.shape[3]], stack.shape[1:]
         try:
-            image = simplejpeg.decode_jpeg(file, mode, self._fast_dct, buffer=out)
+            for file, out in zip(files, list(stack), strict=True):
+                if decode(file, mode, is_fast, buffer=out).shape != shape:
+                    return False
         except ValueError:
-            return None
-        return out if image.shape == out.shape else None
+            return False
+        return True
 
 
 def _by_pillow(data: bytes, feature: Feature) -> np.ndarray:

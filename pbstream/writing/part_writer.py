@@ -86,9 +86,9 @@ class PartWriter(Collector, Finishing):
         """Add a record for each row of anything that `pbstream.write_batches` takes."""
         from pbstream.columns.encode.from_data import to_batches
         from pbstream.columns.encode.slicing import numbered_slices
-        from pbstream.core.threads import core_count, ordered_map
+        from pbstream.core.threads import ordered_map, thread_count
 
-        threads = min(core_count(), MAX_ENCODING_THREADS) if self._is_whole else 1
+        threads = thread_count(MAX_ENCODING_THREADS) if self._is_whole else 1
         encoder = self.sink.row_encoder
         message_type = needed_type(self._options.message_type, "writing columns")
         work = numbered_slices(to_batches(data, message_type.DESCRIPTOR))

@@ -140,7 +140,7 @@ def test_the_work_that_a_table_saves(monkeypatch, inflated):
 
 
 def test_one_file_inflates_on_several_threads(monkeypatch, inflated):
-    monkeypatch.setattr(opening, "core_count", lambda: 3)
+    monkeypatch.setattr(opening, "thread_count", lambda: 3)
     pbstream.write("a.gz", [bytes(100_000)] * 100)
     meeting, real = threading.Barrier(2, timeout=30), segments.exactly
     waiting = iter(range(2))
@@ -156,7 +156,7 @@ def test_one_file_inflates_on_several_threads(monkeypatch, inflated):
 
 
 def test_files_without_tables_inflate_at_once(monkeypatch):
-    monkeypatch.setattr(overlapping, "core_count", lambda: 3)
+    monkeypatch.setattr(overlapping, "thread_count", lambda: 3)
     monkeypatch.setattr(overlapping, "SMALLEST_FILE", 0)
     monkeypatch.setattr(overlapping, "HELD_PER_FILE", 1)
     for number in range(5):

@@ -34,6 +34,29 @@ def test_the_caller_is_one_of_the_threads():
     assert numbers == (0, 1, 2, 3) and threading.get_ident() in threads[1:]
 
 
+def test_a_call_is_begun_for_each_result_that_is_taken():
+    """Else the threads would stand idle while the caller used the results that had piled up."""
+    may_end, has_ended, events = threading.Event(), threading.Event(), []
+
+    def work(number):
+        assert number != 1 or may_end.wait(10)
+        if number == 4:
+            has_ended.set()
+        return number
+
+    def numbers():
+        for number in range(12):
+            if number == 5:
+                may_end.set()
+                assert has_ended.wait(10)
+            events.append("begun")
+            yield number
+
+    for _ in ordered_map(work, numbers(), 2):
+        events.append("taken")
+    assert events[6:20] == ["begun", "taken"] * 7
+
+
 def test_a_failure_in_the_callers_thread_waits_for_its_turn():
     has_begun, has_failed, taken = threading.Event(), threading.Event(), []
 

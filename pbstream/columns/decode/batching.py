@@ -13,10 +13,8 @@ from pbstream.columns.decode.sparse import one_batch
 from pbstream.core.block import Block
 from pbstream.core.bundling import bundled
 from pbstream.core.errors import Report
-from pbstream.core.threads import core_count, ordered_map
+from pbstream.core.threads import ordered_map, thread_count
 
-# More could not be fed by the one thread that reads, and each holds two batches.
-MAX_THREADS = 8
 # Rows times arrays, shared among the threads: sparse features take memory even where absent.
 CELL_BUDGET = 2**23
 
@@ -30,8 +28,7 @@ def decoded_batches(
     decoder: Decoder, blocks: Iterable[Block], report: Report, threads: int | None = None
 ) -> Generator[pa.RecordBatch]:
     """The batches of a decoder whose schema is settled, from several threads, in order."""
-    threads = threads or min(core_count(), MAX_THREADS)
-    most = max_rows(decoder, threads)
+    most = max_rows(decoder, threads or thread_count())
     small: Iterable[Block] = bundled(blocks)
     pieces = (piece for block in small for piece in block.pieces(most))
     with closing(ordered_map(lambda piece: decoder.decode(piece, report), pieces, threads)) as done:

@@ -6,7 +6,6 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 from google.protobuf.message import Message
 
-from pbstream.columns.decode.batching import MAX_THREADS
 from pbstream.columns.decode.decoder import Decoder
 from pbstream.columns.decode.features import Selection
 from pbstream.columns.decode.inference import infer_from_blocks
@@ -16,7 +15,7 @@ from pbstream.columns.edit.projection import Projection
 from pbstream.columns.schema import NULLS_KEY, as_schema, feature_names
 from pbstream.core.block import Block
 from pbstream.core.errors import Report, raise_error
-from pbstream.core.threads import core_count
+from pbstream.core.threads import MOST_THREADS, core_count
 from pbstream.formats.needs import Needs
 from pbstream.formats.options import WriteOptions
 from pbstream.formats.parquet.kinds import KindKeeper
@@ -88,7 +87,7 @@ class ParquetTarget:
             self._open_files.pop()
 
     def _threads_for_one_file(self) -> int:
-        return min(max(1, core_count() // len(self._open_files)), MAX_THREADS)
+        return min(max(1, core_count() // len(self._open_files)), MOST_THREADS)
 
 
 def _field_decoder(message_type: type[Message], options: WriteOptions) -> Decoder:

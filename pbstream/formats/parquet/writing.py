@@ -11,7 +11,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from pbstream.columns.decode.batching import MAX_THREADS, decoded_batches
+from pbstream.columns.decode.batching import decoded_batches
 from pbstream.columns.decode.decoder import Decoder
 from pbstream.columns.decode.sparse import join_sparse
 from pbstream.columns.schema import (
@@ -23,7 +23,7 @@ from pbstream.columns.schema import (
 )
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, option, raise_error
-from pbstream.core.threads import Threads
+from pbstream.core.threads import MOST_THREADS, Threads
 from pbstream.formats.options import WriteOptions
 from pbstream.formats.parquet.joining import Joiner
 from pbstream.formats.parquet.old_arrow import parquet_writer
@@ -77,7 +77,7 @@ def write_parquet(
 
     joiner, pending = Joiner(binary_file), deque[Future[memoryview]]()
     decoded = decoded_batches(decoder, blocks, raise_error, threads())
-    with closing(decoded), closing(Threads(MAX_THREADS)) as pool:
+    with closing(decoded), closing(Threads(MOST_THREADS)) as pool:
         for group in _row_groups(decoded, len(schema), decoder.is_sparse, type_name):
             if decoder.is_sparse:  # a writer takes memory for each column, so none may overlap
                 joiner.add(encoded(group))

@@ -11,7 +11,7 @@ from operator import sub
 from pbstream.core.block import UNKNOWN, Block, Item, Origin
 from pbstream.core.block_kernel import counting
 from pbstream.core.errors import CorruptError, TooLargeError, TruncatedError
-from pbstream.core.threads import core_count, ordered_map
+from pbstream.core.threads import ordered_map, thread_count
 from pbstream.formats.base import Split
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.riegeli import footer
@@ -21,7 +21,6 @@ from pbstream.formats.riegeli.layout_inline import BEGIN, COUNT, END, WIDTH
 from pbstream.formats.riegeli.walking import ChunkFile
 from pbstream.framing.frames import too_long
 
-MOST_THREADS = 8
 WORTH_THREADS = 16 << 20  # a job's splits are smaller, and it shares them out itself
 
 
@@ -97,7 +96,7 @@ class SplitReader:
             return [found] if isinstance(found, Loss) else decode(found, limit)
 
         is_long = split.stop is None or self._stop - split.start > WORTH_THREADS
-        threads = min(core_count(), MOST_THREADS) if is_long else 1
+        threads = thread_count() if is_long else 1
         with closing(ordered_map(work, self._metered(limit), threads)) as results:
             for each in results:
                 yield from each

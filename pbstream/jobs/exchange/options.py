@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pbstream.core.checks import byte_count, check_count, check_seed
 from pbstream.core.container import memory_limit
 from pbstream.core.errors import Error, option
+from pbstream.core.threads import MOST_THREADS
 from pbstream.steps.key_options import KeyOptions
 
 if TYPE_CHECKING:
@@ -15,8 +16,6 @@ if TYPE_CHECKING:
 
 DEFAULT_MEMORY = 1 << 30
 LEAST_ROOM = 16 << 10
-# One thread writes what these sort, and more would only wait for it.
-MOST_THREADS = 8
 
 
 class ExchangeOptions(NamedTuple):
