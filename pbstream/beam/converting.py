@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import apache_beam as beam
 import cloudpickle
 
-from pbstream.beam.exchanging import Exchange, next_work
 from pbstream.beam.filesystem import locate, portable_path, portable_paths
-from pbstream.beam.job_steps import JobStep, Setting, with_traceback
 from pbstream.beam.keywords import BeamJobKeywords, in_our_words
 from pbstream.beam.plumbing import (
     Gather,
-    Spread,
     count,
-    members,
     report_lineage,
     shown,
     worker_count,
@@ -27,24 +21,17 @@ from pbstream.beam.plumbing import (
 from pbstream.beam.publishing import Publish, summary_or_raise
 from pbstream.beam.shipping import packed_for_workers
 from pbstream.core.checks import check_count
-from pbstream.core.errors import Error, RecordError, option, raise_error
+from pbstream.core.errors import Error, option
 from pbstream.core.keywords import public
 from pbstream.core.summary import Summary
-from pbstream.jobs.dead_letters import dump_error, load_error
-from pbstream.jobs.ledger import Ledger
-from pbstream.jobs.plan import JobPlan, Learnt
-from pbstream.jobs.planning import Task, split_size
-from pbstream.jobs.processing import Outcome
-from pbstream.storage.inputs import Input
+from pbstream.jobs.plan import JobPlan
+from pbstream.jobs.stages import Stage, StagedJob
 from pbstream.storage.locating import path_text, target_locator
 from pbstream.storage.names import Name
 from pbstream.storage.output import unique_name
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
-
-SPLITS_IN_BATCH = 8
-MOST_FILES_IN_BATCH = 1024
 
 
 class Convert(beam.PTransform):  # type: ignore[misc]
@@ -112,23 +99,17 @@ class Convert(beam.PTransform):  # type: ignore[misc]
         """The steps, up to a PCollection that holds the `Summary` or else the `Error`."""
         workers = self._jobs or worker_count(begin.pipeline)
         self._plan = self._new_plan(unique_name())
-        plan, on_error = packed_for_workers(self._pack, self._functions, begin.pipeline)
-        setting = Setting(plan, on_error, self._shown, workers)
+        job = StagedJob(*packed_for_workers(self._pack, self._functions, begin.pipeline), workers)
         items = (
             begin
             # Dask never has more partitions than the first step has elements.
             | "Lanes" >> beam.Create(range(workers), reshuffle=False)
-            | "Begin" >> beam.ParDo(_Begin(setting, self._sources, self._split_size))
-            | "SpreadFiles" >> Spread(_place)
-            | "Plan" >> beam.ParDo(_Plan(setting))
-            | "SpreadTasks" >> Spread(_place)
-            | "Process" >> beam.ParDo(_Process(setting))
-            | "AwaitTasks" >> Gather()
-            | "Settle" >> beam.ParDo(_Settle(setting))
+            | "Begin" >> beam.FlatMap(_begin, job, self._sources, self._split_size)
         )
-        for number, round in enumerate(self._plan.rounds):
-            items |= round.order.phase.title().replace(" ", "") >> Exchange(setting, number)
-        return items | Publish()
+        for stage in job.stages(self._plan):
+            groups = items | f"Before{stage.name}" >> Gather(stage.key)
+            items = groups | stage.name >> beam.ParDo(_Run(job, stage, self._shown))
+        return items | Publish(self._plan.sinks)
 
 
 def report(result: Any) -> Summary:
@@ -138,117 +119,18 @@ def report(result: Any) -> Summary:
     return summary
 
 
-class _Batch(NamedTuple):
-    """Files for one worker to plan."""
+class _Run(beam.DoFn):  # type: ignore[misc]
+    def __init__(self, job: StagedJob, stage: Stage, shown: dict[str, Any]) -> None:
+        super().__init__()
+        self._job, self._stage, self._shown = job, stage, shown
 
-    place: tuple[int, ...]
-    learnt: Learnt
-    inputs: list[Input]
-    split_size: int
-
-
-class _Work(NamedTuple):
-    place: tuple[int, ...]
-    learnt: Learnt
-    task: Task
-    outcome: Outcome | None = None
-
-
-def _place(item: Any) -> object:
-    return getattr(item, "place", None)
-
-
-def _outcome(plan: JobPlan, task: Task, limit: int | None) -> Outcome:
-    outcome = plan.run(task, limit)
-    if outcome.failure:
-        with_traceback(outcome.failure)
-    return outcome
-
-
-class _Begin(JobStep):
-    def __init__(self, setting: Setting, sources: list[str], size: int | None) -> None:
-        super().__init__(setting)
-        self._arguments = sources, size
-
-    def step(self, lane: int) -> Iterator[Any]:
-        if lane:
-            return
-        sources, size = self._arguments
-        inputs, learnt = self._plan.begin(sources)
-        marks: Any = self._plan.sink.output
-        if learnt.is_in_place and marks.read("commit"):  # Flink may begin a whole job again
-            raise Error(
-                f"{self._plan.sink.path}: the runner restarted this job after it had replaced its "
-                "source. The output is complete: do not run the job again."
-            )
-        report_lineage(inputs)
-        yield learnt  # for `_Settle`, even if there is no input
-        total = sum(input.size or 0 for input in inputs)
-        size = size or split_size(total, workers=self._setting.workers, parts_are_shards=True)
-        for number, batch in enumerate(_batches(inputs, SPLITS_IN_BATCH * size)):
-            yield _Batch((number,), learnt, batch, size)
-
-
-def _batches(inputs: list[Input], size: int) -> Iterator[list[Input]]:
-    start = filled = 0
-    for stop, input in enumerate(inputs, 1):
-        filled += input.size or 0
-        if filled >= size or stop in (len(inputs), start + MOST_FILES_IN_BATCH):
-            yield inputs[start:stop]
-            start, filled = stop, 0
-
-
-class _Plan(JobStep):
-    def step(self, batch: _Batch) -> Iterator[Any]:
-        tasks = self._knowing(batch.learnt).tasks(batch.inputs, batch.split_size)
-        for number, task in enumerate(tasks):
-            yield _Work((*batch.place, number), batch.learnt, task)
-
-
-class _Process(JobStep):
     def display_data(self) -> dict[str, Any]:
         """Some runners drop that of composite transforms."""
-        return self._setting.shown
-
-    def step(self, work: _Work) -> Iterator[Any]:
-        plan = self._knowing(work.learnt)
-        marks: Any = plan.sink.output
-        if failure := marks.read("failure"):
-            raise load_error(failure)
-        outcome = _outcome(plan, work.task, plan.scan.policy.limit)
-        try:
-            Ledger(plan, raise_error).raise_if_real(work.task, outcome)
-        except RecordError as error:
-            marks.write("failure", dump_error(error))  # spares the tasks yet to start
-            raise
-        yield work._replace(outcome=outcome)
-
-
-class _Settle(JobStep):
-    """Goes through the outcomes in order, redoes what false starts spoilt, and lays out shards."""
+        return self._shown
 
     def process(self, group: Any) -> Any:
-        return [*self._plan.sinks, *super().process(members(group))]
-
-    def step(self, items: list[Any]) -> Iterator[Any]:
-        if failures := [item for item in items if isinstance(item, Error)]:
-            raise min(failures, key=_position)
-        works = sorted(
-            (item for item in items if isinstance(item, _Work)), key=lambda work: work.place
-        )
-        plan = self._knowing(next(item for item in items if isinstance(item, Learnt)))
-        with Ledger(plan, plan.faults(pickle.loads(self._setting.on_error)).report) as ledger:
-            for _, _, task, outcome in works:
-                assert outcome is not None
-                if ledger.room == 0:
-                    break
-                if again := ledger.redo(task, outcome):
-                    task, outcome = again, _outcome(plan, again, ledger.room)
-                ledger.accept(task, outcome)
-            inputs = dict.fromkeys(split.input for work in works for split in work.task.splits)
-            tally, runs = ledger.settle(list(inputs))
-        yield from next_work(plan, tally, runs, 0, self._setting.workers)
+        return self._job.run(self._stage, *group)
 
 
-def _position(error: Error) -> tuple[str, int]:
-    return getattr(error, "path", None) or "", getattr(error, "offset", None) or 0
+def _begin(lane: int, job: StagedJob, sources: list[str], size: int | None) -> list[Any]:
+    return [] if lane else job.begin(sources, size, report_lineage)

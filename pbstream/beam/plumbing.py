@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from typing import Any
-from zlib import crc32
 
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
@@ -24,33 +23,22 @@ DEFAULT_WORKERS = 16
 
 
 class Gather(beam.PTransform):  # type: ignore[misc]
-    """Groups the elements that have the same name; by default, all. `members` opens a group.
+    """Gives `(key, elements)` for each key; by default there is one. A key is a number.
 
     What comes before it is durable before what comes after it begins.
     """
 
-    def __init__(self, name: Callable[[Any], object] | None = None) -> None:
+    def __init__(self, key: Callable[[Any], int] | None = None) -> None:
         super().__init__()
-        self._name = name
+        self._key = key
 
     def expand(self, items: beam.PCollection) -> beam.PCollection:
-        keyed = items | "Key" >> beam.Map(_keyed, self._name).with_output_types(tuple[int, Any])
+        keyed = items | "Key" >> beam.Map(_keyed, self._key).with_output_types(tuple[int, Any])
         return keyed | beam.GroupByKey()
 
 
-class Spread(Gather):
-    """Shares elements out among workers, each by what `name` says of it."""
-
-    def expand(self, items: beam.PCollection) -> beam.PCollection:
-        return super().expand(items) | "Ungroup" >> beam.FlatMap(members)
-
-
-def _keyed(item: Any, name: Callable[[Any], object] | None) -> tuple[int, Any]:
-    return crc32(ascii(name(item)).encode()) if name else 0, item
-
-
-def members(group: Any) -> list[Any]:
-    return list(group[1])
+def _keyed(item: Any, key: Callable[[Any], int] | None) -> tuple[int, Any]:
+    return key(item) if key else 0, item
 
 
 def worker_count(pipeline: beam.Pipeline) -> int:

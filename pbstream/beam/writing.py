@@ -15,9 +15,9 @@ from pbstream.beam.coders import code_messages
 from pbstream.beam.filesystem import locate, portable_path
 from pbstream.beam.keywords import BeamWriteKeywords, in_our_words
 from pbstream.beam.panes import DOUBTFUL, Doubt, WritePanes, packed, window_name
-from pbstream.beam.plumbing import Gather, count, members, shown
+from pbstream.beam.plumbing import Gather, count, shown
 from pbstream.beam.publishing import Publish, summary_or_raise
-from pbstream.beam.routing import Router, Routing
+from pbstream.beam.rows import is_row, to_columns
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, option
 from pbstream.core.keywords import picked, public
@@ -29,6 +29,7 @@ from pbstream.storage.locating import path_text, target_locator
 from pbstream.storage.output import unique_name
 from pbstream.writing.partitions import PartitionWriters, partition_counts
 from pbstream.writing.parts import Part
+from pbstream.writing.routing import Dialect, Router, Routing
 from pbstream.writing.sink import Sink
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 USUAL_FREQUENCY = 60
 # A runner may discard a bundle and keep its worker, so one report of the names would not do.
 REPORTING_BUNDLES = 100
+_DIALECT = Dialect(window_name, is_row, to_columns)
 
 
 class WriteParts(beam.DoFn):  # type: ignore[misc]
@@ -164,13 +166,15 @@ class Write(beam.PTransform):  # type: ignore[misc]
             raise Error(f"{option('triggering_frequency')} takes seconds, not {frequency!r:.80}")
         self._new_sink, self._target, self._frequency = new_sink, target, frequency
         self._routing = routing
-        self._sink = Routing(new_sink(target, run=""), **routing).sink
+        self._sink = Routing(new_sink(target, run=""), _DIALECT, **routing).sink
 
     def display_data(self) -> dict[str, Any]:
         return _shown(self._sink)
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        routing = Routing(self._new_sink(self._target, run=unique_name()), **self._routing)
+        routing = Routing(
+            self._new_sink(self._target, run=unique_name()), _DIALECT, **self._routing
+        )
         code_messages(routing.sink.options.message_type)
         windows, frequency = elements.windowing.windowfn, self._frequency
         if not (elements.is_bounded or isinstance(elements.windowing.triggerfn, DefaultTrigger)):
@@ -223,7 +227,7 @@ def _write_once(elements: Any, writer: type[WriteParts], routing: Routing) -> be
         | beam.Flatten()
         | "AwaitParts" >> Gather()
         | "LayOut" >> beam.FlatMap(_lay_out, routing)
-        | Publish()
+        | Publish([routing.sink])
         | "Report" >> beam.Map(summary_or_raise)
     )
 
@@ -237,11 +241,11 @@ def _begin(_: bytes, routing: Routing) -> Any:
 
 
 def _lay_out(group: Any, routing: Routing) -> Iterator[Any]:
-    items, sink, findings = members(group), routing.sink, Findings()
+    items, sink, findings = list(group[1]), routing.sink, Findings()
     parts = [item for item in items if isinstance(item, Part)]
     parts.sort(key=lambda part: (-part.records, part.path))
     total = sum(part.records for part in parts)
-    yield from (sink, Summary(total, total, partitions=partition_counts(sink, parts)))
+    yield Summary(total, total, partitions=partition_counts(sink, parts))
     try:
         for each in (item for item in items if isinstance(item, Findings)):
             findings.add(each)

@@ -181,3 +181,10 @@ def raise_error(error: RecordError, payload: bytes | None = None) -> None:
 
 def ignore_error(error: RecordError, payload: bytes | None) -> None:
     """The report of a pass whose faults another pass will meet."""
+
+
+def worker_note(error: BaseException) -> str:
+    """Its traceback, which pickling would lose."""
+    import traceback
+
+    return "In the worker:\n" + "".join(traceback.format_exception(error))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 
@@ -44,12 +42,3 @@ class Summary:
     def counts(self) -> dict[str, int]:
         """The attributes that are numbers."""
         return {name: value for name, value in vars(self).items() if isinstance(value, int)}
-
-    @classmethod
-    def total(cls, summaries: Iterable[Summary]) -> Summary:
-        counts, partitions, paths = Counter[str](), Counter[str](), []
-        for summary in summaries:
-            counts.update(summary.counts)
-            partitions.update(summary.partitions)
-            paths += summary.paths
-        return cls(paths=paths, partitions=dict(sorted(partitions.items())), **counts)

@@ -7,12 +7,11 @@ import pickle
 import signal
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
-from pbstream.core.errors import Error
+from pbstream.core.errors import Error, worker_note
 
 POLL_SECONDS = 0.05
 
@@ -130,11 +129,6 @@ class Processes(Generic[P]):
 
 
 PackedError = tuple[str, bytes]
-
-
-def worker_note(error: BaseException) -> str:
-    """Its traceback, which pickling would lose."""
-    return "In the worker:\n" + "".join(traceback.format_exception(error))
 
 
 def pack_error(error: BaseException) -> PackedError:

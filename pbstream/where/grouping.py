@@ -1,6 +1,6 @@
 """Which rows have equal keys."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,14 @@ def rows_by_group(numbers: Integers, count: int) -> tuple[Integers, list[int]]:
     small = numbers.astype(np.min_scalar_type(count))  # NumPy sorts these by radix
     sizes = np.bincount(numbers, minlength=count)
     return np.argsort(small, kind="stable"), [0, *np.cumsum(sizes).tolist()]
+
+
+def rows_by_label(labels: pa.Array) -> Iterator[tuple[str, Integers]]:
+    """Each label in a binary array, as it first occurs, and the rows that have it."""
+    numbers, firsts = grouped([labels])
+    rows, edges = rows_by_group(numbers, len(firsts))
+    for number, label in enumerate(labels.take(buffers.number_array(firsts)).to_pylist()):
+        yield label.decode(), rows[edges[number] : edges[number + 1]]
 
 
 def unknown_rows(keys: Sequence[pa.Array]) -> Mask:

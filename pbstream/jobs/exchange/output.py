@@ -11,9 +11,7 @@ import numpy as np
 
 from pbstream.jobs.exchange.rows import Rows
 from pbstream.steps.keys import LABEL
-from pbstream.where import buffers
-from pbstream.where.buffers import Integers
-from pbstream.where.grouping import grouped, rows_by_group
+from pbstream.where.grouping import rows_by_label
 from pbstream.writing.layout import even_edges
 from pbstream.writing.part_writer import PartWriter
 from pbstream.writing.partitions import MOST_OPEN_FILES, PartitionWriters
@@ -53,20 +51,18 @@ class RowWriter:
         if LABEL not in rows.keys:
             self._write(self._writers[""], rows)
             return
-        labels, indices, edges = _by_partition(rows)
-        for label, (start, stop) in zip(labels, pairwise(edges), strict=True):
+        for label, indices in rows_by_label(rows.keys[LABEL]):
             if label not in self._writers.by_key:
                 self._writers.end_files()
-            self._write(self._writers[label], _bare(rows).take(indices[start:stop]))
+            self._write(self._writers[label], _bare(rows).take(indices))
 
     def write_while_few(self, rows: Rows) -> Rows:
         """Write the partitions that came first, as many as can be open. Returns the other rows."""
-        labels, indices, edges = _by_partition(rows)
         is_left, writers = np.ones(len(rows), np.bool_), self._writers
-        for label, (start, stop) in zip(labels, pairwise(edges), strict=True):
+        for label, indices in rows_by_label(rows.keys[LABEL]):
             if label in writers.by_key or len(writers.by_key) < MOST_OPEN_FILES:
-                self._write(writers[label], _bare(rows).take(indices[start:stop]))
-                is_left[indices[start:stop]] = False
+                self._write(writers[label], _bare(rows).take(indices))
+                is_left[indices] = False
         return rows.take(np.flatnonzero(is_left))
 
     def finish(self) -> list[Part]:
@@ -91,10 +87,3 @@ class RowWriter:
 
 def _bare(rows: Rows) -> Rows:
     return Rows(rows.data, rows.places, {}, rows.is_framed)
-
-
-def _by_partition(rows: Rows) -> tuple[list[str], Integers, list[int]]:
-    """The labels, and then what `rows_by_group` gives."""
-    numbers, firsts = grouped([rows.keys[LABEL]])
-    labels = rows.keys[LABEL].take(buffers.number_array(firsts)).to_pylist()
-    return [label.decode() for label in labels], *rows_by_group(numbers, len(labels))

@@ -1,15 +1,12 @@
-"""From a bundle's elements to blocks, each with the label of the partition that it belongs to."""
+"""From an engine's elements to blocks, each with the label of the partition that it belongs to."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, cached_property, partial
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from pbstream import protos
-from pbstream.beam.panes import window_name
-from pbstream.beam.rows import is_row, to_columns
 from pbstream.core.block import Block, Origin
 from pbstream.core.checks import check_defaults
 from pbstream.core.errors import Error, option, raise_error
@@ -19,7 +16,7 @@ from pbstream.steps.key_options import KeyOptions
 from pbstream.steps.keys import LABEL, KeyedBlock, Keying
 from pbstream.steps.options import StepOptions
 from pbstream.storage.templates import Template
-from pbstream.where.grouping import grouped, rows_by_group
+from pbstream.where.grouping import rows_by_label
 from pbstream.writing.part_writer import BLOCK_SIZE, PartWriter
 from pbstream.writing.partitions import MOST_WRITERS
 from pbstream.writing.sink import Sink
@@ -30,12 +27,21 @@ Deliver = Callable[[str, Any, Block], None]
 """Takes a label, which is empty if the target has no `{name}`; the records' window; the block."""
 
 
+class Dialect(NamedTuple):
+    """How an engine's windows are named, and how its rows are told and made into columns."""
+
+    window_name: Callable[[Any], str]
+    is_row: Callable[[object], bool]
+    to_columns: Callable[[list[Any]], Any]
+
+
 class Routing:
     """What fills each `{name}` of a target: the window, `destination` or `partition_by`."""
 
     def __init__(
         self,
         sink: Sink,
+        dialect: Dialect,
         *,
         destination: Callable[[Any], Any] | None = None,
         destinations: Iterable[Any] | None = None,
@@ -44,6 +50,7 @@ class Routing:
         takes_tables: bool = False,
     ) -> None:
         check_defaults(defaults)
+        self.dialect = dialect
         self.defaults, sink.optional = defaults or {}, frozenset(defaults or ())
         self.sink, self.destination, self.takes_tables = sink, destination, takes_tables
         keyed = [partition_by] if isinstance(partition_by, str) else list(partition_by or ())
@@ -105,7 +112,7 @@ class Routing:
         values = self._values(destination) if self.destination else {}
         if self._known is not None and self.label(values) not in self._known_labels:
             raise Error(f"the destination {destination!r:.80} is not among destinations=")
-        return {**values, "window": window_name(window)} if self.has_window else values
+        return {**values, "window": self.dialect.window_name(window)} if self.has_window else values
 
     def label(self, values: Mapping[str, Any], keyed_label: str = "") -> str:
         """`keyed_label` is what `keying` has made of the other names."""
@@ -135,7 +142,7 @@ class Routing:
 
 
 class Router:
-    """Gathers one bundle's elements into blocks.
+    """Gathers one attempt's elements into blocks.
 
     Attributes:
         findings: The names that the records delivered so far have had, for `Routing.check`.
@@ -160,9 +167,9 @@ class Router:
         """What adds elements that are like `first` and go to the same place."""
         if len(self._taps) == MOST_WRITERS:
             self.flush()
-        routing, has_rows = self._routing, is_row(first)
+        routing, has_rows = self._routing, self._routing.dialect.is_row(first)
         receive = partial(self._receive, routing.values(name, window), window)
-        tap = _Tap(routing.row_sink if has_rows else routing.sink, receive, bool(routing.defaults))
+        tap = _Tap(routing.row_sink if has_rows else routing.sink, receive, routing)
         tap._findings.seen = self.findings.seen
         self._taps.append(tap)
         return (
@@ -196,19 +203,16 @@ class Router:
             self.findings.types.append(block.message_type)
         for keyed in routing.keying.apply(block, raise_error, self.findings):
             assert isinstance(keyed, KeyedBlock)
-            numbers, firsts = grouped([labels := keyed.columns[LABEL]])
-            rows, edges = rows_by_group(numbers, len(firsts))
-            for first, (start, stop) in zip(firsts, pairwise(edges), strict=True):
-                label = routing.label(values, labels[first].as_py().decode())
-                self._deliver(label, window, block.take(rows[start:stop].data))
+            for label, rows in rows_by_label(keyed.columns[LABEL]):
+                self._deliver(routing.label(values, label), window, block.take(rows.data))
 
 
 class _Tap(PartWriter):
     """Takes what any writer takes, and rows. It hands its blocks on, and makes no file."""
 
-    def __init__(self, sink: Sink, receive: Callable[[Block], None], has_defaults: bool) -> None:
+    def __init__(self, sink: Sink, receive: Callable[[Block], None], routing: Routing) -> None:
         super().__init__(sink)
-        self._receive, self._has_defaults = receive, has_defaults
+        self._receive, self._routing = receive, routing
         self._rows: list[Any] = []
         self._most_rows, self._bytes = 1, 0
 
@@ -225,7 +229,7 @@ class _Tap(PartWriter):
     def _encode_rows(self) -> None:
         """A row's size is known only once it is encoded, so each batch sets the next one's."""
         rows, self._rows, self._bytes = self._rows, [], 1
-        self.write_batches(to_columns(rows))
+        self.write_batches(self._routing.dialect.to_columns(rows))
         self._most_rows = min(len(rows) * 4 * BLOCK_SIZE // self._bytes, 16 * len(rows), MOST_ROWS)
 
     def _write(self, block: Block) -> None:
@@ -235,6 +239,6 @@ class _Tap(PartWriter):
         self._receive(block)
 
     def _change_type(self, record_type: Any) -> None:
-        if self.sink.names or self._has_defaults or not self._options.format.part_framing:
+        if self.sink.names or self._routing.defaults or not self._options.format.part_framing:
             self._drain()  # keys, defaults and such formats need each block to be of one type
         super()._change_type(record_type)
