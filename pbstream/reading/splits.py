@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 
 from pbstream.core.block import Block, Item
+from pbstream.core.errors import RecordError
 from pbstream.formats.base import Deal, Split
 from pbstream.formats.opening import Reading, probe
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import format_of
+from pbstream.formats.stated import wrong_length
 from pbstream.reading.overlapping import overlapped
 from pbstream.storage.download import fetching_ahead
 from pbstream.storage.inputs import Input
@@ -78,6 +81,23 @@ def _read_split(
             yield from _dealt(reading, split.deal) if split.deal else reading
             if on_end:
                 on_end(reading)
+    if split.input.stated and split.stop is not None:
+        yield from _length_checked(split, replace(options, meter=None))
+
+
+def _length_checked(split: Split, options: ReadOptions) -> Iterator[RecordError]:
+    """Of a shard with a stated length that is read in parts, the last part counts all records."""
+    input, format = split.input, format_of(split.layout)
+    assert input.stated is not None and split.stop is not None
+    whole = Split(input._replace(stated=None), split.layout)
+    extent, edges = format.extent(whole, options), None
+    if not extent or split.stop < extent:
+        return
+    with suppress(RecordError):  # the part that has the damage reports it
+        directory = format.directory(whole := whole._replace(stop=extent), options)
+        edges = directory.edges if directory else format.edges(whole, options, None)
+    if edges and len(edges) - 1 != input.stated.records:
+        yield wrong_length(input, len(edges) - 1)
 
 
 def _opened_input(split: Split) -> Input | None:

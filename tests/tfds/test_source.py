@@ -129,6 +129,26 @@ def test_a_shard_of_the_wrong_length_is_named(form, stated):
     assert re.search(cause, str(error))
 
 
+@pytest.mark.parametrize(
+    ("stated", "shares", "options"),
+    [
+        (51, 3, {}),
+        (50, 3, {}),
+        (49, 7, {"shuffle": 0}),
+        (51, 1, {"shuffle": 0, "shuffle_buffer": 40, "shuffle_bytes": 600}),
+    ],
+)
+def test_the_length_of_a_shard_that_is_read_in_parts_is_checked(form, stated, shares, options):
+    edit_info(lambda info: info["splits"][0]["shardLengths"].__setitem__(2, str(stated)))
+    errors, found = [], []
+    for share in range(shares):
+        given = {"shard": (share, shares), "on_error": errors.append, **options}
+        found += ids(pbstream.read("d#train", Example, **given))
+    assert sorted(found) == list(range(100))
+    expected = f"the shard has 50 records, but dataset_info.json states {stated}"
+    assert [error.reason for error in errors] == [expected] * (stated != 50)
+
+
 def test_a_missing_shard_matters_only_to_slices_that_reach_it():
     numbered()
     Path("d/toy-train.tfrecord-00003-of-00004").unlink()
