@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple, Self
 
 from pbstream.core.errors import Error, NoMatchError
+from pbstream.formats.registry import FORMATS, format_named
 from pbstream.reading.tfds_slices import ranges_of
 from pbstream.storage.filesystem import Entry, FileSystem, join, split
 from pbstream.storage.inputs import Input, Stated
@@ -70,6 +71,12 @@ class TfdsFolder(NamedTuple):
 
     def inputs(self, spec: str) -> tuple[list[Input], list[str]]:
         """The shards that a split or slice reaches into, and the names of any that are missing."""
+        if self.file_format in FORMATS and format_named(self.file_format).takes_schema:
+            raise Error(
+                f"{self.path} is in TFDS's {self.file_format} form, whose Examples are bytes in a "
+                "column. In Python, name its shards by a glob in "
+                'decode(read_table(shards, Example, schema="infer")["data"], Example)'
+            )
         try:
             ranges = list(ranges_of(spec, self.lengths))
         except Error as error:

@@ -210,3 +210,13 @@ def test_beam():
         _ = pipeline | ReadRecords(source, Example, split_size=500) | WriteRecords("read.tfrecord")
     for copy in "converted.tfrecord", "read.tfrecord":
         assert sorted(READERS["read"](copy)) == list(range(25, 85))
+
+
+def test_the_parquet_form_is_refused_with_advice_that_works():
+    stored = [{"data": pbstream.example({"id": n}).SerializeToString()} for n in range(3)]
+    make_folder("d", features(), {"train": [stored]}, "parquet")
+    for front in pbstream.count, pbstream.tfds.load:
+        with pytest.raises(pbstream.Error, match="parquet form"):
+            front("d#train")
+    column = pbstream.read_table("d/*-train.*", Example, schema="infer")["data"]
+    assert pbstream.decode(column, Example)["id"].to_pylist() == [[0], [1], [2]]
