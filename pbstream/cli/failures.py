@@ -4,8 +4,8 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from pbstream.cli import stop_signals
@@ -19,7 +19,6 @@ TRACEBACK_VARIABLE = "PBSTREAM_TRACEBACK"
 _FLAGS = {"message_type": "--type", "include": "-I"}
 _ONE_COLUMN = re.compile(r"\{'(.*)': (?:pa\.list_\()*pa\.(\w+)\(\)(\)*)\}")
 _ABSENT = re.compile(r"\{'(.*)': None\}")
-_KEY_OPTION = re.compile(r"(?:^|(?<=: ))(sort|unique|partition)_by(?=: )")  # an expression's error
 _CARET = re.compile(r"^ *\^+$", re.MULTILINE)
 
 
@@ -28,14 +27,15 @@ class UsageError(Error):
 
 
 class Losses:
-    """An `on_error` that says what was skipped."""
+    """An `on_error` that says what was skipped. `reword` puts a fault in the verb's own terms."""
 
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, reword: Callable[[str], str] = str) -> None:
+        self.count, self._reword = 0, reword
 
     def __call__(self, error: RecordError) -> None:
         self.count += 1
         if self.count <= MOST_LOGGED:
+            error.wording = self._reword(error.wording)
             note(f"skipped {describe_loss(error, as_flag)}")
         elif self.count == MOST_LOGGED + 1:
             note("further faults are only counted")
@@ -66,8 +66,7 @@ def explain(error: Exception | SystemExit, verb: str | None) -> int:
         text = getattr(error, "format_message", error.__str__)().rstrip(".")
         note(f"{text} (see {' '.join(filter(None, ['pbstream', verb]))} --help)")
         return USAGE
-    described = _KEY_OPTION.sub(partial(_key_flag, verb), _described(error, verb), count=1)
-    text = "; ".join([described, *_own_notes(error)])
+    text = "; ".join([_described(error, verb), *_own_notes(error)])
     first, *rest = text.split("\n") if _CARET.search(text) else [text]
     note(first)
     for line in rest:
@@ -84,7 +83,7 @@ def abandon_output() -> None:
 def as_flag(named: Option) -> str:
     """An option of the library's, as the command spells it."""
     flag = _FLAGS.get(named.name, f"--{named.name.replace('_', '-')}")
-    value = "" if named.value == "True" else named.value.strip('"')
+    value = "" if named.value is None or named.value == "True" else named.value.strip('"')
     if column := _ONE_COLUMN.fullmatch(value):
         value = shlex.quote(f"{column[1]}={column[2]}{'[]' * len(column[3])}")
     elif absent := _ABSENT.fullmatch(value):
@@ -107,10 +106,6 @@ def as_json(error: RecordError) -> dict[str, Any]:
 def _own_notes(error: Exception) -> list[str]:
     """The notes of one line. A longer one is a worker's traceback."""
     return [text for text in getattr(error, "__notes__", ()) if "\n" not in text]
-
-
-def _key_flag(verb: str | None, named: re.Match[str]) -> str:
-    return "--by" if (verb, named[1]) == ("split", "partition") else as_flag(Option(named[0]))
 
 
 def _described(error: Exception, verb: str | None) -> str:

@@ -60,6 +60,10 @@ class Job(FaultOptions, JobOptions, Reshaping, Steps):
         "NAME", "Run on Beam. Options that pbstream does not know go to Beam."
     )
 
+    def reworded(self, wording: str) -> str:
+        """An error's wording, in terms of the options that were typed."""
+        return wording
+
     def for_library(self) -> dict[str, Any]:
         """The options as `pbstream.convert` takes them."""
         if self.dead_letter and self.on_error == "raise":
@@ -71,7 +75,8 @@ class Job(FaultOptions, JobOptions, Reshaping, Steps):
         if self.batch_size and not self.map_batches:
             raise UsageError("--batch-size goes with --map-batches")
         options = self.for_job | self.parsed_keys()
-        options["on_error"] = Losses() if self.dead_letter else self.handler(Losses())
+        losses = Losses(self.reworded)
+        options["on_error"] = losses if self.dead_letter else self.handler(losses)
         for name in ("select", "drop", "columns"):
             options[name] = split_names(options[name])
         for name in ("map", "map_batches"):

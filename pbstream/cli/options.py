@@ -7,10 +7,10 @@ from typing import Any
 
 import typer
 
-from pbstream.cli.failures import Losses, UsageError, as_flag
+from pbstream.cli.failures import Losses, UsageError
 from pbstream.cli.panel import CHOOSING, DAMAGE, GENERAL, INPUT, OUTPUT, RUNNING, TYPE
 from pbstream.compression.registry import CODECS
-from pbstream.core.errors import Option
+from pbstream.core.errors import option
 from pbstream.core.faults import OnError
 from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE, JobKeywords
 from pbstream.formats.registry import FORMATS
@@ -90,9 +90,9 @@ class Choosing:
     limit: int | None = CHOOSING.number("Stop after this many records.", "-n")
 
     def first_given(self, *names: str) -> str | None:
-        """The flag of the first of these options that is on the command line."""
+        """The first of these options that is on the command line, as an error names it."""
         given = (name for name in names if getattr(self, name) not in (None, [], False))
-        return next((as_flag(Option(name)) for name in given), None)
+        return next(map(option, given), None)
 
 
 @dataclass(frozen=True)

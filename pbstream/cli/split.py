@@ -1,7 +1,7 @@
 """`split`: `convert`, with a partition for each range of a key's hash."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import accumulate
 
@@ -12,10 +12,27 @@ from pbstream.cli.failures import UsageError
 from pbstream.cli.job_options import Job
 from pbstream.cli.options import JSON
 from pbstream.cli.panel import GENERAL
-from pbstream.core.errors import Error, option
+from pbstream.core.errors import Error, label, option
 
-_PARTITION = "partition_by: "
 _SHARE = re.compile(r"(\w[\w.-]*)=(\d*\.?\d+)(%?)")
+
+
+@dataclass(frozen=True)
+class Splitting(Job):
+    by: str = GENERAL.option("KEY", "Records with the same key stay together.", default=...)
+
+    def reworded(self, wording: str) -> str:
+        """The first of `partition_by` is made from `by`, so an error about that is one of `by`."""
+        has_others = len(self.partition_by or ()) > 1
+        if not wording.startswith(label("partition_by")):
+            return wording if has_others else wording.replace(option("partition_by"), option("by"))
+        problem, *shown = wording.removeprefix(label("partition_by")).split("\n")
+        if len(shown) == 2 and (at := shown[0].find(f"hash({self.by})")) >= 0:
+            carets = shown[1][at + len("hash(") :][: len(self.by)]
+            return label("by") + problem + f"\n  {self.by}\n  {carets}" * ("^" in carets)
+        if not has_others:
+            return label("by") + problem
+        return wording if shown else f"{option('by')} or {wording}"
 
 
 def split(
@@ -25,9 +42,8 @@ def split(
         metavar="SOURCE... TARGET NAME=SHARE...",
         help="As for convert, then each set's name and share.",
     ),
-    by: str = GENERAL.option("KEY", "Records with the same key stay together.", default=...),
     json: bool = JSON,
-    job: Job,
+    job: Splitting,
 ) -> int:
     """Split records into sets, such as train and test, in one pass.
 
@@ -45,33 +61,25 @@ def split(
     shares = [found for found in map(_SHARE.fullmatch, words[after:]) if found]
     if len(paths) > after and not paths[after].startswith("-"):
         raise UsageError(f"after the target come shares such as train=0.8, not {paths[after]!r}")
+    by = _checked(job.by)
     key = _choice(by, [(s[1], Fraction(s[2]) / (100 if s[3] else 1)) for s in shares])
-    _check_syntax(by)
-    others = job.partition_by or []
-    job = replace(job, partition_by=[f"split={key}", *others])
+    job = replace(job, by=by, partition_by=[f"split={key}", *(job.partition_by or ())])
     try:
         return convert(context=context, paths=paths, json=json, job=job)
     except Error as error:
-        error.wording = _as_typed(error.wording, by, has_others=bool(others))
+        error.wording = job.reworded(error.wording)
         raise
 
 
-def _check_syntax(by: str) -> None:
-    """Inside the partition's expression, a stray bracket could change its meaning."""
+def _checked(by: str) -> str:
+    """The key without comments. In the partition's expression, one would hide the rest.
+
+    A stray bracket is refused, as it could change that expression's meaning.
+    """
     from pbstream.where.syntax import Source
 
-    Source(by, 'write an awkward name as features["image/height"] or fields["from"]', "--by")
-
-
-def _as_typed(wording: str, by: str, *, has_others: bool) -> str:
-    """An error about the partition's expression, as one about the key that it was made from."""
-    if not wording.startswith(_PARTITION):
-        return wording if has_others else wording.replace(option("partition_by"), option("by"))
-    problem, *shown = wording.removeprefix(_PARTITION).split("\n")
-    if len(shown) == 2 and (at := shown[0].find(f"hash({by})")) >= 0:
-        carets = shown[1][at + len("hash(") :][: len(by)]
-        return f"--by: {problem}" + f"\n  {by}\n  {carets}" * ("^" in carets)
-    return wording if has_others else f"--by: {problem}"
+    hint = 'write an awkward name as features["image/height"] or fields["from"]'
+    return Source(by, hint, "by").text
 
 
 def _choice(by: str, shares: list[tuple[str, Fraction]]) -> str:

@@ -15,23 +15,28 @@ MAX_REASON_LENGTH = 600
 
 # Unicode keeps these two code points for a program's inner use, and `repr` escapes them.
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
-_MARKED = re.compile(f"{_OPEN}(\\w+)=([^{_OPEN}{_CLOSE}]*){_CLOSE}")
+_MARKED = re.compile(f"{_OPEN}(\\w+)(?:=([^{_OPEN}{_CLOSE}]*))?{_CLOSE}")
 
 
 class Option(NamedTuple):
-    """An option that an error names. `value` is as Python writes it, or empty."""
+    """An option that an error names. `value` is as Python writes it, empty, or None in a label."""
 
     name: str
-    value: str = ""
+    value: str | None = ""
 
     def __str__(self) -> str:
-        return f"{self.name}={self.value}"
+        return self.name if self.value is None else f"{self.name}={self.value}"
 
 
 def option(name: str, value: object = ...) -> str:
     """Stands for an option in the text of an error."""
     written = "" if value is ... else f'"{value}"' if isinstance(value, str) else repr(value)
     return marked(Option(name, written))
+
+
+def label(name: str) -> str:
+    """Starts an error about the expression in an option, as in `sort_by: `."""
+    return f"{marked(Option(name, None))}: "
 
 
 def marked(named: Option) -> str:
@@ -58,7 +63,7 @@ class Error(Exception):
     @property
     def options(self) -> list[Option]:
         """The options that the message names."""
-        return [Option(*groups) for groups in _MARKED.findall(self.wording)]
+        return [Option(*mark.groups()) for mark in _MARKED.finditer(self.wording)]
 
     def describe(self, spell: Callable[[Option], str]) -> str:
         """The message, with each option as `spell` writes it."""

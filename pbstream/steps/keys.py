@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pyarrow as pa
 
+from pbstream.core import errors
 from pbstream.core.block import Block, Origin
 from pbstream.core.errors import Error, FunctionError, RecordError, Report, ignore_error, option
 from pbstream.formats.needs import Needs
@@ -175,7 +176,7 @@ class Keying(Step):
         if refused := [number for number, label in enumerate(labels) if isinstance(label, Error)]:
             is_refused = np.isin(numbers, refused)
             for row in np.flatnonzero(is_refused).tolist():
-                reason = f"partition_by: {labels[numbers[row]]}"
+                reason = errors.label("partition_by") + cast(Error, labels[numbers[row]]).wording
                 report(block.error(FunctionError, row, reason), block.payload(row))
             block, numbers = block.take(np.flatnonzero(~is_refused).data), numbers[~is_refused]
         texts = buffers.binary_array([each if isinstance(each, bytes) else b"" for each in labels])

@@ -7,6 +7,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from pbstream.columns.decode.decoder import Decoder
+from pbstream.core import errors
 from pbstream.core.block import Block
 from pbstream.core.errors import FunctionError, RecordError, Report
 from pbstream.messages.parsing import has_features
@@ -106,7 +107,9 @@ class Evaluator(Generic[T]):
             for failed, reason in scope.faults:
                 sound = sound & ~failed
                 for row in rows[failed].tolist():
-                    faults.setdefault(row, (FunctionError, f"{self._source.asked_by}: {reason}"))
+                    faults.setdefault(
+                        row, (FunctionError, errors.label(self._source.asked_by) + reason)
+                    )
             outcome = Outcome(result, rows, sound, self._names.seen(batch, decoded))
         for row, (kind, reason) in sorted(faults.items()):
             report(block.error(kind, row, reason), block.payload(row))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from pbstream.core.errors import Error
+from pbstream.core.errors import Error, label
 
 MAX_LENGTH = 200_000
 MAX_DEPTH = 100
@@ -65,13 +65,14 @@ class Source:
         self.asked_by = asked_by
         if len(expression) > MAX_LENGTH:
             raise Error(
-                f"{asked_by}: the expression has {len(expression):,} characters, and the limit is "
+                f"{label(asked_by)}the expression has {len(expression):,} characters, and the "
+                "limit is "
                 f"{MAX_LENGTH:,}; pass a function instead"
             )
         # Line breaks and comments may go anywhere, as they could between brackets.
         self.text = _STRING_OR_BREAK.sub(lambda found: found["string"] or " ", expression).strip()
         if not self.text:
-            raise Error(f"{asked_by}: the expression is empty; write one such as `label < 5`")
+            raise Error(f"{label(asked_by)}the expression is empty; write one such as `label < 5`")
         self._naming_hint = naming_hint
         self.tree = self._parse()
         self._utf8 = self.text.encode()
@@ -117,7 +118,7 @@ class Source:
 
     def _too_deep(self) -> Error:
         return Error(
-            f"{self.asked_by}: the expression nests more than {MAX_DEPTH} deep; "
+            f"{label(self.asked_by)}the expression nests more than {MAX_DEPTH} deep; "
             "simplify it, or pass a function instead"
         )
 
@@ -157,4 +158,4 @@ class Source:
         line = "".join(c if c.isprintable() else " " for c in self.text[first:last])
         tail = "..." if last < len(self.text) else ""
         carets = " " * (len(lead) + start - first) + "^" * (end - start)
-        return Error(f"{self.asked_by}: {problem}\n  {lead}{line}{tail}\n  {carets}")
+        return Error(f"{label(self.asked_by)}{problem}\n  {lead}{line}{tail}\n  {carets}")

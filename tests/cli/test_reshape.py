@@ -98,3 +98,32 @@ def test_split_keeps_records_that_lack_the_key_apart(cli, data):
 def test_split_refusals(cli, data, words, message):
     done = cli("split", data, *words, "--by", "id")
     assert (done.status, message in done.err, os.listdir()) == (2, True, [data.name])
+
+
+SPLIT = ["split", "out/{split}.pb", "a=0.5", "b=0.5"]
+NESTED = ["split", "out/{split}/{p}.pb", "a=0.5", "b=0.5", "--by", "id"]
+
+
+@pytest.mark.parametrize("skips", [[], ["--on-error", "skip"]])
+@pytest.mark.parametrize(
+    ("words", "flag"),
+    [
+        ([*SPLIT, "--by", "x + 1"], "--by"),
+        ([*NESTED, "--partition-by", "p=x + 1"], "--by or --partition-by"),
+        (["convert", "out/{p}.pb", "--partition-by", "p=x + 1"], "--partition-by"),
+        (["convert", "out.pb", "--sort-by", "x + 1"], "--sort-by"),
+        (["count", "--where", "x > 1"], "--where"),
+    ],
+)
+def test_a_record_that_an_expression_fails_on_names_its_flag(cli, words, flag, skips):
+    pbstream.write("in.tfrecord", [{"id": 0, "x": [1, 2]}, {"id": 1, "x": 1}])
+    done = cli(words[0], "in.tfrecord", *words[1:], *skips)
+    assert f"record 0, offset 0: {flag}: x holds several values" in done.err
+
+
+def test_split_blames_the_option_that_is_wrong(cli, data):
+    done = cli("split", data, *NESTED[1:], "--partition-by", "p=nmae")
+    assert "pbstream: --partition-by: no record has the feature 'nmae'" in done.err
+    done = cli("split", data, *SPLIT[1:], "--by", "id", "--type", "raw")
+    assert "pbstream: --by needs the message type" in done.err
+    assert cli("split", data, *SPLIT[1:], "--by", "id  # of the user").status == 0
