@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 Shape: TypeAlias = tuple[int | None, ...]
 
-UNKNOWN = "unknown"
+UNKNOWN, EMPTY = "unknown", "empty_dict"
 STRING = "string"
 NUMBERS = frozenset(
     ["bool", "float16", "float32", "float64"]
@@ -41,7 +41,7 @@ class Feature:
 
     Attributes:
         path: Its keys in the nested dicts.
-        kind: tensor, text, image, audio, class_label, bounding_box or unknown.
+        kind: tensor, text, image, audio, class_label, bounding_box, empty_dict or unknown.
         dtype: NumPy's name for its type, or "string". If the kind is unknown, the class's name.
         item_shape: Its shape in one step of a sequence. None is a size that varies.
         lengths: Those of the sequences that hold it, outermost first.
@@ -73,7 +73,9 @@ class Feature:
 def features_in(node: Any, above: Feature) -> Iterator[Feature]:
     """The arrays that a node describes. `above` has its path, and the sequences that hold it."""
     name, key, body = _parts(node)
-    if key == "featuresDict":
+    if key == "featuresDict" and above.path and not body.get("features"):
+        yield Feature(above.path, EMPTY, "object")
+    elif key == "featuresDict":
         for child, inner in body.get("features", {}).items():
             yield from features_in(inner, _below(above, child))
     elif key == "sequence":

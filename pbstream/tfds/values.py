@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
-from pbstream.tfds.features import STRING, Feature, Shape
+from pbstream.tfds.features import EMPTY, STRING, Feature, Shape
 
 Stored: TypeAlias = dict[str, Any]
 """One record's values by key, as `example_buffers` gives them."""
@@ -67,6 +67,8 @@ class Shaper:
         if values is None:
             if self.feature.optional and not self._steps:
                 return None
+            if self.feature.kind == EMPTY:
+                return {}
             if not self._may_be_absent:
                 raise ValueError("it is missing")
         values = flat_array(values, self._stored_as)

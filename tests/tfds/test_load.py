@@ -241,3 +241,13 @@ def test_the_first_example_needs_no_slow_import():
     )
     folder = make_folder("d", EPISODE, {"train": [[episode()]]})
     subprocess.run([sys.executable, "-c", script, folder], check=True)
+
+
+def test_an_empty_dict_of_features_is_kept():
+    """Many RLDS datasets have such an `episode_metadata`."""
+    described = features(metadata=features(), steps=steps(x=tensor("int64"), extras=features()))
+    folder = make_folder("d", described, {"train": [[{"steps/x": [1, 2]}]]})
+    [episode] = load(folder)
+    assert episode["metadata"] == episode["steps"]["extras"] == {}
+    assert episode["steps"]["x"].tolist() == [1, 2]
+    assert list(load(folder, select="metadata")) == [{"metadata": {}}]

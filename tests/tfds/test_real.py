@@ -61,6 +61,7 @@ def kinds(tfds):
         id=(f.Scalar(np.int64), lambda rng, size: 0),
         text=text,
         label=label,
+        metadata=nested(),
         half=numbers(np.float16, (2,)),
         large=(f.Tensor(shape=(1,), dtype=np.uint64), lambda *_: np.array([2**64 - 1], np.uint64)),
         rows=numbers(np.uint8, (None, 3)),
