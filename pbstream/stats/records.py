@@ -13,8 +13,8 @@ from google.protobuf.message import Message
 from pbstream.columns.decode.decoder import Decoder, column_names
 from pbstream.columns.decode.features import MAX_FEATURES, too_many_features
 from pbstream.core.block import Block
-from pbstream.core.errors import Error, Report, raise_error
-from pbstream.messages.parsing import has_features
+from pbstream.core.errors import Error, Report, option, raise_error
+from pbstream.messages.parsing import has_features, needed_type
 from pbstream.messages.portable import TypeRef
 from pbstream.stats.distribution import Distribution
 from pbstream.stats.feature import FeatureStatistics
@@ -49,7 +49,7 @@ class Statistics:
     ) -> None:
         names = column_names(columns)
         if names is not None:
-            Decoder(message_type, columns=names)  # type: ignore[arg-type]  # refuses what is wrong
+            Decoder(needed_type(message_type, option("columns")), columns=names)  # refuses bad ones
         self._has_features = message_type is not None and has_features(message_type)
         self._type = None if message_type is None else TypeRef.of(message_type)
         self._type_name = None if message_type is None else message_type.DESCRIPTOR.full_name
@@ -76,11 +76,15 @@ class Statistics:
     def add(self, records: Iterable[Message | bytes]) -> Self:
         """Add messages, or their bytes. Each call has a fixed cost, so pass thousands at a time."""
         payloads = []
+        if isinstance(records, Message | bytes):
+            raise Error("add takes a list of records, and was given one record")
         for record in records:
             if isinstance(record, Message):
                 if self._type_name not in (None, name := record.DESCRIPTOR.full_name):
                     raise Error(f"these are statistics of {self._type_name}, not of {name}")
                 record = record.SerializePartialToString()
+            elif not isinstance(record, bytes):
+                raise Error(f"add takes messages or their bytes, not {type(record).__name__}")
             payloads.append(record)
         return self.add_block(Block.of(payloads))
 

@@ -308,3 +308,17 @@ def test_putting_summaries_off_changes_nothing(monkeypatch, most_waiting):
 
     monkeypatch.setattr("pbstream.stats.records.MAX_WAITING_BYTES", most_waiting)
     assert described(500) == described(0)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Statistics(columns=["x"]), "columns= needs the message type"),
+        (lambda: Statistics(Example).add(example(x=[1])), "a list of records"),
+        (lambda: Statistics(Example).add(b""), "a list of records"),
+        (lambda: Statistics(Example).add([{"x": 1}]), "their bytes, not dict"),
+    ],
+)
+def test_wrong_arguments_are_named(call, message):
+    with pytest.raises(Error, match=message):
+        call()
