@@ -84,7 +84,7 @@ class Job(FaultOptions, JobOptions, Reshaping, Steps):
                 flag = as_flag(Option(name))
                 options[name] = named_function(options[name], flag, by_value=bool(self.runner))
         options["defaults"] = default_values(self.defaults)
-        options["rename"] = dict(map(_renaming, split_names(self.rename) or ())) or None
+        options["rename"] = _renamings(split_names(self.rename) or []) or None
         if self.schema == ["infer"]:
             options["schema"] = "infer"
         else:
@@ -92,11 +92,15 @@ class Job(FaultOptions, JobOptions, Reshaping, Steps):
         return options
 
 
-def _renaming(text: str) -> tuple[str, str]:
-    old, _, new = text.partition("=")
-    if not (old and new):
-        raise UsageError(f"--rename takes pairs such as old=new, not {text!r}")
-    return old, new
+def _renamings(pairs: list[str]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for pair in pairs:
+        old, _, new = pair.partition("=")
+        if not (old and new):
+            raise UsageError(f"--rename takes pairs such as old=new, not {pair!r}")
+        if names.setdefault(old, new) != new:
+            raise UsageError(f"--rename gives {old!r} two new names: {names[old]!r} and {new!r}")
+    return names
 
 
 def _column(text: str) -> tuple[str, Any]:

@@ -42,6 +42,7 @@ def test_help_has_examples_that_use_real_options(cli, verb):
         ("convert data.tfrecord o --map double", 2, "module:function"),
         ("convert data.tfrecord o --columns a", 2, "--select"),
         ("convert data.tfrecord o.parquet --schema id=number", 2, "int64"),
+        ("convert data.tfrecord o --rename id=a,id=b", 2, "two new names"),
         ("index -", 2, "file"),
         ("cat missing", 1, "missing: no such file"),
         ("cat 'a\nb\x1b[2J'", 1, r"a\nb\x1b[2J: no file"),
