@@ -49,14 +49,11 @@ def edited(data, edits, cut):
     return data[: max(len(data) - cut, 1)]
 
 
-def check_file(path, codec=None, is_forged=False):
-    """Each way of reading gives an error or the right records, and skipping invents none.
-
-    Whoever forges checksums can also leave records out, so such a file may give fewer.
-    """
+def check_file(path, codec=None):
+    """Each way of reading gives an error or the right records, and skipping invents none."""
 
     def check(records):
-        assert set(records) <= set(RECORDS) if is_forged else sorted(records) == RECORDS
+        assert sorted(records) == RECORDS
 
     options = {"framing": "tfrecord", "compression": codec}
     with suppress(pbstream.Error):
@@ -112,7 +109,7 @@ def test_one_input(data):
         check_file(PATH, name)
     else:
         PATH.write_bytes(with_rows(name := ["gzip", "zstd"][choice % 2], rest))
-        check_file(PATH, name, is_forged=True)
+        check_file(PATH, name)
 
 
 def sound_input(rng):

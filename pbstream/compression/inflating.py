@@ -61,7 +61,7 @@ class Inflation:
                     continue
                 offset, end = table.plain[result + 1], table.keys[result + 1]
                 if end > floor:
-                    reason = f"a {self._codec.name} segment does not match its checksum"
+                    reason = f"a {self._codec.name} segment does not match its checksum or size"
                     yield CorruptError(reason, index=table.rows[result + 1], end=end)
                 floor = end
 
@@ -122,7 +122,7 @@ class Inflation:
         self, first: int, last: int, stored: Iterator[bytes], seed: bytes
     ) -> Iterator[bytes]:
         size = self._table.plain[last] - self._table.plain[first]
-        step = size if size <= LARGEST_HELD else self._chunk_size
+        step = size + 1 if size <= LARGEST_HELD else self._chunk_size  # one more shows an excess
         if self._table.stored[first]:
             chunks: Chunks = self._codec.resume(stored, step, seed)
         else:

@@ -42,7 +42,7 @@ class Compressor(NamedTuple):
         return results
 
     def decompress(self, stored: bytes, segment: Segment) -> bytes:
-        return b"".join(exactly(segment.size, self.codec.resume([stored], segment.size)))
+        return b"".join(exactly(segment.size, self.codec.resume([stored], segment.size + 1)))
 
     def ending(self, segments: Sequence[Segment], framing: str) -> bytes:
         """What ends a whole file of these segments: the trailer, and any table."""
@@ -53,12 +53,10 @@ class Compressor(NamedTuple):
 
 
 def exactly(size: int, chunks: Iterable[bytes | RecordError]) -> Iterator[bytes]:
-    """The first `size` bytes. Raises if a fault or the end comes sooner."""
-    for chunk in chunks if size else ():
-        if isinstance(chunk, RecordError):
-            raise chunk
-        yield chunk[:size]
-        if (size := size - len(chunk)) <= 0:
-            return
+    """The chunks, up to the fault that ends a part of a stream. Raises unless they fill `size`."""
+    for chunk in chunks:
+        if isinstance(chunk, RecordError) or (size := size - len(chunk)) < 0:
+            break
+        yield chunk
     if size:
-        raise CorruptError("a compressed segment is shorter than it was written")
+        raise CorruptError("a compressed segment is damaged, or is not of its stated size")

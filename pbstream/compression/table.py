@@ -59,6 +59,11 @@ class Table:
         """The segment from whose first record `key` is reached soonest."""
         return max(bisect_right(self.keys, key) - 1, 0)
 
+    def row_at(self, key: int) -> int | None:
+        """How many records come before `key`, if it is a segment's first record or the end."""
+        segment = self.segment_of(key)
+        return self.rows[segment] if self.keys[segment] == key else None
+
     def segment_after(self, stop: int | None) -> int:
         """The first segment that no record which starts before `stop` reaches into."""
         following = len(self) if stop is None else min(bisect_left(self.keys, stop), len(self))
@@ -119,7 +124,8 @@ def own_table(codec: Codec, read_at: ReadAt, size: int) -> Table | None:
     values = struct.unpack(f"<{4 * count}I", rows)
     numbers, plain = (array("q", accumulate(values[at::4], initial=0)) for at in (0, 1))
     stored = array("q", accumulate(values[2::4], initial=len(codec.header)))
-    if stored[-1] + trailer_size != start or numbers[-1] > plain[-1] or 0 in values[0::4]:
+    has_empty_segment = 0 in values[0::4] or 0 in values[1::4]
+    if stored[-1] + trailer_size != start or numbers[-1] > plain[-1] or has_empty_segment:
         return None
     name = framing.rstrip(b"\0").decode("latin-1")
     return Table(name, stored, plain, plain, numbers, array("q", values[3::4]))

@@ -190,6 +190,8 @@ class Reading:
         chunk_size = max(options.block_size, LARGE_CHUNK) if threads > 1 else options.block_size
         keep = self._resources.enter_context
         inflation = keep(inflating(compression, table, read, chunk_size))
+        if split.stop is not None:  # a run ends where the next split enters, to check that offset
+            due = max(first, min(due, table.segment_of(split.stop)))
         chunks = keep(closing(inflation.chunks(first, due, threads)))
         window = Window(chunks, table.keys[first])
         if options.meter and split.stop is None and not split.start:  # the header and the table

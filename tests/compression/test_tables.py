@@ -8,16 +8,21 @@ import random
 import shutil
 import threading
 import zlib
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 import pbstream
 from pbstream import CorruptError, TruncatedError
-from pbstream.compression import deflate, deflate_points, inflating, segments, zstd
+from pbstream.compression import deflate, deflate_points, inflating, segments, table, zstd
+from pbstream.compression.base import Segment
 from pbstream.compression.decompression import Decompression
+from pbstream.compression.registry import codec_named
 from pbstream.formats import opening
 from pbstream.formats.framed import tabled
+from pbstream.formats.registry import suffixes_of
 from pbstream.reading import overlapping
 from tests.cli.conftest import cli  # noqa: F401
 from tests.formats.support import COMPRESS, MORE_CODECS, flipped, skipping, until_error, wrapped
@@ -331,3 +336,44 @@ def test_a_stream_gets_a_table_unless_it_was_flushed():
             writer.write(b"b")
         assert (b"PbT1" in stream.getvalue()) != flushes
         assert read(io.BytesIO(stream.getvalue())) == [b"a", b"b"]
+
+
+def forge(path, column, changes):
+    """Add to the records (0) or sizes (1) of some segments, in a table with right checksums."""
+    data, codec = Path(path).read_bytes(), codec_named(suffixes_of(path)[1])
+    true = table.own_table(codec, lambda start, stop: data[start:stop], len(data))
+    columns = [[b - a for a, b in pairwise(each)] for each in (true.rows, true.plain, true.stored)]
+    for segment, change in changes.items():
+        columns[column][segment] += change
+    rows = [Segment(*row, 0, crc) for *row, crc in zip(*columns, true.checksums, strict=True)]
+    end = true.stored[-1] + len(codec.trailer(rows))
+    ending = table.table_for(codec, rows, data[true.stored[-1] : end], true.framing)
+    Path(path).write_bytes(data[:end] + ending)
+
+
+@pytest.mark.parametrize("path", OURS[::2])
+@pytest.mark.parametrize(
+    "changes", [{-1: -1}, {-1: -4}, {-2: -2, -1: -2}, {0: -1}, {1: -1, 2: 1, 3: -1}]
+)
+def test_wrong_sizes_in_a_table_lose_no_record_silently(path, changes, segment_size):
+    """Each record takes 20 bytes, so that a wrong size can end between two."""
+    segment_size(80)
+    records = [b"%04d" % n for n in range(24)]
+    pbstream.write(path, records)
+    forge(path, 1, {segment: 20 * change for segment, change in changes.items()})
+    for count in range(1, 6):
+        with suppress(CorruptError):
+            assert sorted(joined(shares(path, count))) == records
+
+
+@pytest.mark.parametrize("path", OURS)
+@pytest.mark.parametrize("change", [-1, 1])
+def test_wrong_counts_in_a_table_are_reported(path, change, segment_size):
+    pbstream.write(path, RECORDS)
+    forge(path, 0, {3: change})
+    records, [error] = skipping(path)
+    assert records == RECORDS and f"table counts {3000 + change} records" in str(error)
+    assert not pbstream.verify(path).ok
+    with pytest.raises(CorruptError, match="table counts"):
+        pbstream.convert(path, "copy")
+    assert pbstream.repair(path, "copy.gz").written == pbstream.count("copy.gz") == 3000

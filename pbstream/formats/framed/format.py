@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pbstream.core.block import Block, Item
-from pbstream.core.errors import DecodeError, RecordError, option
+from pbstream.core.errors import CorruptError, DecodeError, RecordError, option
 from pbstream.formats import packed
 from pbstream.formats.base import Format, Index, Split
 from pbstream.formats.framed.index import fresh_stamp
@@ -42,7 +42,8 @@ class Framed(Format):
     def read(self, reading: Reading) -> Iterator[Item]:
         assert reading.layout is not None
         window, options = reading.window(), reading.options
-        is_early = window.offset < reading.split.start
+        is_early, table = window.offset < reading.split.start, reading.layout.table
+        counts_from_table = table is not None and table.row_at(window.offset) == reading.index
         deframer = Deframer(
             window,
             self.part_framing,
@@ -52,7 +53,7 @@ class Framed(Format):
             stop=reading.split.stop,
             size=reading.size if reading.layout.is_plain else None,
             recover=reading.recover,
-            doubts_zeros=options.framing is None and reading.layout.table is None,
+            doubts_zeros=options.framing is None and table is None,
             keeps_frames=options.keeps_frames,
         )
         is_packed = packed.may_be_packed(reading.layout)
@@ -69,6 +70,11 @@ class Framed(Format):
                 yield from _well_formed(item, self.name)
             else:
                 yield item
+        stated = table.row_at(window.offset) if table and counts_from_table else None
+        if stated is not None and deframer.index not in (None, stated):
+            reason = f"the file's table counts {stated} records up to here: `pbstream repair` it"
+            name, end = reading.split.input.name, window.offset
+            yield CorruptError(reason, name, end, deframer.index, end)
 
     def read_directly(
         self, split: Split, options: ReadOptions, recover: bool

@@ -41,12 +41,11 @@ def cut(whole: Split, table: Table, size: int) -> Iterator[Split]:
 def align(whole: Split, table: Table, start: int, stop: int) -> Split:
     """A start that is no segment's first record has no index. The reader goes on to the next."""
     assert whole.layout is not None
-    segment = table.segment_of(start)
     return whole._replace(
         layout=whole.layout._replace(table=table.between(start, stop)),
         start=start,
         stop=stop,
-        index=table.rows[segment] if table.keys[segment] == start else None,
+        index=table.row_at(start),
     )
 
 
