@@ -19,8 +19,12 @@ QUERY = r"\?(?=[\w.-]+=)"
 WEB_USER = r"(?i)(https?://?)[^/?#\s]*@(?!\*|\d+(?:\.[a-z]|$))"
 # A password may hold a slash, as AWS's keys do. A port is no password, and a shard count no host.
 PASSWORD = (
-    r"(\w\w://?[^/:\s\[]*):(?!\d+[/?#])"
-    r"([^/\s]*|(?!/)[^\s@:]{1,200})@(?!\*|\d+(?:\.[A-Za-z]|$))"
+    r"(\w\w://?[^/:\s\[]*)(?<!file://.):(?!\d{1,5}[/?#])"
+    r"([^/\s]*|[^\s@:]{1,200})@(?!\*|\d+(?:\.[A-Za-z]|$))"
+)
+# `me:12/pw@host` is also a host, a port and a path. It is read as those, but hidden in messages.
+POSSIBLE_PASSWORD = (
+    r"(\w\w://?[^/:\s\[]*):(?!:|\*\*\*@)((?:(?!::)\S){1,200})@(?=[A-Za-z\[]|\d+\.\d)"
 )
 LINK_BREAK = r"::(?![\da-fA-F:.]*\])"  # not that of an IPv6 address
 SHORTEST_SECRET = 6
@@ -85,6 +89,8 @@ def secrets_of(url: str, options: Mapping[str, object]) -> tuple[str, ...]:
 
     found = [*passwords_in(url), *_secrets_in(options)]
     for link in links(url):
+        if possible := re.search(POSSIBLE_PASSWORD, link):  # a server may quote it as a path
+            found.append(possible[2].partition("/")[2])
         if user := re.match(WEB_USER, link):  # as HTTP's basic authentication sends it
             found.append(b64encode(unquote(user[0][len(user[1]) : -1]).encode()).decode())
         found += _secrets_in(dict(each.partition("=")[::2] for each in _taken_apart(link)[2]))
@@ -109,7 +115,9 @@ def scrubbed(text: str, secrets: tuple[str, ...] = ()) -> str:
     for secret in secrets:
         text = text.replace(secret, "***")
     if ":/" in text:
-        text = re.sub(WEB_USER, r"\1***@", re.sub(PASSWORD, r"\1:***@", text))
+        for pattern in PASSWORD, POSSIBLE_PASSWORD:
+            text = re.sub(pattern, r"\1:***@", text)
+        text = re.sub(WEB_USER, r"\1***@", text)
     if "?" in text and "/" in text:
         text = re.sub(
             PARAMETER, lambda m: f"{m[1]}=***" if SECRET_NAME.search(m[1]) else m[0], text

@@ -54,6 +54,8 @@ def refusal(function, *arguments, **options):
         ("abfs://data@account.dfs.core.windows.net/a?", None),
         ("webhdfs://host:9870/a@2", None),
         ("s3://bucket/key=1/a?", None),
+        ("webhdfs://host:9870/user/me@firm.com/a", None),
+        ("zip://a::file://C:/me@firm/set.zip", None),
     ],
 )
 def test_public_names(url, name):
@@ -172,6 +174,12 @@ def test_a_secret_that_the_server_repeats(website):
     assert "401: ***" in refusal(pbstream.read, f"http://me:{SECRET}@{HOST}:{website.port}/a")
 
 
+def test_a_password_that_passes_for_a_port_and_a_path(website):
+    website.files[f"/{SECRET}@host/a"] = 403
+    assert "No entry for /***@host/a" in refusal(pbstream.read, f"{website.url}/{SECRET}@host/a")
+    assert f"{website.url}/s@2: no file" in refusal(pbstream.read, f"{website.url}/s@2")
+
+
 def test_an_ipv6_address(website):
     class Server6(Server):
         address_family = socket.AF_INET6
@@ -198,6 +206,11 @@ def test_an_ipv6_address(website):
         (f"zip://a::gs://data/a.zip?access_token={SECRET}", "give them in storage_options"),
         (f"webhdfs://{HOST}:1/a?delegation={SECRET}", "give them in storage_options"),
         (f"sftp://me:{SECRET}/{SECRET}@{HOST}/a", "%2F"),
+        (f"sftp://me:/{SECRET}@{HOST}/a", "%2F"),
+        (f"s3://key://{SECRET}@bucket/a", "%2F"),
+        (f"sftp://me:1234567/{SECRET}@{HOST}/a", "%2F"),
+        (f"memory://me:12/{SECRET}@host/a", "me:***@host/a: no such file"),
+        (f"memory://me:a/b:{SECRET}@10.0.0.1/a", "me:***@10.0.0.1/a: no such file"),
         (f"htps://host/a?sig={SECRET}", "no driver"),
         (f" https://host/a?sig={SECRET}", "not a well-formed URL"),
         (Path(f"https://me:{SECRET}@host/a"), "pathlib.Path removes a slash"),
