@@ -162,6 +162,19 @@ def test_the_credentials_of_a_set_go_to_each_shard(website):
         assert read_all(f"http://me:{SECRET}@{HOST}:{website.port}/d/{name}") == SMALL[:2]
 
 
+@pytest.mark.parametrize("link", ["/d/{name}", "{name}", "{name}{query}", "{url}/d/{name}{query}"])
+def test_a_signature_goes_with_a_listing(website, link):
+    query, names = f"?sv=1&sig={SECRET}%2B", [f"s-0000{n}-of-00002" for n in range(2)]
+    website.files.update({f"/d/{name}{query}": T(SMALL[n]) for n, name in enumerate(names)})
+    links = (link.format(name=name, query=query, url=website.url) for name in names)
+    website.files[f"/d/{query}"] = "".join(f'<a href="{each}">.</a>' for each in links).encode()
+    for pattern in "s@*", "s-*":
+        found = read_all(f"{website.url}/d/{pattern}{query}", with_position=True)
+        assert [(place.path, record) for place, record in found] == [
+            (f"{website.url}/d/{name}", SMALL[n]) for n, name in enumerate(names)
+        ]
+
+
 def test_a_secret_that_the_server_repeats(website):
     class Echo(Handler):
         def do_GET(self):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 from typing import Any, BinaryIO, cast
+from urllib.parse import parse_qsl
 
 from fsspec.asyn import sync
 
-from pbstream.core.credentials import signed_like
+from pbstream.core.credentials import public_name, signed_like, signing_query
 from pbstream.core.errors import Error, StorageError, changed
 from pbstream.storage.failures import StatusError
 from pbstream.storage.filesystem import Entry, split
@@ -52,9 +53,13 @@ class Web(DriverFileSystem):
 
     def _page(self, folder: str, prefix: str, flat: bool, token: str | None) -> Page:
         """The links on the folder's page."""
+        driver = self.client
+        if query := signing_query(self.url):  # in the page's URL, no link would be found below it
+            params = dict(parse_qsl(query, True)) | dict(driver.kwargs.get("params") or ())
+            driver = type(driver)(**driver.storage_options | {"params": params})
         try:
-            page = signed_like(folder, self.url, with_query=False)  # or its links would not fit
-            links = self.client.ls(page, detail=False, refresh=True)
+            page = signed_like(folder, self.url, with_query=False)
+            links = [*map(public_name, driver.ls(page, detail=False, refresh=True))]
         except FileNotFoundError:
             return [], None
         names = {split(link.rstrip("/"))[1]: link.endswith("/") for link in links}
