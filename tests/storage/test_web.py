@@ -3,6 +3,8 @@
 import gzip
 import pickle
 import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 
@@ -46,6 +48,15 @@ def test_a_shard_set_needs_no_listing(website):
     website.files["/d/"] = b'<a href="s-00000-of-00002">.</a>'
     with pytest.raises(NoMatchError, match="s-00001-of-00002 is missing"):
         pbstream.read(f"{website.url}/d/s-*")
+
+
+def test_a_folder_with_a_page_of_links(tmp_path, monkeypatch):
+    pytest.importorskip("aiohttp")
+    monkeypatch.setenv("no_proxy", HOST)
+    pbstream.write(tmp_path / "d/a", SMALL[:1])
+    pbstream.write(tmp_path / "d/inner/b@2", SMALL[1:])
+    with serving(partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        assert read_all(f"{server.url}/d") == read_all(f"{server.url}/d/") == SMALL
 
 
 def test_a_shard_set_in_a_folder_that_may_not_be_listed(website):

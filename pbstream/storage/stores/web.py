@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from typing import Any, BinaryIO, cast
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from fsspec.asyn import sync
 
@@ -49,6 +49,9 @@ class Web(DriverFileSystem):
     def _stat(self, path: str) -> Entry:
         response = self.begin(path, 0, 1)  # a signed URL is not good for HEAD
         self.end(response)
+        is_folder = response.url.path.endswith(f"{unquote(split(path.rstrip('/'))[1])}/")
+        if is_folder and response.content_type == "text/html":
+            return Entry(path, None, is_folder=True)
         return _described(path, response)
 
     def _page(self, folder: str, prefix: str, flat: bool, token: str | None) -> Page:
