@@ -6,6 +6,7 @@ import os
 import time
 from contextlib import suppress
 
+from pbstream.core.credentials import links
 from pbstream.storage.disk import LOCAL
 from pbstream.storage.filesystem import split
 from pbstream.storage.inputs import Input
@@ -19,11 +20,11 @@ FINE_TICK, COARSE_TICK = 0.02, 2.0
 
 def beside(path: str, pattern: str) -> str:
     """A path in the folder of `path`. `pattern` may use its `{name}` and `{stem}`."""
-    links = path.split("::") if URL.match(path) else [path]
-    own = next((at for at, link in enumerate(links) if "://" in link), len(links) - 1)
-    folder, name = split(links[own])
-    links[own] = folder + pattern.format(name=name, stem=os.path.splitext(name)[0])
-    return "::".join(links)
+    chain = links(path) if URL.match(path) else [path]
+    own = next((at for at, link in enumerate(chain) if "://" in link), len(chain) - 1)
+    folder, name = split(chain[own])
+    chain[own] = folder + pattern.format(name=name, stem=os.path.splitext(name)[0])
+    return "::".join(chain)
 
 
 def may_have_indexes(input: Input) -> bool:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import TypeAlias
 
+from pbstream.storage.names import own_link
+
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 FolderValues: TypeAlias = tuple[tuple[str, int | bytes | None], ...]
@@ -53,7 +55,7 @@ def _values(folders: tuple[str, ...], shared: int) -> dict[str, bytes | None]:
 
 def _folders_of(path: str) -> tuple[str, ...]:
     if "://" in path:  # a query can have both slashes and equals signs
-        return tuple(path.partition("::")[0].partition("?")[0].split("/")[:-1])
+        return tuple(own_link(path).partition("?")[0].split("/")[:-1])
     return tuple(os.path.normpath(path).split(os.sep)[:-1])
 
 

@@ -11,7 +11,9 @@ import pytest
 import pbstream
 from pbstream.cli.app import run
 from pbstream.core.credentials import public_name
+from pbstream.formats import sidecars
 from pbstream.protos import Example
+from pbstream.storage.hive import folder_values
 from tests.formats.support import read_all
 from tests.storage.servers import HOST, Handler, Server, Website, serving
 from tests.storage.test_stores import SMALL
@@ -209,6 +211,12 @@ def test_an_ipv6_address(website):
         reader = pbstream.read(f"http://[::1]:{server.port}/a?sig={SECRET}")
         assert list(reader) == SMALL
         assert reader.position.path == f"http://[::1]:{server.port}/a"
+
+
+@pytest.mark.parametrize("url", ["http://[::1]:80/k=1/a", "simplecache::s3://bucket/k=1/a"])
+def test_folders_are_found_in_a_url_with_two_colons(url):
+    assert sidecars.beside(url, "{name}.idx") == f"{url}.idx"
+    assert folder_values([url]) == [(("k", 1),)]
 
 
 @pytest.mark.parametrize(
