@@ -156,7 +156,7 @@ def test_what_does_not_belong_together_is_refused():
         Statistics(Example).merge(Statistics(Example, values=False))
     with pytest.raises(Error, match=r"not of tensorflow\.SequenceExample"):
         Statistics(Example).add([SequenceExample()])
-    with pytest.raises(Error, match="message class"):
+    with pytest.raises(Error, match="columns= needs the message type"):
         Statistics(columns=["x"])
 
 
@@ -313,7 +313,6 @@ def test_putting_summaries_off_changes_nothing(monkeypatch, most_waiting):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Statistics(columns=["x"]), "columns= needs the message type"),
         (lambda: Statistics(Example).add(example(x=[1])), "a list of records"),
         (lambda: Statistics(Example).add(b""), "a list of records"),
         (lambda: Statistics(Example).add([{"x": 1}]), "their bytes, not dict"),
