@@ -149,6 +149,15 @@ def test_units_or_a_note_do_not_make_numbers_text(text, column, cause):
     assert len(read([saved("id,fare\nx,y\n", "b.csv"), "a.csv"])) == 5
 
 
+@pytest.mark.parametrize("piece_size", [16, 1 << 20])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_a_header_that_repeats_does_not_make_numbers_text(mark, piece_size, monkeypatch):
+    monkeypatch.setattr(rows, "PIECE_SIZE", piece_size)
+    with pytest.raises(pbstream.Error, match="column 'id' is numbers, but for its own name"):
+        read(saved(FARES + mark + FARES))
+    assert len(read(saved("word,n\nan,1\nword,2\nthe,3\n"))) == 3
+
+
 @pytest.mark.parametrize(
     "cells",
     [

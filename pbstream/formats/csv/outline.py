@@ -15,13 +15,14 @@ from pbstream.core.errors import RecordError, TruncatedError
 from pbstream.formats.base import Split
 from pbstream.formats.csv import edges
 from pbstream.formats.csv.edges import Row
-from pbstream.formats.csv.kinds import ANYTHING, Kind, converted, holds_numbers, narrowed
+from pbstream.formats.csv.kinds import ANYTHING, TEXT, Kind, converted, holds_numbers, narrowed
 from pbstream.formats.csv.rows import Header, Piece, Rows
 from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
 from pbstream.storage.inputs import Input, map_inputs
 
 USUAL_DELIMITERS = {"csv": ",", "tsv": "\t"}
+REPEATED = "is numbers, but for its own name in a row: if files were joined, remove that header"
 # Only a program that quotes writes such a cell.
 DOUBLED = r'^"[^"]*(""[^"]*)+"$'
 
@@ -30,7 +31,7 @@ class Outline(NamedTuple):
     """The kind of each column, and the offset and first row of each piece, with the ends last.
 
     Attributes:
-        doubts: For a column that is text by its first or last row alone, what to say of it.
+        doubts: For a column that only a note, units or a header makes text, what to say of it.
         totals: The number of the row of totals, if there is one. It has no say in `kinds`.
     """
 
@@ -70,6 +71,7 @@ class _Survey:
         self._first: Row = {}
         self._last: Row = {}
         self._last_number = 0
+        self._repeated: set[str] = set()  # columns with their own name among numbers
         self._offsets, self.rows = array("q", [header.end]), array("q", [0])
         self.fault: RecordError | None = None
         self.is_ragged = self.has_quoted_tabs = self.has_doubled_quotes = False
@@ -80,7 +82,7 @@ class _Survey:
             self.fault = fault
 
     def outline(self) -> Outline:
-        inner, totals, found = self._kinds, None, {}
+        inner, totals, found = self._kinds | dict.fromkeys(self._repeated, TEXT), None, {}
         above = _narrowed(inner, self._first)
         # A few rows say too little about what belongs in a column.
         if self._last and self._last_number >= 2 and not self.fault:
@@ -88,6 +90,8 @@ class _Survey:
                 totals, self._last = self._last_number, {}
             found = edges.doubts(self._last, inner, "the last row: if that is a note, remove it")
             found |= edges.doubts(self._first, inner, "the first row: if that has units, remove it")
+        but_for_names = _narrowed(_narrowed(self._kinds, self._first), self._last)
+        found |= {name: REPEATED for name in self._repeated if holds_numbers(but_for_names[name])}
         kinds = _narrowed(above, self._last)
         is_quoted, is_sound = self._header.is_quoted, not self.fault
         return Outline(kinds, self._offsets, self.rows, found, is_quoted, is_sound, totals)
@@ -97,8 +101,8 @@ class _Survey:
         if len(batch) and not self._first:
             self._first, batch = self._named(batch.slice(0, 1)), batch.slice(1)
         if len(batch):
-            inner = self._named(batch.slice(0, len(batch) - 1))
-            self._kinds = _narrowed(_narrowed(self._kinds, self._last), inner)
+            self._narrow(self._last)
+            self._narrow(self._named(batch.slice(0, len(batch) - 1)))
             self._last = self._named(batch.slice(len(batch) - 1))
             last = next(row for row in reversed(range(piece.rows)) if row not in piece.faults)
             self._last_number = self.rows[-1] + last
@@ -111,6 +115,16 @@ class _Survey:
             self.has_doubled_quotes = any(found.true_count for found in cells)
         self._offsets.append(piece.end)
         self.rows.append(self.rows[-1] + piece.rows)
+
+    def _narrow(self, columns: Row) -> None:
+        for name, column in columns.items():
+            before = self._kinds[name]
+            self._kinds[name] = narrowed(before, column)
+            if before and not self._kinds[name]:
+                others = column.filter(pc.not_equal(pc.utf8_trim(column, "\ufeff "), name))
+                if kind := narrowed(before, others):
+                    self._kinds[name] = kind
+                    self._repeated.add(name)
 
     def _named(self, batch: pa.RecordBatch) -> Row:
         return {name: batch[at] for at, name in enumerate(self._header.names) if name}
