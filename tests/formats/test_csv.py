@@ -113,6 +113,17 @@ def test_numbers_as_a_spreadsheet_shows_them_are_not_guessed_at(cell):
     assert read("a.csv", select="b") == [{"b": [b"x"]}, {"b": [b"y"]}]
 
 
+def test_a_point_that_may_stand_for_thousands_is_not_guessed_at():
+    saved("a;b\n1.000;x\n950;y\n2.500;z\n")
+    for schema in None, {"a": pa.int64()}:
+        with pytest.raises(pbstream.Error, match=r"column 'a' .* may stand for thousands"):
+            pbstream.convert("a.csv", "out", schema=schema, on_error="skip")
+    table = pbstream.read_table("a.csv", Example, schema={"a": pa.float32()})
+    assert table["a"].to_pylist() == [1, 950, 2.5]
+    for text in "a,b\n2.500,x\n", "a;b\n2.500;x\n0.125;y\n", "a;b\n2.500;x\n1.5;y\n":
+        assert read(saved(text))[0]["a"] == [2.5]
+
+
 FARES = "id,name,fare\n1,Ann,1.5\n2,Bob,2\n3,Cy,4\n"
 
 

@@ -18,6 +18,7 @@ class Kind(enum.Flag):
     FLOAT = enum.auto()
     COMMA_FLOAT = enum.auto()
     FORMATTED = enum.auto()  # numbers as a spreadsheet shows them, which differs by country
+    GROUPED = enum.auto()  # whole numbers, if the point in 1.234 stands for thousands
     BOOLEAN = enum.auto()
     ZONED_TIME = enum.auto()
 
@@ -34,6 +35,7 @@ _PATTERNS = {
     Kind.FLOAT: _FLOAT % (r"\.", r"\."),
     Kind.COMMA_FLOAT: _FLOAT % (",", ","),
     Kind.FORMATTED: _FLOAT % (r"\.", r"\.") + "|" + FORMATTED,
+    Kind.GROUPED: r"^(0|-?[1-9](\d{0,17}|\d{0,2}\.\d{3}))$",
     Kind.BOOLEAN: r"(?i)^(true|false)$",
     Kind.ZONED_TIME: r"^\d{4}-\d\d-\d\d[T ][\d:.]+(Z|[+-]\d\d(:?\d\d)?)$",
 }
@@ -50,7 +52,7 @@ def narrowed(kind: Kind, column: pa.Array) -> Kind:
     if not kind or not len(cells := trimmed(column).drop_null()):
         return kind
     if Kind.INTEGER in kind and _are_integers(cells):
-        return kind & (Kind.INTEGER | Kind.FLOAT | Kind.COMMA_FLOAT | Kind.FORMATTED)
+        return kind & (Kind.INTEGER | Kind.FLOAT | Kind.COMMA_FLOAT | Kind.FORMATTED | Kind.GROUPED)
     left = TEXT
     for each, pattern in _PATTERNS.items():
         if each in kind and (

@@ -66,7 +66,7 @@ class _Survey:
     def __init__(self, rows: Rows, header: Header) -> None:
         self._file, self._header = rows, header
         # With commas between cells, one inside a number could as well stand for thousands.
-        anything = ANYTHING if header.delimiter == ";" else ~Kind.COMMA_FLOAT
+        anything = ANYTHING if header.delimiter == ";" else ~(Kind.COMMA_FLOAT | Kind.GROUPED)
         self._kinds = dict.fromkeys(filter(None, header.names), anything)
         self._first: Row = {}
         self._last: Row = {}

@@ -121,6 +121,13 @@ class Converter:
                 f"{f', such as {odd[0].as_py()!r}' if len(odd) else ''}: save them unformatted, or "
                 f"keep them as text with {schema_hint(name, 'pa.string()')}"
             )
+        is_grouped = Kind.GROUPED in kind and Kind.INTEGER not in kind and not self._looks
+        if is_grouped and (wanted is None or pa.types.is_integer(wanted)):
+            raise Error(
+                f"{self._name}: column {name!r} has points that may stand for thousands, as in "
+                "1.234: save it unformatted, or read decimals with "
+                f"{schema_hint(name, 'pa.float32()')}"
+            )
         if wanted is None and name in self._doubts and not self._looks:
             raise Error(
                 f"{self._name}: column {name!r} {self._doubts[name]}, or else keep the column as "
