@@ -197,3 +197,13 @@ def test_an_error_pickles_is_short_and_holds_no_payload():
     assert (type(copy), str(copy), vars(copy)) == (DecodeError, str(error), vars(error))
     assert str(error).startswith("<BytesIO>, record 1, offset 19: ")
     assert b"secret" not in pickle.dumps(error)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [(b'[{"a": 1}]', "jq -c"), (b'{"a": 1}\r{"a": 2}\r', "CR alone"), (b'{"a": {"b": 1}}', "'b'")],
+)
+def test_lines_that_fit_no_usual_type_say_why(text, cause, tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(text)
+    with pytest.raises(pbstream.Error, match=f"line 1: .*{cause}.* message_type="):
+        pbstream.count(tmp_path / "a.jsonl")

@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from pbstream.core.block import Block, Item
-from pbstream.core.errors import Error, Report, ignore_error, option
+from pbstream.core.errors import DecodeError, Error, Report, ignore_error, option, raise_error
 from pbstream.formats.base import Recode, Split
 from pbstream.formats.foreign_formats import is_json_lines
 from pbstream.formats.framed.format import Framed
@@ -91,11 +91,14 @@ class TextFormat(Framed):
         types: tuple[type[Message], ...] = Example, SequenceExample, Event
         fits = {cls: len(self._codec(cls, strict).decode(sample, ignore_error)) for cls in types}
         best = max(fits, key=fits.__getitem__)
-        if not fits[best] and any(map(bytes.strip, sample.payloads())):
-            raise Error(
-                f"reading {self.name} needs the message type, and that of {lines.path_of(0)} is "
-                f"unknown: name it with {option('message_type')}"
-            )
+        if not fits[best]:
+            try:
+                self._codec(Example, strict).decode(sample, raise_error)
+            except DecodeError as fault:
+                raise Error(
+                    f"{fault.path} does not read as Examples ({fault.wording}). If it has another "
+                    f"type, name that with {option('message_type')}"
+                ) from None
         return best
 
 
