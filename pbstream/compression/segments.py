@@ -25,7 +25,9 @@ class Compressor(NamedTuple):
 
     def check(self) -> None:
         levels = self.codec.levels
-        if self.level is not None and self.level not in levels:
+        if self.level is not None and not (
+            hasattr(self.level, "__index__") and self.level in levels
+        ):
             allowed = "for compressed output, by a codec that has levels"
             raise Error(
                 f"{option('level', self.level)} does not suit compression {self.name}: it is "

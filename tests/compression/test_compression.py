@@ -176,3 +176,8 @@ def test_gzip_of_repetitive_records_is_within_a_tenth_of_zlibs_size(corpus, tmp_
     pbstream.write(plain := tmp_path / "a.tfrecord", records)
     pbstream.write(packed := tmp_path / "a.tfrecord.gz", records)
     assert packed.stat().st_size < 1.1 * len(zlib.compress(plain.read_bytes()))
+
+
+def test_a_level_is_a_whole_number(tmp_path):
+    with pytest.raises(pbstream.Error, match=r"level=3\.0 does not suit"):
+        pbstream.write(tmp_path / "a.gz", [b"a"], level=3.0)
