@@ -74,7 +74,9 @@ def test_other_names_compression_and_streams():
     assert read(saved("a,b\n")) == read(saved("")) == read(saved("\n")) == []
 
 
-@pytest.mark.parametrize("cell", ["0x10", "+4912345", "1_000", "1" * 25, "00.5", "2024-05-01"])
+@pytest.mark.parametrize(
+    "cell", ["0x10", "+4912345", "1_000", "1" * 25, str(2**63 + 1), "00.5", "2024-05-01"]
+)
 def test_what_a_number_would_change_stays_text(cell):
     assert read(saved(f"a\n1\n{cell}\n")) == [{"a": [b"1"]}, {"a": [cell.encode()]}]
 

@@ -24,7 +24,7 @@ class Kind(enum.Flag):
 
 
 TEXT, ANYTHING = Kind(0), ~Kind(0)
-_FLOAT = r"(?i)^-?(((0|[1-9]\d{0,18})(%s\d*)?|%s\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
+_FLOAT = r"(?i)^-?(((0|[1-9]\d{0,17})(%s\d*)?|%s\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 FORMATTED = (
     r"^([-(\x{2212}]?\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+([.,]\d+)?[-)]?"  # 1,234.5
     r"|[(\x{2212}]\d+([.,]\d+)?\)?|\d+([.,]\d+)?-|-?\d+,\d+"  # (3), 3- and 1,5
