@@ -1,6 +1,7 @@
 """`schema` and `stats`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -118,25 +119,21 @@ def _numbered_fields(payloads: list[bytes]) -> list[dict[str, Any]]:
 
     names = {int: "integer", float: "float", str: "text", dict: "bytes"}
 
-    def walk(message: dict[str, Any], above: tuple[int, ...], found: dict[Any, set[str]]) -> None:
-        for number, values in message.items():
-            if not number.isdigit():  # the record is not protobuf
-                continue
-            path = (*above, int(number))
+    def kinds_in(message: dict[str, Any], *above: int) -> Iterator[tuple[tuple[int, ...], str]]:
+        for number in filter(str.isdigit, message):  # a record that is not protobuf has none
+            path, values = (*above, int(number)), message[number]
             for value in values if isinstance(values, list) else [values]:
-                kind = "message" if is_nested(value) else names[type(value)]
-                found.setdefault(path, set()).add(kind)
+                yield path, "message" if is_nested(value) else names[type(value)]
                 if is_nested(value) and not above:
-                    walk(value, path, found)
+                    yield from kinds_in(value, *path)
 
-    kinds: dict[tuple[int, ...], set[str]] = {}
+    kinds: defaultdict[tuple[int, ...], set[str]] = defaultdict(set)
     present: Counter[tuple[int, ...]] = Counter()
     for payload in payloads:
-        found: dict[tuple[int, ...], set[str]] = {}
-        walk(dump_fields(payload, SAMPLED_ITEMS), (), found)
-        present.update(found.keys())
-        for path, seen in found.items():
-            kinds.setdefault(path, set()).update(seen)
+        found = set(kinds_in(dump_fields(payload, SAMPLED_ITEMS)))
+        present.update({path for path, _ in found})
+        for path, kind in found:
+            kinds[path].add(kind)
     return [
         {"name": ".".join(map(str, path)), "kinds": sorted(kinds[path]), "present": present[path]}
         for path in sorted(kinds)

@@ -7,7 +7,6 @@ from typing import Any
 from pbstream.cli.terminal import (
     GAP,
     Cell,
-    byte_size,
     counted,
     cut,
     cut_middle,
@@ -20,9 +19,17 @@ from pbstream.cli.terminal import (
     width_of,
 )
 from pbstream.cli.tfds import say_feature, with_class_names
-from pbstream.stats.wording import say_distinct, say_number, say_range, say_shape, say_share
-
-Facts = dict[str, Any]
+from pbstream.formats.base import Layout
+from pbstream.stats.wording import (
+    Facts,
+    say_distinct,
+    say_number,
+    say_range,
+    say_shape,
+    say_share,
+    say_size,
+    say_value,
+)
 
 MOST_BARS = 16
 COMMON_VALUES = 5
@@ -44,9 +51,9 @@ def print_statistics(facts: Facts) -> None:
     _print_heading(facts)
     sizes = facts["sizes"]
     if facts["records"]:
-        line = f"{byte_size(facts['bytes'])} of records, each {say_range(sizes, byte_size)}"
+        line = f"{say_size(facts['bytes'])} of records, each {say_range(sizes, say_size)}"
         if sizes["min"] != sizes["max"]:
-            line += f", mean {byte_size(sizes['mean'])}  {styled(_bars(sizes), 'bars')}"
+            line += f", mean {say_size(sizes['mean'])}  {styled(_bars(sizes), 'bars')}"
         out(line.rstrip())
     present = [each for each in facts["features"] if each["present"]]
     for feature in present:
@@ -78,8 +85,9 @@ def _print_heading(facts: Facts) -> None:
     out(styled(f"{counted(facts['records'], 'record')} of {name}", "heading"))
     stored = [counted(facts["files"], "file")]
     if facts["stored_bytes"] is not None:
-        stored.append(byte_size(facts["stored_bytes"]))
-    stored += facts["framings"] + [each for each in facts["compressions"] if each != "none"]
+        stored.append(say_size(facts["stored_bytes"]))
+    stored += facts["framings"]
+    stored += [each for each in facts["compressions"] if not Layout(None, each).is_plain]
     if facts["dropped"]:
         stored.append(f"{facts['dropped']:,} more left out by --where")
     out(styled(", ".join(stored), "faint"))
@@ -164,7 +172,7 @@ def _details(feature: Facts) -> list[tuple[str, str, list[str]]]:
         if (found := feature.get(key)) and found["min"] != found["max"]:
             lines.append((key, _bars(found), [say_range(found), f"mean {_short(found['mean'])}"]))
     if "sizes" in feature:
-        lines.append(("sizes", _bars(feature["sizes"]), [say_range(feature["sizes"], byte_size)]))
+        lines.append(("sizes", _bars(feature["sizes"]), [say_range(feature["sizes"], say_size)]))
     if images:
         lines.append(("images", "", [f"{count:,} {key.upper()}" for key, count in images.items()]))
     if "distinct" in feature and sum(images.values()) < feature["values"]:
@@ -189,10 +197,7 @@ def _common(feature: Facts) -> list[tuple[str, str, list[str]]]:
 
 
 def _value(item: Facts) -> str:
-    if "size" not in item:
-        return str(item["value"]).lower() if isinstance(item["value"], bool) else str(item["value"])
-    text = escaped(item["value"]) + "…" * item["shortened"]
-    return f'{"b" * item["binary"]}"{cut(text, max(screen_width() // 3, 24))}"'
+    return say_value(item, lambda text: cut(escaped(text), max(screen_width() // 3, 24)))
 
 
 def _short(value: Any) -> str:

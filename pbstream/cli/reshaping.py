@@ -60,15 +60,12 @@ def _keys(given: list[str] | None) -> list[str] | None:
 
 
 def _by_name(keys: list[str]) -> dict[str, str]:
-    named: dict[str, str] = {}
-    for name, key in map(_named, keys):
-        if named.setdefault(name, key) != key:
+    by_name: dict[str, str] = {}
+    for text in keys:
+        named = _NAMED_KEY.fullmatch(text)
+        if not named and not text.isidentifier():
+            raise UsageError(f"--partition-by takes a field, or a name and a key: NAME={text!r}")
+        name, key = (named[1], named[2].strip()) if named else (text, text)
+        if by_name.setdefault(name, key) != key:
             raise UsageError(f"two keys would fill {{{name}}}: rename one in --partition-by")
-    return named
-
-
-def _named(key: str) -> tuple[str, str]:
-    named = _NAMED_KEY.fullmatch(key)
-    if not named and not key.isidentifier():
-        raise UsageError(f"--partition-by takes a field, or a name and a key: NAME={key!r}")
-    return (named[1], named[2].strip()) if named else (key, key)
+    return by_name

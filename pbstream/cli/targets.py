@@ -4,7 +4,7 @@ import codecs
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -128,8 +128,7 @@ def document_target(
             writer.write(text.encode())
         sink.publish(writer.parts)
 
-    with closing(sink):
-        sink.begin()
+    with sink:
         yield save
 
 

@@ -88,12 +88,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def byte_size(size: float) -> str:
-    from rich.filesize import decimal
-
-    return decimal(round(size))
-
-
 def width_of(text: str) -> int:
     if text.isascii():
         return len(text)

@@ -10,8 +10,9 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.internal.type_checkers import ToShortestFloat
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
+from rich import filesize
 
-from pbstream.cli.terminal import UNBOUNDED, byte_size, cut, escaped, width_of
+from pbstream.cli.terminal import UNBOUNDED, cut, escaped, width_of
 from pbstream.cli.tfds import labelled
 from pbstream.messages import descriptors
 from pbstream.messages.dump import dump_fields, is_nested
@@ -215,7 +216,7 @@ def _text(text: str, width: int) -> str:
 
 def _bytes(data: bytes, width: int) -> str:
     if width < UNBOUNDED // 2**16 and (image := describe_image(data)):
-        label = f"<{image}, {byte_size(len(data))}>"
+        label = f"<{image}, {filesize.decimal(len(data))}>"
         return cut(label if len(label) <= width else f"<{image.split()[0]}>", width)
     try:
         return _text(data.decode(), width) if _is_mostly_text(data) else _binary(data, width)
@@ -231,6 +232,6 @@ def _is_mostly_text(data: bytes) -> bool:
 def _binary(data: bytes, width: int) -> str:
     if 2 * len(data) + 2 <= width:
         return f"0x{data.hex()}"
-    size = f"<{byte_size(len(data))}>"
+    size = f"<{filesize.decimal(len(data))}>"
     start = data[: min(max(width - len(size) - 4, 0) // 2, 8)].hex()
     return cut(f"0x{start}… {size}" if start else size, width)

@@ -77,7 +77,7 @@ def head(*, view: ViewOptions) -> int:
 def _show(source: Opened, view: ViewOptions, jobs: int | None = None) -> int:
     on_terminal = sys.stdout.isatty()
     form = _FORMS[view.format or ("table" if on_terminal and not view.plain else "json")]
-    if view.plain and form != "jsonl":
+    if view.plain and form != _FORMS["json"]:
         raise UsageError("--plain is a form of JSON: leave out --format")
     need = view.first_given("where", "select", "drop", "defaults")
     source.find_type(need, drops=view.drop_unknown, looks=True)
@@ -128,27 +128,26 @@ def _printer(source: Opened, form: str | None, full: bool) -> Callable[[Block], 
         from pbstream.cli.tfds import class_names, tfds_facts
 
         width = UNBOUNDED if full else screen_width()
-        described = tfds_facts(source.inputs)
-        print_tfds(described)
-        if described:
+        if described := tfds_facts(source.inputs):
+            print_tfds(described)
             out()
-        names = class_names(described)
-        return Table(source.message_type, width, len(source.inputs) > 1, names).show
+        return Table(
+            source.message_type, width, len(source.inputs) > 1, class_names(described)
+        ).show
     if not sys.stdout.isatty():
         return lambda block: write_all(sys.stdout.buffer, frame(block, "lines"))
-    is_json = form == "jsonl" or source.message_type is None
 
     def show(block: Block) -> None:
         for line in map(bytes.decode, block.payloads()):
-            out(escaped_lines(line if full else _shortened_line(line, is_json)))
+            out(escaped_lines(line if full else _shortened_line(line)))
 
     return show
 
 
-def _shortened_line(line: str, is_json: bool) -> str:
-    if is_json:
+def _shortened_line(line: str) -> str:
+    try:
         line = json.dumps(_shortened(json.loads(line)), ensure_ascii=False)
-    else:
+    except json.JSONDecodeError:  # it is text format
         line = _STRING.sub(lambda string: f'"{_shortened(string[1])}"', line)
     return line if len(line) <= LONGEST_LINE else line[:LONGEST_LINE] + "…"
 

@@ -13,6 +13,7 @@ from pbstream.stats.wording import (
     say_shape,
     say_share,
     say_size,
+    say_value,
 )
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -208,10 +209,7 @@ def _common(feature: Facts) -> str:
         caption, items = "Examples", feature.get("examples", [])
     rows = []
     for item in items:
-        value = item["value"]
-        if "size" in item:
-            value = f'{"b" * item["binary"]}"{value}{"…" * item["shortened"]}"'
-        shown = str(value).lower() if isinstance(value, bool) else str(value)
+        shown = say_value(item)
         count = _tag("span", f"{item['count']:,}", kind="faint") if "count" in item else ""
         share = f"--share:{item.get('count', 0) / items[0].get('count', 1):.1%}"
         rows.append(_tag("div", _tag("code", shown), count, kind="rank", style=share, title=shown))

@@ -1,6 +1,7 @@
 """Statistics in words, alike on the page and in the terminal."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from rich.filesize import decimal
@@ -20,6 +21,14 @@ def say_number(value: Any) -> str:
 
 def say_size(size: float) -> str:
     return decimal(round(size))
+
+
+def say_value(item: Facts, fit: Callable[[str], str] = str) -> str:
+    """One of `most_common` or `examples`. A byte string goes through `fit`, and is quoted."""
+    value = item["value"]
+    if "size" in item:
+        return f'{"b" * item["binary"]}"{fit(value + "…" * item["shortened"])}"'
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def say_share(part: int, whole: int) -> str:

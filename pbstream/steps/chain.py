@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
+from operator import attrgetter
 
 from pbstream.core.block import Block, Item, Origin, Paths
 from pbstream.core.errors import FunctionError, RecordError, Report, raise_error
@@ -14,6 +15,8 @@ from pbstream.formats.registry import format_named
 from pbstream.framing.frames import UNLIMITED
 from pbstream.steps.base import Findings, Step
 
+_key = attrgetter("key")
+
 
 class Chain:
     """Steps in their order. Blocks that are still in a format's own form are decoded first."""
@@ -22,7 +25,7 @@ class Chain:
         self.steps = steps
         self.noticing = steps[1:]  # they look for their names in records that may be dropped
         self._reading = reading
-        self._decoders: dict[str | None, Recode | None] = {None: None, "tfrecord": None}
+        self._decoders: dict[str | None, Recode | None] = {None: None}
 
     def then(self, steps: Sequence[Step]) -> Chain:
         return Chain([*self.steps, *steps], self._reading)
@@ -172,7 +175,3 @@ def _in_order(block: Block, faults: list[RecordError]) -> Iterable[Item]:
         items.append(fault)
     del faults[:count]
     return [*items, block.take(slice(row, None)) if row else block]
-
-
-def _key(fault: RecordError) -> int:
-    return fault.key
