@@ -37,15 +37,14 @@ class Frequencies:
         keys: The numbers themselves, or the hashes of byte strings.
         counts: The occurrences since each key last came into the table.
         weights: The counts less the cuts.
-        starts: The opening bytes of each byte string; None for numbers.
+        texts: For each byte string, a struct of its opening bytes and its size. None for numbers.
     """
 
     keys: Any
     counts: Integers
     weights: Integers
     error: int = 0
-    starts: pa.Array | None = None
-    sizes: Integers | None = None
+    texts: pa.Array | None = None
 
     @classmethod
     def of_numbers(cls, values: Any) -> Frequencies:
@@ -57,11 +56,10 @@ class Frequencies:
         [hashes] = hash_values([texts])
         order, firsts = _runs(hashes.values)
         counts, rows = np.diff(firsts, append=len(order)), order[firsts]
-        starts, ends = texts.spans()
-        openings = pc.binary_slice(texts.values, 0, SHOWN_BYTES)
+        fields = [pc.binary_slice(texts.values, 0, SHOWN_BYTES), pc.binary_length(texts.values)]
+        shown = pa.StructArray.from_arrays(fields, ["start", "size"])
         entries = texts.by_row(np.arange(len(texts.values)))[rows]
-        table = cls(hashes.values[rows], counts, counts, 0, openings, (ends - starts)[rows])
-        return table._trimmed(entries)
+        return cls(hashes.values[rows], counts, counts, 0, shown)._trimmed(entries)
 
     def merged(self, other: Frequencies) -> Frequencies:
         keys = np.concatenate([self.keys, other.keys])
@@ -71,32 +69,25 @@ class Frequencies:
         def added(mine: Integers, theirs: Integers) -> Any:
             return np.add.reduceat(np.concatenate([mine, theirs])[order], firsts)
 
-        starts = sizes = None
-        if self.sizes is not None and other.sizes is not None:
-            starts = pa.concat_arrays([self.starts, other.starts])
-            sizes = np.concatenate([self.sizes, other.sizes])[rows]
+        texts = None if self.texts is None else pa.concat_arrays([self.texts, other.texts])
         counts, weights = added(self.counts, other.counts), added(self.weights, other.weights)
-        table = Frequencies(keys[rows], counts, weights, self.error + other.error, starts, sizes)
+        table = Frequencies(keys[rows], counts, weights, self.error + other.error, texts)
         return table._trimmed(rows)
 
     def _trimmed(self, entries: Integers) -> Frequencies:
-        """Cut down to `CAPACITY`. `entries` are the keys' places in `starts`."""
+        """Cut down to `CAPACITY`. `entries` are the keys' places in `texts`."""
         cut = 0
         if len(self.keys) > CAPACITY:
             cut = int(np.partition(self.weights, -CAPACITY - 1)[-CAPACITY - 1])
         kept = np.flatnonzero(self.weights > cut)
-        starts = sizes = None
-        if self.starts is not None and self.sizes is not None:
-            starts, sizes = self.starts.take(buffers.number_array(entries[kept])), self.sizes[kept]
+        texts = None if self.texts is None else self.texts.take(buffers.number_array(entries[kept]))
         weights = self.weights[kept] - cut
-        return Frequencies(
-            self.keys[kept], self.counts[kept], weights, self.error + cut, starts, sizes
-        )
+        return Frequencies(self.keys[kept], self.counts[kept], weights, self.error + cut, texts)
 
     def items(self) -> list[tuple[int | float | Text, int]]:
         values = self.keys.tolist()
-        if self.starts is not None and self.sizes is not None:
-            values = list(map(Text, self.starts.to_pylist(), self.sizes.tolist(), values))
+        if self.texts is not None:
+            values = list(map(Text, *(field.to_pylist() for field in self.texts.flatten()), values))
         return list(zip(values, self.counts.tolist(), strict=True))
 
 

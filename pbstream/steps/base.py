@@ -83,8 +83,12 @@ class Step:
         """Forget what earlier tasks showed, as that depends on how tasks fall to workers."""
 
     def apply(self, block: Block, report: Report, findings: Findings) -> Iterable[Block]:
-        """What the records become, in order and with their origins where they still have any."""
-        raise NotImplementedError
+        """What the records become, in order and with their origins where they still have any.
+
+        By default they stay as they are, and their names are noted.
+        """
+        self.notice(block, findings)
+        yield block
 
     def records_of(self, result: object) -> Iterable[Block]:
         """What the `finish()` of one of its `functions` has returned, as records."""

@@ -55,7 +55,7 @@ class Batcher:
             yield Block.joined(held)
 
     def add_findings(self, findings: Findings, *, is_cut: bool) -> None:
-        """Add its own to those of `rest`. With `is_cut`, that has stopped at the limit."""
+        """Add the first steps' findings to those of `rest`. `is_cut`: the limit was reached."""
         taken = findings.read
         findings.add(self._found)
         findings.read = self._read[taken - 1] if is_cut and self._read else self._found.read

@@ -1,6 +1,6 @@
 """Checks the names in a `schema` that casts the columns of a table, read or written."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import pyarrow as pa
 from google.protobuf.message import Message
@@ -8,7 +8,6 @@ from google.protobuf.message import Message
 from pbstream.columns.decode.searching import FeatureSearch
 from pbstream.columns.schema import SchemaLike, as_schema, feature_names
 from pbstream.core.block import Block
-from pbstream.core.errors import Report
 from pbstream.formats.needs import Needs
 from pbstream.messages.parsing import has_features
 from pbstream.steps.base import Findings, Step
@@ -35,10 +34,6 @@ class NoticeCasts(Step):
 
     def needs(self, later: Needs) -> Needs:
         return later.plus(self.names)
-
-    def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
-        self.notice(block, findings)
-        yield block
 
     def notice(self, block: Block, findings: Findings) -> None:
         message_type = block.message_type or self._type

@@ -37,10 +37,6 @@ class NoticeColumns(Step):
     def __init__(self, decoder: Decoder, threads: int = 1) -> None:
         self._decoder, self._threads = decoder, threads
 
-    def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
-        self.notice(block, findings)
-        yield block
-
     def notice(self, block: Block, findings: Findings) -> None:
         self._decoder.search.notice(block)
 

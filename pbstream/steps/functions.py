@@ -8,19 +8,19 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from pbstream.core.block import UNKNOWN, Block, Origin
 from pbstream.core.errors import Error, RecordError, Report, option, raise_error
-from pbstream.messages.parsing import Parser, type_of_records
+from pbstream.messages.parsing import Parser, needed_type, type_of_records
 from pbstream.messages.records_kernel import Records, run_functions
 from pbstream.steps.base import Findings, Step
 
 if TYPE_CHECKING:
-    from pbstream.columns.edit.batch_map import BatchMap
     from pbstream.columns.edit.patching import Patcher
+    from pbstream.steps.options import StepOptions
 
 DEFAULT_BATCH_SIZE = 8192
 DEFAULT_BATCH_BYTES, MOST_BATCH_BYTES = 16 << 20, 256 << 20
@@ -115,16 +115,29 @@ class MapSome(Map):
 class MapBatches(Step):
     names_features = True
 
-    def __init__(
-        self, function: object, new_map: Callable[[], BatchMap], size: int | None, marker: Any
-    ) -> None:
-        self.functions = (function,)
-        self._new_map, self._size, self._marker = new_map, size or DEFAULT_BATCH_SIZE, marker
+    def __init__(self, options: StepOptions, marker: Any) -> None:
+        size = options.batch_size
+        self.functions = (options.map_batches,)
+        self._options, self._size, self._marker = options, size or DEFAULT_BATCH_SIZE, marker
         self.full_batch = self._size, MOST_BATCH_BYTES if size else DEFAULT_BATCH_BYTES
         self.begin_task()
 
     def begin_task(self) -> None:
-        self._map = self._new_map()
+        from pbstream.columns.edit.batch_map import BatchMap
+
+        options = self._options
+        assert options.map_batches is not None
+        self._map = BatchMap(
+            options.map_batches,
+            needed_type(options.message_type, option("map_batches")),
+            columns=options.columns,
+            schema=options.schema,
+            first_types=options.first_types,
+            optional=options.optional,
+            timestamps=options.timestamps,
+            drop_unknown=options.drop_unknown,
+            allow_partial=options.allow_partial,
+        )
 
     def apply(self, block: Block, report: Report, findings: Findings) -> Iterator[Block]:
         for start in range(0, len(block), self._size):

@@ -50,7 +50,7 @@ class KeyedBlock(Block):
 
 
 def columns_of(name: str, columns: Columns) -> list[pa.Array]:
-    """Those of the option `name`, in order."""
+    """The key columns of the option `name`, in order."""
     return [column for each, column in columns.items() if each.startswith(name)]
 
 
@@ -198,7 +198,7 @@ def _taken(column: pa.Array, rows: Any) -> pa.Array:
 
 
 def _left(values: pa.Array, rows: Any, block: Block) -> pa.Array:
-    """Those of the values of `rows` whose records are still in `block`."""
+    """`values` has one for each of `rows`. Keep the ones whose records are still in `block`."""
     return values if len(block) == len(rows) else _taken(values, np.searchsorted(rows, block.keys))
 
 

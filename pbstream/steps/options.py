@@ -5,7 +5,6 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +17,6 @@ from pbstream.steps.base import Edit, Step
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
-    from pbstream.columns.edit.batch_map import BatchMap
     from pbstream.columns.edit.defaults import Defaults
     from pbstream.columns.edit.projection import Projection
     from pbstream.steps.key_options import KeyOptions
@@ -33,9 +31,9 @@ class StepOptions:
         judges_type: Whether a file that seems to hold another type is a fault.
         decodes: Whether the records become columns, which have no place for unknown fields.
         whole_schema: What `schema` was before it was narrowed. `defaults` take their types from it.
-        first_types: Those of `columns`, for tasks whose records lack one.
+        first_types: The types of `columns`, for a task whose records lack one of them.
         shared_path: What the names of all the inputs start with, for `sample`.
-        keys: Those that the records are to carry, if any.
+        keys: The keys to work out for each record, if any.
         writing: How the records will be written, if they will.
     """
 
@@ -142,8 +140,7 @@ class StepOptions:
         if self.map_batches is not None:
             from pbstream.steps.functions import MapBatches
 
-            new_map = partial(self._batch_map, self.map_batches)
-            yield MapBatches(self.map_batches, new_map, self.batch_size, marker)
+            yield MapBatches(self, marker)
         if self.keys is None:
             yield from self._last_steps()
             return
@@ -152,7 +149,7 @@ class StepOptions:
         yield Keying(self, list(self._last_steps()), follows_function=self.maps)
 
     def _last_steps(self) -> Iterator[Step]:
-        """Those after the user's function."""
+        """The steps that follow the user's function."""
         message_type = self.message_type
         if self.writing and self.schema is not None and self.map_batches is None:
             from pbstream.steps.casts import NoticeCasts
@@ -187,21 +184,6 @@ class StepOptions:
         message_type = needed_type(message_type, option("columns"))
         patcher = Patcher(message_type, list(self.columns), self.optional, partial)
         yield MapSome(parser_for(message_type, True, self.as_dict), self.map, patcher, marker)
-
-    def _batch_map(self, function: Any) -> BatchMap:
-        from pbstream.columns.edit.batch_map import BatchMap
-
-        return BatchMap(
-            function,
-            needed_type(self.message_type, option("map_batches")),
-            columns=self.columns,
-            schema=self.schema,
-            first_types=self.first_types,
-            optional=self.optional,
-            timestamps=self.timestamps,
-            drop_unknown=self.drop_unknown,
-            allow_partial=self.allow_partial,
-        )
 
     def projection(self, message_type: type[Message] | None) -> Projection:
         from pbstream.columns.edit.projection import Projection

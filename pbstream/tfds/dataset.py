@@ -198,7 +198,7 @@ class Examples:
         return shard, number % len(self) - self._firsts[shard]
 
     def _shard(self, number: int) -> Dataset[bytes]:
-        """Each is indexed when it is first used."""
+        """The shard with this number. It is indexed when it is first used."""
         if number not in self._shards:
             self._shards[number] = Dataset(self._inputs[number])
         if number not in self._opened:

@@ -44,8 +44,8 @@ class Feature:
         kind: tensor, text, image, audio, class_label, bounding_box, empty_dict or unknown.
         dtype: NumPy's name for its type, or "string". If the kind is unknown, the class's name.
         item_shape: Its shape in one step of a sequence. None is a size that varies.
-        lengths: Those of the sequences that hold it, outermost first.
-        sequence: The path of the outermost.
+        lengths: The lengths of the sequences that hold it, outermost first.
+        sequence: The path of the outermost of those sequences.
         class_names: What its numbers stand for, if the folder says.
     """
 

@@ -31,7 +31,7 @@ class Info:
 
     @property
     def class_names(self) -> dict[str, list[str]]:
-        """Those of each feature that has some."""
+        """The class names of each feature that has some."""
         named = (each for each in self.features.values() if each.class_names)
         return {feature.name: list(feature.class_names) for feature in named}
 

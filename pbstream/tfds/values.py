@@ -94,7 +94,7 @@ class Shaper:
         return steps
 
     def files(self, stored: Stored) -> list[bytes]:
-        """Those of an image feature."""
+        """The encoded files of an image feature."""
         values = stored.get(self._key)
         return values if type(values) is list else []
 
@@ -106,7 +106,7 @@ class Shaper:
         return cast
 
     def _shapes(self, stored: Stored, count: int | None) -> list[Shape]:
-        """That of each step."""
+        """The shape of each step."""
         declared = self.feature.item_shape
         if not self._shape_key:
             return [declared] * (count or 0)

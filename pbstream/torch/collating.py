@@ -12,7 +12,7 @@ from pbstream.columns.decode.decoder import Decoder, column_names
 from pbstream.columns.edit.defaults import Defaults
 from pbstream.columns.schema import SchemaLike
 from pbstream.core.block import Block, Origin
-from pbstream.core.errors import Error, RecordError
+from pbstream.core.errors import Error, raise_error
 from pbstream.core.keywords import public
 from pbstream.messages.portable import make_picklable
 from pbstream.messages.records_kernel import serialize
@@ -61,10 +61,6 @@ class Collate:
             payloads = [serialize(record, True) for record in payloads]
         block = Block.of(payloads, Origin.of_rows("<batch>", 0, len(payloads)))
         if payloads:
-            block = Block.joined(list(self._defaults.apply(block, _refuse_row)))
-        batch, _ = self._decoder.decode(block, _refuse_row)
+            block = Block.joined(list(self._defaults.apply(block, raise_error)))
+        batch, _ = self._decoder.decode(block, raise_error)
         return Batch(as_tensors(self._view(self._decoder.padded(batch)), 0, len(batch)))
-
-
-def _refuse_row(error: RecordError, payload: bytes | None) -> None:
-    raise error

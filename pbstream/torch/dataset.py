@@ -128,7 +128,7 @@ class BatchDataset(IterableDataset):  # type: ignore[misc]
         place = self._loaded[1] if self._loaded else {}
         if place and Seat(*place["seat"]) != seat:
             raise Error(
-                f"the state is that of {_named(Seat(*place['seat']))}, and this is {_named(seat)}: "
+                f"the state is that of {Seat(*place['seat'])}, and this is {seat}: "
                 "resume with as many ranks and workers, each rank from its own state"
             )
         self._shared[IS_WITH_WORKERS] = worker is not None
@@ -196,7 +196,3 @@ def _distributed_rank() -> tuple[int, int] | None:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return None
-
-
-def _named(seat: Seat) -> str:
-    return f"worker {seat.worker} of {seat.workers} on rank {seat.rank} of {seat.ranks}"

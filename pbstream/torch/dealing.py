@@ -23,12 +23,15 @@ class Seat(NamedTuple):
     worker: int
     workers: int
 
+    def __str__(self) -> str:
+        return f"worker {self.worker} of {self.workers} on rank {self.rank} of {self.ranks}"
+
 
 class Quota(NamedTuple):
     """What a worker is to give in an epoch. Without `records`, all batches are full.
 
     Attributes:
-        seed: One to take in place of the rank's own, under which its share has too few records.
+        seed: A shuffle seed to use if the rank's own leaves its share with too few records.
     """
 
     batches: int
@@ -53,7 +56,7 @@ class Dealer:
         return self._share(self._share_number(seat, epoch), seat, epoch, quota and quota.seed)
 
     def equal_quota(self, seat: Seat, epoch: int) -> Quota | None:
-        """What keeps this worker in step with its like on the other ranks, if it must be."""
+        """With `equal_batches`, the quota that gives this worker as many batches on every rank."""
         if not self._is_equal or seat.ranks == 1:
             return None
         size, mine = self._batch_size, self._share_number(seat, epoch)
@@ -77,7 +80,7 @@ class Dealer:
         return records // self._batch_size if self._drop_last else -(-records // self._batch_size)
 
     def _share_number(self, seat: Seat, epoch: int) -> int:
-        """Shares go round the ranks."""
+        """Each epoch, every rank moves on to the next share."""
         return (seat.rank + epoch) % seat.ranks
 
     def _is_recut(self, seat: Seat) -> bool:

@@ -25,7 +25,7 @@ class EpochPass:
     """Begins at the epoch's start, or at a `place` that an earlier pass had reached.
 
     Attributes:
-        quota: What it is to give in all, if `equal_batches` has a say.
+        quota: The batches and records to give in the whole epoch, with `equal_batches`.
     """
 
     def __init__(self, epoch: int, seat: Seat, place: dict[str, Any]) -> None:
