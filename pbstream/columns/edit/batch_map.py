@@ -114,7 +114,7 @@ class BatchMap:
         return self._merged(self._merger, block, batch, batches, report)
 
     def records_of(self, result: object) -> Block:
-        """Rows that the function has made from no batch in particular, as whole records."""
+        """The rows that the function's `finish()` returns, as whole records."""
         return self._encoded(list(to_batches(result, self._descriptor)))
 
     def _decoder_for(self, block: Block) -> Decoder:
@@ -167,7 +167,7 @@ class BatchMap:
 
 
 def _filled_in(fields: Iterable[pa.Field], known: Iterable[pa.Field]) -> list[pa.Field]:
-    """`fields`, with those of `known` in place of the missing and those that have had no kind."""
+    """`fields`, plus each of `known` that they lack or that has had no kind in them."""
     filled = {field.name: field for field in known}
     for field in fields:
         other = filled.get(field.name, field)

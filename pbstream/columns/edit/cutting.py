@@ -15,6 +15,7 @@ from pbstream.columns.edit.rewriting import MALFORMED, Edited
 from pbstream.columns.paths import Paths
 from pbstream.core.block import Block
 from pbstream.core.errors import Error, option
+from pbstream.messages.classes import PARSE_ERRORS
 from pbstream.messages.descriptors import (
     AnyDescriptor,
     all_fields,
@@ -120,7 +121,8 @@ class Cut:
 
     def apply(self, block: Block) -> Edited:
         """The cut records. A malformed one is left empty."""
-        cutter = Cutter(*self._tables)
+        marks = bytearray(len(self._names.keys))
+        cutter = Cutter(*self._tables, marks)
         data, edges, malformed, switching = cutter.cut(block)
         if switching:  # rare: the runtime decides which member of each oneof counts
             payloads = block.payloads()
@@ -128,8 +130,8 @@ class Cut:
                 try:
                     message = self._message_type.FromString(payloads[row])
                     payloads[row] = message.SerializePartialToString(deterministic=True)
-                except (runtime.DecodeError, UnicodeDecodeError):
+                except PARSE_ERRORS:
                     payloads[row] = b"\0"  # which the kernel will find malformed
             data, edges, malformed, _ = cutter.cut(Block.of(payloads))
         cut = Block(data, edges[:-1], edges[1:], block.origin)
-        return Edited(cut, dict.fromkeys(malformed, MALFORMED), self._names.seen(cutter.seen))
+        return Edited(cut, dict.fromkeys(malformed, MALFORMED), self._names.seen(marks))

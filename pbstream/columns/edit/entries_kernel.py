@@ -39,6 +39,7 @@ class Rewriter:
         edits: The edit table, flat.
         texts: The bytes that it points into.
         holders: 1 for Examples, and 2 for SequenceExamples.
+        seen: Gets a mark for each name that a record has.
     """
 
     names: Names
@@ -55,19 +56,14 @@ class Rewriter:
     changed: cython.bint
     culprit: cython.Py_ssize_t
 
-    def __init__(self, names: Any, edits: Any, texts: bytes, holders: int) -> None:
-        self.names = Names(names)
+    def __init__(self, names: Any, edits: Any, texts: bytes, holders: int, seen: bytearray) -> None:
+        self.names = Names(names, seen)
         self.edits = edits
         self.owner = texts
         self.texts = texts
         self.holders = holders
         self.taken = array("q", (0, 0)) * (len(edits) // E_ROW)
         self.visit = 0
-
-    @property
-    def seen(self) -> bytearray:
-        """For each name, whether a record had it."""
-        return self.names.seen
 
     def rewrite(self, block: Any) -> "tuple[bytes | None, array[int], dict[int, int]]":
         """The new bytes (None if no record changes), the records' edges, and the failed rows.
@@ -90,7 +86,7 @@ class Rewriter:
         with cython.nogil:
             for row in range(len(starts)):
                 self.culprit = -1
-                to = self._others(starts[row], ends[row], edge[row])
+                to = self._others(starts[row], ends[row], edge[row], self.holders)
                 for holder in range(self.holders):
                     size = self._map(starts[row], ends[row], holder + 1, 0) if to >= 0 else to
                     sizes[2 * row + holder] = size
@@ -116,16 +112,21 @@ class Rewriter:
                     if sizes[2 * row + holder] != NO_HOLDER:
                         to = self._head(to, (holder + 1) << 3 | DELIMITED, sizes[2 * row + holder])
                         to = self._map(starts[row], ends[row], holder + 1, to)
-                self._others(starts[row], ends[row], to)
+                self._others(starts[row], ends[row], to, self.holders)
         return bytes(result), edges, failed
 
     @cython.cfunc
+    @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
     def _others(
-        self, at: cython.Py_ssize_t, end: cython.Py_ssize_t, to: cython.Py_ssize_t
+        self,
+        at: cython.Py_ssize_t,
+        end: cython.Py_ssize_t,
+        to: cython.Py_ssize_t,
+        last: cython.Py_ssize_t,
     ) -> cython.Py_ssize_t:
-        """Put the record's fields that hold no features. It is the check of its top level too."""
+        """Check a message's fields, and put all but the delimited ones numbered up to `last`."""
         tag: cython.uint
         field: cython.Py_ssize_t
         while at < end:
@@ -135,7 +136,7 @@ class Rewriter:
                 at = skip_field(self.data, at, end, tag, 0)
             if at < 0:
                 return MALFORMED
-            if tag & 7 != DELIMITED or tag >> 3 > self.holders:
+            if tag & 7 != DELIMITED or tag >> 3 > last:
                 to = self._put(to, self.data, field, at - field)
         return to
 
@@ -245,28 +246,11 @@ class Rewriter:
         size: cython.Py_ssize_t = self.edits[edit + E_SIZE]
         writing: cython.bint = self.writing
         self.changed, self.writing = True, False
-        total: cython.Py_ssize_t = self._values(start, end, self._head(0, KEY_TAG, size) + size)
+        total: cython.Py_ssize_t = self._others(start, end, self._head(0, KEY_TAG, size) + size, 1)
         self.writing = writing
         to = self._head(self._head(to, KEY_TAG, total), KEY_TAG, size)
-        return self._values(start, end, self._put(to, self.texts, self.edits[edit + E_START], size))
-
-    @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def _values(
-        self, at: cython.Py_ssize_t, end: cython.Py_ssize_t, to: cython.Py_ssize_t
-    ) -> cython.Py_ssize_t:
-        """Put all but the key of a well-formed entry."""
-        tag: cython.uint
-        field: cython.Py_ssize_t
-        while at < end:
-            field = at
-            at, tag = read_tag(self.data, at, end)
-            at = skip_field(self.data, at, end, tag, 2)
-            if tag != KEY_TAG:
-                to = self._put(to, self.data, field, at - field)
-        return to
+        to = self._put(to, self.texts, self.edits[edit + E_START], size)
+        return self._others(start, end, to, 1)
 
     @cython.cfunc
     @cython.inline

@@ -18,7 +18,6 @@ from pbstream.core.errors import Error, Report, option
 from pbstream.messages.descriptors import (
     DELIMITED,
     AnyDescriptor,
-    AnyField,
     fields_of,
     is_example,
     is_repeated,
@@ -29,26 +28,47 @@ from pbstream.messages.required import incomplete_rows
 from pbstream.messages.unknown import UnknownFields
 
 
-class Merger:
-    """Replaces features or fields with those made by a function that saw only `columns`.
+class Replacer:
+    """What `map` and `map_batches` share with `columns`: new fields join the rest of a record."""
 
-    Where it saw part of a submessage, it replaces only the fields that it returns in it.
-    """
+    step: str  # the option that holds the function
 
-    def __init__(
-        self,
-        message_type: type[Any],
-        columns: list[str],
-        drop_unknown: bool,
-        allow_partial: bool,
-    ) -> None:
+    def __init__(self, message_type: type[Any], columns: list[str], allow_partial: bool) -> None:
         self._type = message_type
         self._descriptor = descriptor = message_type.DESCRIPTOR
         self._sequences = is_sequence_example(descriptor)
         self._has_features = self._sequences or is_example(descriptor)
         self._shown = {} if self._has_features else field_paths(descriptor, columns, "columns")
-        self._unknown = None if drop_unknown or self._has_features else UnknownFields(message_type)
         self._needs_required = not allow_partial and may_lack_required(descriptor)
+
+    def _joined(self, rest: Block, new: Block, paths: Paths) -> tuple[Block, dict[int, str]]:
+        """Each record of `rest` with its row of `new`, and why some are not valid records.
+
+        Both can have part of a submessage that `paths` enters, or of the features.
+        """
+        fused = (
+            field.number << 3 | DELIMITED
+            for name, field in fields_of(self._descriptor).items()
+            if field.type == FieldDescriptor.TYPE_MESSAGE
+            and (self._has_features or paths.get(name) is not None)
+        )
+        block = join(rest, new, array("q", fused))
+        return block, incomplete_rows(block, self._type, self.step) if self._needs_required else {}
+
+
+class Merger(Replacer):
+    """Replaces features or fields with those made by a function that saw only `columns`.
+
+    Where it saw part of a submessage, it replaces only the fields that it returns in it.
+    """
+
+    step = "map_batches"
+
+    def __init__(
+        self, message_type: type[Any], columns: list[str], drop_unknown: bool, allow_partial: bool
+    ) -> None:
+        super().__init__(message_type, columns, allow_partial)
+        self._unknown = None if drop_unknown or self._has_features else UnknownFields(message_type)
 
     def changed(self, given: pa.RecordBatch, returned: pa.RecordBatch) -> pa.RecordBatch:
         """`returned` less the fields that came back as they went in, whose bytes can stay."""
@@ -62,23 +82,14 @@ class Merger:
 
     def merge(self, originals: Block, columns: Block, schema: pa.Schema, report: Report) -> Block:
         """Each original record with its row of `columns`, which were encoded from `schema`."""
-        faults: dict[int, str] = {}
-        fused: list[AnyField]
+        paths = {} if self._has_features else _replaced(self._descriptor, schema, self._shown)
         if self._has_features:
             cut = Cut.of_features(self._type, {key: [] for key in self._keys(schema)}, False)
-            fused = list(self._descriptor.fields)
         else:
-            paths = _replaced(self._descriptor, schema, self._shown)
             cut = Cut.of_fields(self._type, paths, keep_named=False, allow_partial=True)
-            fused = [fields_of(self._descriptor)[name] for name in paths if paths[name] is not None]
-            faults = self._lost_fields(originals, paths)
         rest, malformed, _ = cut.apply(originals)
-        faults |= malformed
-        tags = [f.number << 3 | DELIMITED for f in fused if f.type == FieldDescriptor.TYPE_MESSAGE]
-        data, edges = join(rest, columns, array("q", tags))
-        merged = Block(data, edges[:-1], edges[1:], originals.origin)
-        if self._needs_required:
-            faults = incomplete_rows(merged, self._type, "map_batches") | faults
+        merged, incomplete = self._joined(rest, columns, paths)
+        faults = incomplete | self._lost_fields(originals, paths) | malformed
         return without_faults(merged, originals, faults, report)
 
     def _keys(self, schema: pa.Schema) -> list[Key]:

@@ -39,10 +39,10 @@ class Names:
     marks: cython.p_uchar
     signatures: cython.ulonglong  # a bit is set for each that a matching key could have
 
-    def __init__(self, packed: Any) -> None:
+    def __init__(self, packed: Any, seen: bytearray) -> None:
         self.owner, self.table, self.whole = packed
         self.text = self.owner
-        self.seen = bytearray(len(self.table) // 3)
+        self.seen = seen
         self.marks = self.seen
         one: cython.ulonglong = 1
         self.signatures = wrap64(~(one - 1)) if self.whole < len(self.seen) else 0

@@ -19,9 +19,6 @@ class Key(NamedTuple):
     name: str
     is_prefix: bool = False
 
-    def matches(self, name: str) -> bool:
-        return name.startswith(self.name) if self.is_prefix else name == self.name
-
 
 def keys_of(name: str, *, sequences: bool, prefixes: bool = False) -> set[Key]:
     """What a name means. With `sequences`, that is the feature and the feature list alike."""

@@ -7,36 +7,33 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from pbstream.columns.edit.cutting import Cut
+from pbstream.columns.edit.merging import Replacer
 from pbstream.columns.edit.naming import CONTEXT, LISTS, Key, keys_of
 from pbstream.columns.edit.projection import Projection
-from pbstream.columns.edit.projection_kernel import join
 from pbstream.columns.paths import Paths, field_paths
 from pbstream.core.block import Block, without_faults
 from pbstream.core.errors import Error, Report, option, raise_error
 from pbstream.messages.descriptors import (
-    DELIMITED,
     FEATURE_LISTS,
     AnyDescriptor,
     fields_of,
     is_repeated,
-    is_sequence_example,
-    may_lack_required,
 )
-from pbstream.messages.parsing import DictParser, has_features
+from pbstream.messages.parsing import DictParser
 from pbstream.messages.records_kernel import Records
-from pbstream.messages.required import incomplete_rows
 
 
-class Patcher:
+class Patcher(Replacer):
     """A result replaces every field that was shown, and any other that it has.
 
     Attributes:
         shown: Cuts records down to `columns`.
     """
+
+    step = "map"
 
     def __init__(
         self,
@@ -45,20 +42,12 @@ class Patcher:
         optional: Iterable[str],
         allow_partial: bool,
     ) -> None:
-        descriptor = message_type.DESCRIPTOR
-        self._type, self._columns = message_type, columns
-        self._needs_required = not allow_partial and may_lack_required(descriptor)
-        self._has_features = has_features(message_type)
-        self._sequences = is_sequence_example(descriptor)
-        self._paths = {} if self._has_features else field_paths(descriptor, columns, "columns")
-        _refuse_repeated_parts(descriptor, self._paths)
+        super().__init__(message_type, columns, allow_partial)
+        self._columns = columns
+        _refuse_repeated_parts(self._descriptor, self._shown)
         self.shown = Projection(
             message_type, select=columns, optional=set(optional), allow_partial=True
         )
-        fields = fields_of(descriptor)
-        fused = [fields[name] for name in fields if self._has_features or self._paths.get(name)]
-        messages = (field for field in fused if field.type == FieldDescriptor.TYPE_MESSAGE)
-        self._fused = array("q", (field.number << 3 | DELIMITED for field in messages))
         self._without = lru_cache(maxsize=256)(self._new_cut)
 
     def patch(self, originals: Block, results: Block, report: Report) -> Block:
@@ -77,14 +66,11 @@ class Patcher:
                 kept = self._without(added).apply(originals.take(rows)).block.payloads()
                 for row, payload in zip(rows, kept, strict=True):
                     payloads[row] = payload
-            rest = Block.of(payloads)
+            rest = Block.of(payloads, originals.origin)
         else:
             rest = self._without(next(iter(groups), ())).apply(originals).block
-        data, edges = join(rest, results, self._fused)
-        patched = Block(data, edges[:-1], edges[1:], originals.origin)
-        if self._needs_required:
-            faults = incomplete_rows(patched, self._type, "map") | faults
-        return without_faults(patched, originals, faults, report)
+        patched, incomplete = self._joined(rest, results, self._shown)
+        return without_faults(patched, originals, incomplete | faults, report)
 
     def _names_in(self, additions: Block) -> Iterator[tuple[Any, ...]]:
         """For each record, what it has beyond `columns`. Nothing at all if none has anything."""
@@ -94,7 +80,7 @@ class Patcher:
             return
         if not self._has_features:
             for payload in additions.payloads():
-                yield tuple(_set_paths(self._type.FromString(payload), self._paths))
+                yield tuple(_set_paths(self._type.FromString(payload), self._shown))
             return
         for found in Records(additions, DictParser(self._type), raise_error):
             yield (
@@ -105,7 +91,7 @@ class Patcher:
 
     def _new_cut(self, added: tuple[Any, ...]) -> Cut:
         if not self._has_features:
-            paths = field_paths(self._type.DESCRIPTOR, [*self._columns, *added], "columns")
+            paths = field_paths(self._descriptor, [*self._columns, *added], "columns")
             return Cut.of_fields(self._type, paths, keep_named=False, allow_partial=True)
         keys = {
             key

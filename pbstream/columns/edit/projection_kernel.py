@@ -12,6 +12,7 @@ from typing import Any
 import cython
 
 from pbstream.columns.edit.names_inline import ENTRY_TAG, Names, entry_key
+from pbstream.core.block import Block
 from pbstream.wire.bytes_inline import copy_bytes, store_varint
 from pbstream.wire.wire_inline import (
     DELIMITED,
@@ -61,6 +62,7 @@ class Cutter:
         rules: The rule table, flat.
         keep_named: Whether what is named stays and the rest goes, or the reverse.
         names: The keys for `FILTER`, as `Names` takes them.
+        seen: Gets a mark for each key that a record has.
     """
 
     rules: cython.const[cython.longlong][::1]
@@ -73,17 +75,12 @@ class Cutter:
     messages: cython.longlong
     switched: cython.bint
 
-    def __init__(self, rules: Any, keep_named: bool, names: Any) -> None:
+    def __init__(self, rules: Any, keep_named: bool, names: Any, seen: bytearray) -> None:
         self.rules = rules
         self.keep_named = keep_named
-        self.names = Names(names)
+        self.names = Names(names, seen)
         self.members = array("q", (0, 0)) * (len(rules) // RULE_SIZE)
         self.messages = 0
-
-    @property
-    def seen(self) -> bytearray:
-        """For each key, whether a record had it."""
-        return self.names.seen
 
     def cut(self, block: Any) -> "tuple[bytes, array[int], list[int], list[int]]":
         """Cut the records of a `Block`.
@@ -325,8 +322,8 @@ class _Side:
         return to
 
 
-def join(first: Any, second: Any, fused: Any) -> "tuple[bytes, array[int]]":
-    """Merge the well-formed records of two `Block`s, row by row: the bytes and the edges.
+def join(first: Block, second: Block, fused: Any) -> Block:
+    """Merge the well-formed records of two blocks, row by row. They keep the first's origin.
 
     To protobuf that is concatenation. But not every parser merges a submessage that comes twice,
     so those whose tags are in `fused` are written once.
@@ -354,4 +351,4 @@ def join(first: Any, second: Any, fused: Any) -> "tuple[bytes, array[int]]":
                     to = right.gather(row, tag, out, left.gather(row, tag, out, to, True), True)
             to = right.gather(row, 0, out, left.gather(row, 0, out, to, True), True)
             edge[row + 1] = to
-    return bytes(memoryview(result)[:to]), edges
+    return Block(bytes(memoryview(result)[:to]), edges[:-1], edges[1:], first.origin)

@@ -60,12 +60,12 @@ class Rewrite:
         self._tables = self._names.packed, table, texts, len(message_type.DESCRIPTOR.fields)
 
     def apply(self, block: Block) -> Edited:
-        rewriter = Rewriter(*self._tables)
-        data, edges, failed = rewriter.rewrite(block)
+        marks = bytearray(len(self._edits))
+        data, edges, failed = Rewriter(*self._tables, marks).rewrite(block)
         if data is not None:
             block = Block(data, edges[:-1], edges[1:], block.origin)
         faults = {row: MALFORMED if at < 0 else self._edits[at].fault for row, at in failed.items()}
-        return Edited(block, faults, self._names.seen(rewriter.seen))
+        return Edited(block, faults, self._names.seen(marks))
 
 
 def renaming(message_type: type[Message], rename: Mapping[str, str]) -> Rewrite:
