@@ -12,6 +12,7 @@ from typing import Any
 import cython
 
 from pbstream.wire.bytes_inline import load32
+from pbstream.wire.values_inline import count_varints, signed
 from pbstream.wire.wire_inline import read_span, read_varint
 
 # Tags. A Feature's are those of its three kinds.
@@ -54,13 +55,6 @@ _LATEST = cython.declare(list, [Names([]), Names([]), Names([])])
 
 @cython.cfunc
 @cython.inline
-def to_integer(bits: cython.ulonglong) -> object:
-    number: cython.longlong = cython.cast(cython.longlong, bits)
-    return number if cython.compiled or bits >> 63 == 0 else int(bits) - 2**64
-
-
-@cython.cfunc
-@cython.inline
 def to_float(record: bytes, at: cython.Py_ssize_t) -> object:
     if not cython.compiled:
         return unpack_from("<f", record, at)[0]
@@ -70,20 +64,6 @@ def to_float(record: bytes, at: cython.Py_ssize_t) -> object:
     for place in range(4):  # bytewise, as C lets nothing else look at one type as another
         cython.cast(cython.p_uchar, number)[place] = cython.cast(cython.p_uchar, bits)[place]
     return number[0]
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def count_varints(
-    data: cython.p_const_uchar, at: cython.Py_ssize_t, end: cython.Py_ssize_t
-) -> cython.Py_ssize_t:
-    """Negative if the last one is cut short."""
-    count: cython.Py_ssize_t = 0
-    place: cython.Py_ssize_t
-    for place in range(at, end):
-        count += data[place] < 0x80
-    return -1 if at < end and data[end - 1] >= 0x80 else count
 
 
 @cython.cfunc
@@ -101,9 +81,7 @@ def packed_integers(
     values: list[Any] = [None] * count
     for place in range(count):
         at, bits = read_varint(data, at, end)
-        if at < 0:
-            return None
-        values[place] = _INTEGERS[bits] if bits < shared else to_integer(bits)
+        values[place] = _INTEGERS[bits] if bits < shared else signed(bits)
     return values
 
 
@@ -142,7 +120,7 @@ def take_values(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) ->
                     more[place] = to_float(record, start + 4 * place)
         elif data[at] == ONE_INTEGER and kind == THIRD:
             at, bits = read_varint(data, at + 1, end)
-            more = [to_integer(bits)] if at >= 0 else None
+            more = [signed(bits)] if at >= 0 else None
         elif data[at] == ONE_FLOAT and kind == SECOND and end - at > 4:
             more, at = [to_float(record, at + 1)], at + 5
         if more is None:
@@ -180,9 +158,7 @@ def take_buffer(record: bytes, at: cython.Py_ssize_t, end: cython.Py_ssize_t) ->
     out: cython.longlong[::1] = values
     for place in range(count):
         start, bits = read_varint(data, start, end)
-        if start < 0:
-            return None
-        out[place] = cython.cast(cython.longlong, bits) if cython.compiled else to_integer(bits)
+        out[place] = signed(bits)
     return values
 
 

@@ -55,15 +55,6 @@ def refuse_rounding(values: list) -> cython.void:  # type: ignore[type-arg]
 
 
 @cython.cfunc
-def begin_entry(output: Output, name: object) -> cython.Py_ssize_t:
-    if not isinstance(name, str):
-        raise MisfitError(f"the name {shown(name)} is not a str")
-    entry: cython.Py_ssize_t = output.begin(1)
-    output.delimited(1, utf8(name))
-    return entry
-
-
-@cython.cfunc
 def put_steps(output: Output, steps: Any, flatten: Any) -> cython.void:
     """All steps get one kind, as TensorFlow demands."""
     if steps is None:
@@ -88,7 +79,10 @@ def encode(values: Any, flatten: Flatten, stepwise: cython.bint = False) -> byte
     start: cython.Py_ssize_t = output.begin(2 if stepwise else 1)
     for name, value in values.items():
         try:
-            entry: cython.Py_ssize_t = begin_entry(output, name)
+            if not isinstance(name, str):
+                raise MisfitError(f"the name {shown(name)} is not a str")
+            entry: cython.Py_ssize_t = output.begin(1)
+            output.delimited(1, utf8(name))
             feature: cython.Py_ssize_t = output.begin(2)
             if stepwise:
                 put_steps(output, value, flatten)

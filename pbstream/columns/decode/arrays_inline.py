@@ -11,6 +11,7 @@ from array import array
 from typing import Any
 
 import cython
+import pyarrow as pa
 
 from pbstream.columns.decode.table_inline import (
     A_BYTES,
@@ -189,12 +190,9 @@ class Arrays:
                     table[place + A_VALUES] = start // item_size(kind)
         free = (free + 15) // 16 * 16
         header[self.layout.rows_at], header[self.layout.body_size_at] = rows, free - body
-        self.buffer = self.layout.allocate(words, free)
-        self.point_at(memoryview(self.buffer).cast("B"))
-        return True
-
-    @cython.cfunc
-    def point_at(self, view: Any) -> cython.void:
+        self.buffer = pa.allocate_buffer(free)
+        view: Any = memoryview(self.buffer).cast("B")
+        view.cast("q")[: len(words)] = words
         self.out8 = byte_pointer(view)
         if cython.compiled:
             self.out32 = cython.cast(cython.p_uint, self.out8)
@@ -203,6 +201,7 @@ class Arrays:
             self.doubles = cython.cast(cython.p_double, self.out8)
         else:
             self.out32, self.out64, self.floats, self.doubles = map(view.cast, "IQfd")
+        return True
 
     @cython.cfunc
     @cython.nogil
@@ -274,7 +273,7 @@ class Arrays:
 
     @cython.cfunc
     def batch(self) -> Any:
-        return self.layout.batch(self.buffer)
+        return pa.ipc.read_record_batch(self.buffer, self.layout.schema)
 
 
 @cython.cfunc

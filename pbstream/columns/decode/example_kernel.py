@@ -12,6 +12,7 @@ records, malformed ones among them, are handed back for the protobuf runtime to 
 from typing import Any
 
 import cython
+import pyarrow as pa
 
 from pbstream.columns.decode.arrays_inline import (
     Arrays,
@@ -39,7 +40,8 @@ from pbstream.columns.decode.routes_inline import (
     UNPLANNED,
 )
 from pbstream.columns.decode.table_inline import A_BYTES, A_VALUES
-from pbstream.columns.decode.values_inline import (
+from pbstream.wire.bytes_inline import load32, load64
+from pbstream.wire.values_inline import (
     count_varints,
     has_controls,
     is_text,
@@ -49,7 +51,6 @@ from pbstream.columns.decode.values_inline import (
     signed,
     unpack_varints,
 )
-from pbstream.wire.bytes_inline import load32, load64
 from pbstream.wire.wire_inline import read_span, read_tag, read_varint, skip_field, wrap64
 
 FIELD_1 = cython.declare(cython.const[cython.int], 0x0A)  # the tags of length-delimited fields
@@ -85,12 +86,8 @@ S_VALUES = cython.declare(cython.const[cython.int], 1)
 S_BYTES = cython.declare(cython.const[cython.int], 2)
 S_ACTION = cython.declare(cython.const[cython.int], 3)
 S_COLUMN = cython.declare(cython.const[cython.int], 4)  # the array that has a value for each cell
-S_ITEMS = cython.declare(
-    cython.const[cython.int], 5
-)  # the array of its values; for scalars, itself
-S_WIDTH = cython.declare(
-    cython.const[cython.int], 6
-)  # values in each cell; negative for any number
+S_ITEMS = cython.declare(cython.const[cython.int], 5)  # its values' array; for scalars, itself
+S_WIDTH = cython.declare(cython.const[cython.int], 6)  # values in each cell, or -1 for any
 S_STRUCT = cython.declare(cython.const[cython.int], 7)  # the struct of kinds around it, or 0
 S_ROW = cython.declare(cython.const[cython.int], 8)
 
@@ -128,7 +125,6 @@ class Tape:
     """The features of one block, whose data is shorter than 4 GiB."""
 
     block: Any
-    allocate: Any
     owned: list[Any]  # what the pointers below point into
     names: bytes
     data: cython.p_const_uchar
@@ -145,17 +141,15 @@ class Tape:
     keys_limit: cython.Py_ssize_t
     buckets: cython.p_longlong
     bucket_shift: cython.int
+    present: list[int]  # the keys that a record has
     arrays: Arrays
 
-    def __init__(
-        self, block: Any, has_sequences: cython.bint, minds_foreign: cython.bint, allocate: Any
-    ) -> None:
+    def __init__(self, block: Any, has_sequences: cython.bint, minds_foreign: cython.bint) -> None:
         self.block = block
         self.data = block.data
         self.limit = len(block.data)
         self.has_sequences = has_sequences
         self.minds_foreign = minds_foreign
-        self.allocate = allocate
 
     def parse(self, wanted: Any, expected_keys: int, max_keys: int) -> list[int] | None:
         """Fill the tape, and return the unusual rows. The tape is valid only if there are none.
@@ -185,6 +179,8 @@ class Tape:
             if outcome == TAPE_FULL:
                 cell_room *= 4
             elif outcome != KEYS_FULL:
+                every = range(K_ROW, self.keys_end, K_ROW)
+                self.present = [key for key in every if self.keys[key + K_LAST_ROW] >= 0]
                 return marks[:count].tolist()
             elif key_room >= max_keys:
                 return None
@@ -199,7 +195,7 @@ class Tape:
         self.bucket_shift = 64 - bits
         self.cells_end, self.cells_limit = 0, cell_room * C_ROW
         self.keys_end, self.keys_limit = K_ROW, (key_room + 1) * K_ROW  # 0 is an empty bucket
-        tape = memoryview(self.allocate(self.cells_limit * 4)).cast("B")
+        tape = memoryview(pa.allocate_buffer(self.cells_limit * 4)).cast("B")
         self.owned = [tape, new_table(self.keys_limit), new_table(2**bits + key_room)]
         if cython.compiled:
             self.cells = cython.cast(cython.p_uint, byte_pointer(tape))
@@ -536,34 +532,23 @@ class Tape:
 
     def found(self) -> list[tuple[int, bytes]]:
         """The space and name of each key that a record has."""
-        number: cython.Py_ssize_t
-        key: cython.Py_ssize_t
-        found = []
-        for number in range(1, self.keys_end // K_ROW):
-            key = number * K_ROW
-            if self.keys[key + K_LAST_ROW] >= 0:
-                found.append(self.name_of(key))
-        return found
+        return [self.name_of(key) for key in self.present]
 
     def survey(self, with_values: cython.bint) -> list[tuple[Any, ...]]:
         """For each key that a record has, its space and name, and then an `inference.Usage`."""
         table = new_table(self.keys_end // K_ROW * V_ROW)
         facts: cython.p_longlong = table_pointer(table)
         number: cython.Py_ssize_t
-        cell: cython.Py_ssize_t
         key: cython.Py_ssize_t
         at: cython.Py_ssize_t
         with cython.nogil:
             for number in range(self.cells_end // C_ROW):
-                cell = number * C_ROW
-                self.survey_cell(cell, facts, with_values)
+                self.survey_cell(number * C_ROW, facts, with_values)
         result = []
-        for number in range(1, self.keys_end // K_ROW):
-            key = number * K_ROW
-            if self.keys[key + K_LAST_ROW] >= 0:
-                at = key // K_ROW * V_ROW
-                cells = self.owned[1][key + K_SLOTS + S_CELLS : key + K_ROW : S_ROW].tolist()
-                result.append((self.name_of(key), cells, *table[at : at + V_ROW]))
+        for key in self.present:
+            at = key // K_ROW * V_ROW
+            cells = self.owned[1][key + K_SLOTS + S_CELLS : key + K_ROW : S_ROW].tolist()
+            result.append((self.name_of(key), cells, *table[at : at + V_ROW]))
         return result
 
     @cython.cfunc
@@ -604,16 +589,12 @@ class Tape:
 
     def route(self, routes: dict[tuple[int, bytes], tuple[int, Any]]) -> bool:
         """Take each key's place and routes (see `routing.Column`). False if a cell has none."""
-        number: cython.Py_ssize_t
         key: cython.Py_ssize_t
         slot: cython.Py_ssize_t
         kind: cython.Py_ssize_t
         place: cython.Py_ssize_t
         route: cython.p_longlong
-        for number in range(1, self.keys_end // K_ROW):
-            key = number * K_ROW
-            if self.keys[key + K_LAST_ROW] < 0:
-                continue
+        for key in self.present:
             planned = routes.get(self.name_of(key))
             if planned is None:
                 return False
@@ -681,12 +662,10 @@ class Tape:
     @cython.cfunc
     def count_arrays(self) -> cython.void:
         keys: cython.p_longlong = self.keys
-        number: cython.Py_ssize_t
         key: cython.Py_ssize_t
         kind: cython.Py_ssize_t
         slot: cython.Py_ssize_t
-        for number in range(1, self.keys_end // K_ROW):
-            key = number * K_ROW
+        for key in self.present:
             for kind in range(STEPS + 1):
                 slot = key + K_SLOTS + kind * S_ROW
                 if keys[slot + S_STRUCT]:

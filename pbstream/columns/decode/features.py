@@ -72,9 +72,9 @@ class Selection:
         return sorted(keys, key=lambda key: (key[0], self.rank.get(key, len(self.rank)), key[1]))
 
     def parse(self, pending: PendingBlock, expected_keys: int = 0) -> Tape:
-        """The tape of the records, once the runtime has dealt with the unusual ones."""
+        """The tape of the records. The runtime first rewrites or rejects the unusual ones."""
         for is_canonical in (False, True, True):
-            tape = Tape(pending.block, self.sequences, self._refuses_foreign, pa.allocate_buffer)
+            tape = Tape(pending.block, self.sequences, self._refuses_foreign)
             unusual = tape.parse(self.names, expected_keys, MAX_FEATURES)
             if unusual is None:
                 raise too_many_features()
@@ -192,7 +192,7 @@ class FeatureDecoder:
         )
 
     def news(self, pending: PendingBlock) -> Tape | None:
-        """What to `widen` by, if these records have a feature or a kind that is not planned for."""
+        """The tape to pass to `widen` if these records have a new feature or kind; else None."""
         tape = self._parse(pending)
         return None if tape.route(self._plan_for(tape).routes) else tape
 

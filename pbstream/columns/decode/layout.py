@@ -73,14 +73,6 @@ class Layout:
         self.header = _header(len(layouts), sum(map(_BUFFERS.get, layouts, repeat(2))))
         self.buffers_at = self.nodes_at + 2 * len(layouts) + 1
 
-    def allocate(self, header: array[int], size: int) -> pa.Buffer:
-        buffer = pa.allocate_buffer(size)
-        memoryview(buffer).cast("B").cast("q")[: len(header)] = header
-        return buffer
-
-    def batch(self, buffer: pa.Buffer) -> pa.RecordBatch:
-        return pa.ipc.read_record_batch(buffer, self.schema)
-
 
 def _row(layout: int, parent: int, width: int, nullable: bool) -> array[int]:
     return array("q", (layout, parent, width, nullable) + (0,) * (arrays.A_ROW - 4))

@@ -67,7 +67,8 @@ from pbstream.columns.decode.table_inline import (
     A_TOTAL,
     A_VALUES,
 )
-from pbstream.columns.decode.values_inline import (
+from pbstream.wire.bytes_inline import load32, load64
+from pbstream.wire.values_inline import (
     count_varints,
     is_text,
     mix,
@@ -76,7 +77,6 @@ from pbstream.columns.decode.values_inline import (
     signed32,
     unpack_varints,
 )
-from pbstream.wire.bytes_inline import load32, load64
 from pbstream.wire.wire_inline import (
     DELIMITED,
     END_GROUP,

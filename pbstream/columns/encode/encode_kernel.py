@@ -24,7 +24,7 @@ from pbstream.wire.bytes_inline import (
     varint_size,
 )
 
-# What a node returns in place of a position.
+# What a node returns in place of a position. `min(at, NO_ROOM)` passes on an earlier failure.
 NO_ROOM = cython.declare(cython.const[cython.int], -1)
 BAD_OFFSETS = cython.declare(cython.const[cython.int], -2)
 
@@ -145,14 +145,6 @@ def _put_bytes(
 def _lacks_room(at: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.bint:
     """Whether `size` bytes, two heads and the scribbling before them would pass the front."""
     return at - size < 48
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _failure(at: cython.Py_ssize_t) -> cython.Py_ssize_t:
-    return at if at < 0 else NO_ROOM
 
 
 @cython.cclass
@@ -452,7 +444,7 @@ class Repeated(Node):
         if self.tag == 0:
             return at
         if _lacks_room(at, 0):
-            return _failure(at)
+            return min(at, NO_ROOM)
         return _put_head(out, at, end, self.tag)
 
 
@@ -495,7 +487,7 @@ class Submessage(Node):
         if _has(self.body, row):
             at = self.body.write(row, out, at)
         if _lacks_room(at, 0):
-            return _failure(at)
+            return min(at, NO_ROOM)
         if self.end_tag:
             return _put_small(out, at, self.tag)
         return at if self.implicit and at == end else _put_head(out, at, end, self.tag)
@@ -531,7 +523,7 @@ class Entry(Node):
         size: cython.Py_ssize_t = self.key_size
         at = self.body.write(row, out, at)
         if _lacks_room(at, size):
-            return _failure(at)
+            return min(at, NO_ROOM)
         at = _put_head(out, at, end, 0x12)
         at = _put_head(out, _put_bytes(out, at, self.key, 8 + size, size), at, 0x0A)
         return _put_head(out, at, end, 0x0A)

@@ -140,6 +140,7 @@ def read_long_varint(
     end: cython.Py_ssize_t,
     limit: cython.Py_ssize_t,
 ) -> tuple[cython.Py_ssize_t, cython.ulonglong]:
+    """A function of its own, so that C compilers inline the one-byte case by itself."""
     word: cython.ulonglong
     stops: cython.ulonglong
     if limit - at < 8:
