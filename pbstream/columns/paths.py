@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from pbstream.core.checks import near_names
 from pbstream.core.errors import Error, option
-from pbstream.messages.descriptors import AnyDescriptor, AnyField, fields_of, is_map
+from pbstream.messages.descriptors import AnyDescriptor, fields_of, value_field
 
 MAX_PATH_LENGTH = 50  # a step into a map is two levels, and messages nest 100 deep
 _STEP = re.compile(r"\.(?![^\[]*\])")  # a dot that is not inside an extension's brackets
@@ -34,7 +34,7 @@ def field_paths(root: AnyDescriptor, names: list[str], asked_by: str) -> Paths:
                     f"{option(asked_by)} names {name!r}, but {descriptor.full_name} has no field "
                     f"{step!r}" + near_names(step, fields)
                 )
-            descriptor = _held_by(fields[step])
+            descriptor = value_field(fields[step]).message_type
     return path_tree(names)
 
 
@@ -61,11 +61,6 @@ def kept_columns(descriptor: AnyDescriptor, select: Paths | None, drop: Paths) -
         if selected is None and dropped is None:
             columns.append(name)
         else:
-            inner = kept_columns(_held_by(field), selected, dropped or {})
+            inner = kept_columns(value_field(field).message_type, selected, dropped or {})
             columns += [f"{name}.{path}" for path in inner]
     return columns
-
-
-def _held_by(field: AnyField) -> AnyDescriptor:
-    """The type of a field's messages, or of a map's values. None if they are not messages."""
-    return (field.message_type.fields_by_number[2] if is_map(field) else field).message_type

@@ -24,7 +24,7 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from pbstream.columns.tensor import Tensor
 from pbstream.core.errors import Error, option
-from pbstream.messages.descriptors import FEATURE_LISTS, AnyDescriptor, fields_of, is_map
+from pbstream.messages.descriptors import FEATURE_LISTS, AnyDescriptor, fields_of, value_field
 
 SchemaLike: TypeAlias = "pa.Schema | Mapping[str, Any]"
 
@@ -92,17 +92,13 @@ def feature_names(fields: Iterable[pa.Field], *, sequences: bool) -> list[str]:
     return names
 
 
-def with_fact(field: pa.Field, key: bytes) -> pa.Field:
-    """The field, with `key` in its metadata."""
-    return field.with_metadata({**(field.metadata or {}), key: b"true"})
-
-
 def is_message_set(descriptor: AnyDescriptor) -> bool:
     """Whether the type has the legacy MessageSet encoding, which is kept as serialized bytes."""
     return bool(descriptor.GetOptions().message_set_wire_format)
 
 
 def is_cut_off(message: AnyDescriptor, within: tuple[Any, ...], levels: int) -> bool:
+    """Whether a message inside the types `within` is kept as serialized bytes."""
     return message in within or len(within) >= levels or is_message_set(message)
 
 
@@ -116,9 +112,9 @@ def unfolded_levels(descriptor: AnyDescriptor) -> int:
         for path in paths:
             for field in fields_of(path[-1]).values():
                 total += 1
-                value = field.message_type.fields_by_number[2] if is_map(field) else field
-                if value.message_type and not is_cut_off(value.message_type, path, MAX_LEVELS):
-                    deeper.append((*path, value.message_type))
+                held = value_field(field).message_type
+                if held and not is_cut_off(held, path, MAX_LEVELS):
+                    deeper.append((*path, held))
             if total > MAX_FIELDS and level > 1:
                 return level - 1
         paths = deeper

@@ -2,5 +2,5 @@
 
 from google.protobuf.message import DecodeError
 
-# The second is the pure-Python runtime's word for a bad string.
+# The pure-Python runtime raises the second for a string that is not UTF-8.
 PARSE_ERRORS = (DecodeError, UnicodeDecodeError)

@@ -58,6 +58,11 @@ def is_map(field: AnyField) -> bool:
     return entry is not None and entry.has_options and entry.GetOptions().map_entry
 
 
+def value_field(field: AnyField) -> AnyField:
+    """The field that gives the type of a map's values. For any other field, itself."""
+    return field.message_type.fields_by_number[2] if is_map(field) else field
+
+
 def wire_type(field: AnyField) -> int:
     """How one value of a field is written, when it is not packed."""
     return _WIRE_TYPES.get(field.type, VARINT)
@@ -92,8 +97,7 @@ def messages_in(message: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """A message and all those inside it, each after its path, such as `stops[0].place.`."""
     yield path, message
     for field, value in message.ListFields():
-        held = field.message_type.fields_by_number[2] if is_map(field) else field
-        if held.message_type is None:
+        if value_field(field).message_type is None:
             continue
         if not is_repeated(field):
             yield from messages_in(value, f"{path}{field.name}.")

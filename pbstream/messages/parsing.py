@@ -136,8 +136,8 @@ def missing_required(message: Message) -> str:
 
     fields = ", ".join(missing_fields(message)) or "in an extension"
     return (
-        f"{message.DESCRIPTOR.full_name} lacks required fields: {fields} (see "
-        f"{option('allow_partial')})"
+        f"{message.DESCRIPTOR.full_name} lacks required fields: {fields}; pass "
+        f"{option('allow_partial', True)} to accept that"
     )
 
 

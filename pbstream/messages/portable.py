@@ -75,7 +75,8 @@ class TypeRef(NamedTuple):
     def load(self) -> type[Message]:
         """The class: the very same one, if this process has it or can import it."""
         if self not in _classes:
-            _classes[self] = _find(self) or _build(self)
+            found = _find(self) or _adopt(self.pool, self.schema, self.modules)[self.full_name]
+            _classes[self] = found
         return _classes[self]
 
 
@@ -177,10 +178,6 @@ def _find(ref: TypeRef) -> type[Message] | None:
                 importlib.import_module(module)
             return GetMessageClass(descriptor_pool.Default().FindMessageTypeByName(ref.full_name))
     return None
-
-
-def _build(ref: TypeRef) -> type[Message]:
-    return _adopt(ref.pool, ref.schema, ref.modules)[ref.full_name]
 
 
 def _adopt(pool_name: str, schema: bytes, modules: tuple[str, ...]) -> dict[str, type[Message]]:

@@ -1,7 +1,7 @@
 """Expressions that run on columns and never build a message: filters, and keys."""
 
-from pbstream.where.filtering import Filtered, Where
+from pbstream.where.filtering import Where
 from pbstream.where.hashing import stable_hash
-from pbstream.where.keys import Key, Keyed
+from pbstream.where.keys import Key
 
-__all__ = ["Filtered", "Key", "Keyed", "Where", "stable_hash"]
+__all__ = ["Key", "Where", "stable_hash"]

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
 from pbstream.columns.schema import MAX_LEVELS
 from pbstream.core.errors import Error, option
@@ -44,6 +45,7 @@ _UNSUPPORTED = (
 )
 
 
+@dataclass(frozen=True)
 class Operands:
     """Compiles values.
 
@@ -51,21 +53,13 @@ class Operands:
     outermost first.
     """
 
-    def __init__(
-        self,
-        source: Source,
-        names: FeatureNames | FieldNames,
-        condition: "Callable[[Operands, ast.expr], Condition]",
-        variables: tuple[tuple[str, Type], ...] = (),
-    ) -> None:
-        self.source = source
-        self.names = names
-        self._condition = condition
-        self.variables = variables
+    source: Source
+    names: FeatureNames | FieldNames
+    condition: "Callable[[Operands, ast.expr], Condition]"
+    variables: tuple[tuple[str, Type], ...] = ()
 
     def within(self, variable: str, collection: Type) -> "Operands":
-        variables = (*self.variables, (variable, collection))
-        return Operands(self.source, self.names, self._condition, variables)
+        return replace(self, variables=(*self.variables, (variable, collection)))
 
     def wrong_sort(self, term: Term, wanted: str) -> Error:
         text = self.source.quote(term.node)
@@ -256,7 +250,7 @@ class Operands:
 
     def _choice(self, node: ast.IfExp) -> Term:
         """`a if c else b`: unknown where `c` is, and where the chosen side is `None`."""
-        test = self._condition(self, node.test)
+        test = self.condition(self, node.test)
         nodes = (node.body, node.orelse)
         given = [
             each for each in nodes if not (isinstance(each, ast.Constant) and each.value is None)

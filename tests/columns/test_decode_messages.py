@@ -218,7 +218,7 @@ def test_required_fields():
         syntax="proto2",
     )
     partial = needy(id=1, more=[needy(counts={1: 2}), needy()])
-    assert "(more[0].id, more[1].id)" in rows(needy, partial)[1][0]
+    assert "fields: more[0].id, more[1].id; pass allow_partial=True" in rows(needy, partial)[1][0]
     assert rows(needy, needy(), allow_partial=True)[0] == [{"id": None, "more": [], "counts": []}]
 
 

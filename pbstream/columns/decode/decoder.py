@@ -125,7 +125,7 @@ class Decoder:
     @property
     def is_sparse(self) -> bool:
         """Whether a batch now has only the features of its own records."""
-        return isinstance(self._plan, FeatureDecoder) and self._plan.is_sparse
+        return self._plan.is_sparse
 
     @property
     def lacks_kinds(self) -> bool:

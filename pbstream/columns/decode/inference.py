@@ -18,12 +18,10 @@ from pbstream.columns.decode.routing import KIND_NAMES, SEQUENCE, Key
 from pbstream.columns.decode.searching import FeatureSearch
 from pbstream.columns.schema import GAPS_KEY, KINDS_KEY, NULLS_KEY
 from pbstream.core.block import Block
-from pbstream.core.errors import RecordError, Report
+from pbstream.core.errors import Report
 from pbstream.core.threads import ordered_map
 from pbstream.messages.descriptors import is_sequence_example
 from pbstream.messages.parsing import has_features
-
-_Fault = tuple[RecordError, bytes | None]
 
 
 @dataclass
@@ -111,16 +109,13 @@ def infer_from_blocks(
     search = FeatureSearch({"columns": columns or ()}, optional, sequences=sequences)
     usages: dict[Key, Usage] = {}
 
-    def survey(block: Block) -> tuple[list[Any], Block, list[_Fault]]:
+    def survey(block: Block) -> tuple[list[Any], PendingBlock]:
         pending = PendingBlock(block)
-        faults: list[_Fault] = []
-        found = selection.parse(pending, len(usages) * 5 // 4).survey(True)
-        return found, pending.finish(lambda error, payload: faults.append((error, payload))), faults
+        return selection.parse(pending, len(usages) * 5 // 4).survey(True), pending
 
     rows = 0
-    for found, kept, faults in ordered_map(survey, blocks, threads):
-        for fault in faults:
-            report(*fault)
+    for found, pending in ordered_map(survey, blocks, threads):
+        kept = pending.finish(report)
         rows += len(kept)
         search.notice(kept)
         for key, *facts in found:

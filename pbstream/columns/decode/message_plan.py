@@ -21,7 +21,6 @@ from pbstream.messages.descriptors import (
     DELIMITED,
     FIXED32,
     FIXED64,
-    GROUP,
     VARINT,
     AnyDescriptor,
     AnyField,
@@ -29,29 +28,21 @@ from pbstream.messages.descriptors import (
     is_map,
     is_repeated,
     is_required,
+    wire_type,
 )
 
-# By a field's type: its wire type, and the action unless its column asks for another.
-_FORMS = {
-    Field.TYPE_DOUBLE: (FIXED64, kernel.AS_FIXED64),
-    Field.TYPE_FIXED64: (FIXED64, kernel.AS_FIXED64),
-    Field.TYPE_SFIXED64: (FIXED64, kernel.AS_FIXED64),
-    Field.TYPE_FLOAT: (FIXED32, kernel.AS_FIXED32),
-    Field.TYPE_FIXED32: (FIXED32, kernel.AS_FIXED32),
-    Field.TYPE_SFIXED32: (FIXED32, kernel.AS_FIXED32),
-    Field.TYPE_INT64: (VARINT, kernel.AS_INT64),
-    Field.TYPE_UINT64: (VARINT, kernel.AS_INT64),
-    Field.TYPE_INT32: (VARINT, kernel.AS_INT32),
-    Field.TYPE_UINT32: (VARINT, kernel.AS_INT32),
-    Field.TYPE_SINT64: (VARINT, kernel.AS_SINT64),
-    Field.TYPE_SINT32: (VARINT, kernel.AS_SINT32),
-    Field.TYPE_BOOL: (VARINT, kernel.AS_BOOL),
-    Field.TYPE_ENUM: (VARINT, kernel.AS_ENUM_NUMBER),
-    Field.TYPE_BYTES: (DELIMITED, kernel.AS_BYTES),
-    Field.TYPE_STRING: (DELIMITED, kernel.AS_TEXT_BYTES),
-    Field.TYPE_MESSAGE: (DELIMITED, kernel.AS_STRUCT),
-    Field.TYPE_GROUP: (GROUP, kernel.AS_STRUCT),
+# A field's action by its type, or else by its wire type. Its column can ask for another.
+_TYPE_ACTIONS = {
+    Field.TYPE_INT32: kernel.AS_INT32,
+    Field.TYPE_UINT32: kernel.AS_INT32,
+    Field.TYPE_SINT64: kernel.AS_SINT64,
+    Field.TYPE_SINT32: kernel.AS_SINT32,
+    Field.TYPE_BOOL: kernel.AS_BOOL,
+    Field.TYPE_ENUM: kernel.AS_ENUM_NUMBER,
+    Field.TYPE_BYTES: kernel.AS_BYTES,
+    Field.TYPE_STRING: kernel.AS_TEXT_BYTES,
 }
+_WIRE_ACTIONS = {VARINT: kernel.AS_INT64, FIXED32: kernel.AS_FIXED32, FIXED64: kernel.AS_FIXED64}
 # By the type id of a column: the action that it asks for.
 _MESSAGE_ACTIONS = {
     pa.binary().id: kernel.AS_SERIALIZED,
@@ -67,7 +58,7 @@ _GUIDE_ROWS = 8  # fewer say too little about the next block
 class MessagePlan:
     """Decodes blocks of one message type into `schema`, which `message_types` has chosen."""
 
-    can_widen = False
+    can_widen = is_sparse = False
 
     def __init__(
         self,
@@ -199,7 +190,9 @@ class MessagePlan:
     def _field_node(
         self, field: AnyField, place: Place | None, tags: dict[int, int], *, in_map: bool
     ) -> int:
-        action = _FORMS[field.type][1]
+        action = _TYPE_ACTIONS.get(
+            field.type, _WIRE_ACTIONS.get(wire_type(field), kernel.AS_STRUCT)
+        )
         tags[_tag(field)] = node = self._new_node(N_ARRAY=self._spare)
         if place is not None and (in_map or not field.has_presence):
             never_null(self._table, place)
@@ -270,7 +263,7 @@ class MessagePlan:
 
 
 def _tag(field: AnyField) -> int:
-    return int(field.number << 3 | _FORMS[field.type][0])
+    return int(field.number << 3 | wire_type(field))
 
 
 def _is_implicit(field: AnyField) -> bool:

@@ -14,14 +14,14 @@ AS_FIXED32: Final = 7
 AS_FIXED64: Final = 8
 AS_BYTES: Final = 9
 AS_TEXT: Final = 10
-AS_TEXT_BYTES: Final = 11  # the runtime judges bad UTF-8
+AS_TEXT_BYTES: Final = 11  # a string field in a binary column; the runtime judges bad UTF-8
 AS_TIMESTAMP: Final = 12
 AS_DURATION: Final = 13
 AS_STRUCT: Final = 14
 AS_MAP_ENTRY: Final = 15
 AS_FLAG: Final = 16  # a message with no fields
 AS_SERIALIZED: Final = 17
-AS_RIVAL: Final = 18  # not asked for, but it can cancel a oneof
+AS_RIVAL: Final = 18  # a oneof member with no column, which can replace one that has a column
 
 # A node: one field at one place in the schema. The first stands for the record.
 N_ACTION: Final = 0

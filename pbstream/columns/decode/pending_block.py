@@ -9,8 +9,8 @@ import numpy as np
 from google.protobuf import message
 
 from pbstream.core.block import Block
-from pbstream.core.errors import DecodeError, Error, Report, option
-from pbstream.messages.required import missing_fields
+from pbstream.core.errors import DecodeError, Error, Report
+from pbstream.messages.parsing import Parser, missing_required
 from pbstream.messages.unknown import UnknownFields, discard_unknown
 
 # Kernels and Arrow's lists count in 32 bits, and so does protobuf.
@@ -52,24 +52,19 @@ class PendingBlock:
     ) -> None:
         """Let the runtime parse these records and write them anew. Reject those it refuses."""
         unknown = UnknownFields(message_type) if refuses_unknown else None
-        name = message_type.DESCRIPTOR.full_name
+        parser = Parser(message_type, allow_partial=allow_partial)
         starts, ends = self.block.starts[:], self.block.ends[:]
         pieces = [self.block.data]
         size = len(self.block.data)
         reasons = {}
         for row in rows:
             try:
-                parsed = message_type.FromString(self.block.payload(row))
-            except (message.DecodeError, UnicodeDecodeError) as error:
-                why = str(error).rpartition(": ")[2]
-                reasons[row] = f"the record does not parse as {name} ({why})"
+                parsed = parser.parse(self.block.payload(row))
+            except parser.failures as failure:
+                reasons[row] = parser.explain(failure)
                 continue
-            if not allow_partial and not parsed.IsInitialized():
-                missing = ", ".join(missing_fields(parsed))
-                reasons[row] = (
-                    f"the {name} lacks required fields ({missing}); "
-                    f"pass {option('allow_partial', True)} to read it anyway"
-                )
+            if parser.checks_required and not parsed.IsInitialized():
+                reasons[row] = missing_required(parsed)
                 continue
             if unknown and discard_unknown(parsed):
                 reasons[row] = unknown.reason(self.block.payload(row), "no column can hold")

@@ -58,7 +58,7 @@ class Column(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def routed(feature: pa.DataType, space: int, is_fixed: bool) -> Routed:
-    """`feature` is the type of a context feature, or of one step."""
+    """A column's type, table and routes. `feature` is the type of a feature, or of one step."""
     kind = pa.list_(feature) if space == SEQUENCE else feature
     table, outer = tabulate(kind)
     place = outer.children[0] if space == SEQUENCE else outer
@@ -118,15 +118,11 @@ def _value_type(name: str, wanted: pa.DataType) -> pa.DataType:
 
 @functools.cache
 def open_routed(kinds: frozenset[int], mixed_kinds: bool, space: int) -> Routed:
-    """Cached by the kinds, since hashing an Arrow type is slow."""
-    return routed(_open_type(kinds, mixed_kinds), space, False)
-
-
-def _open_type(kinds: frozenset[int], mixed_kinds: bool) -> pa.DataType:
+    """For a feature not in `schema`. Cached by its kinds, since hashing an Arrow type is slow."""
     lists = {KIND_NAMES[kind]: pa.list_(KINDS[KIND_NAMES[kind]]) for kind in sorted(kinds)}
     if mixed_kinds:
-        return pa.struct(lists or {"int64_list": pa.list_(pa.int64())})
-    return next(iter(lists.values()), _NULL)
+        return routed(pa.struct(lists or {"int64_list": pa.list_(pa.int64())}), space, False)
+    return routed(next(iter(lists.values()), _NULL), space, False)
 
 
 def fixed_types(schema: pa.Schema, *, sequences: bool) -> dict[Key, pa.DataType]:

@@ -32,18 +32,15 @@ class FeatureSearch:
         sequences: bool,
     ) -> None:
         self._sequences, self._takes_defaults = sequences, optional is not None
-        exempt = {key for keys in self._keys(list(optional or ())).values() for key in keys}
+        exempt = set(Selection(list(optional or ()), sequences=sequences).rank)
         self.unseen: dict[str, str] = {}
         for asked_by, names in named.items():
-            for name, keys in self._keys(list(names)).items():
+            for name, keys in Selection(list(names), sequences=sequences).keys.items():
                 if keys and exempt.isdisjoint(keys):
                     self.unseen.setdefault(name, asked_by)
         self.names = frozenset(self.unseen)
         self._sample: Block | None = None
         self._lock = threading.Lock()
-
-    def _keys(self, names: list[str]) -> dict[str, list[tuple[int, bytes]]]:
-        return Selection(names, sequences=self._sequences).keys
 
     @property
     def seen(self) -> frozenset[str]:

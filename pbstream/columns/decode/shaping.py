@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from pbstream.columns.decode.dense import from_dense, is_list, leaf_type, to_dense
 from pbstream.columns.decode.tensors import TensorColumn
-from pbstream.columns.schema import PADDED_KEY, with_fact
+from pbstream.columns.schema import PADDED_KEY
 from pbstream.columns.tensor import Tensor
 from pbstream.core.errors import Error, option
 from pbstream.messages.descriptors import FEATURE_LISTS
 
 
 class Shaping:
-    """Stands between a user's `schema` and the one that the records are decoded to.
+    """Gives decoded columns the shapes that `Tensor` types and `pad` ask for.
 
     Attributes:
         stored: The schema to decode to.
@@ -79,33 +79,29 @@ class Shaping:
         for index, field in enumerate(batch.schema if self.pad else ()):
             column = batch.column(index)
             if field.name == FEATURE_LISTS and isinstance(field.type, pa.StructType):
-                parts = [self._padded(*each, self._list_name) for each in _children(column)]
+                lists = zip(field.type, column.flatten(), strict=True)
+                parts = [self._padded(f, steps, self._list_name(f.name)) for f, steps in lists]
                 fields, arrays = zip(*parts, strict=True)
                 column = pa.StructArray.from_arrays(arrays, fields=fields)
                 batch = batch.set_column(index, field.with_type(column.type), column)
             elif field.name in self.pad:
-                batch = batch.set_column(index, *self._padded(field, column, str))
+                batch = batch.set_column(index, *self._padded(field, column, field.name))
         return batch
 
     def _list_name(self, name: str) -> str:
         spellings = (f"{FEATURE_LISTS}.{name}", name)
         return next((each for each in spellings if each in self.pad), FEATURE_LISTS)
 
-    def _padded(
-        self, field: pa.Field, array: pa.Array, name_in_pad: Callable[[str], str]
-    ) -> tuple[pa.Field, pa.Array]:
-        name, kind = name_in_pad(field.name), field.type
+    def _padded(self, field: pa.Field, array: pa.Array, name: str) -> tuple[pa.Field, pa.Array]:
+        """`name` is the column as `pad` spells it."""
+        kind = field.type
         if name not in self.pad or isinstance(kind, pa.BaseExtensionType):
             return field, array
         if kind != pa.null():
             if not is_list(kind) or pa.types.is_nested(leaf_type(kind)):
                 raise Error(f"{option('pad')} is for lists of values, and {name!r} is {kind}")
             array = from_dense(to_dense(array, _checked_fill(name, self.pad[name], kind)), kind)
-        return with_fact(field, PADDED_KEY), array
-
-
-def _children(struct: pa.StructArray) -> list[tuple[pa.Field, pa.Array]]:
-    return list(zip(struct.type, struct.flatten(), strict=True))
+        return field.with_metadata({**(field.metadata or {}), PADDED_KEY: b"true"}), array
 
 
 def _checked_fill(name: str, value: Any, kind: pa.DataType) -> Any:

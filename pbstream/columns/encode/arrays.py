@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pbstream.columns.decode.dense import list_lengths
 from pbstream.columns.encode.encode_kernel import Node, Repeated, list_extent
 
 LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -56,11 +57,6 @@ def plain(array: pa.Array) -> pa.Array:
     )
 
 
-def lengths(array: pa.Array) -> np.ndarray:
-    """How many values each row of a list array has; none for a null."""
-    return np.asarray(pc.list_value_length(array).fill_null(0), np.int64)
-
-
 def listed(counts: np.ndarray, values: pa.Array, nulls: pa.Array | None = None) -> pa.Array:
     """A list array whose rows take `counts` of the values in turn."""
     offsets = np.zeros(len(counts) + 1, np.int64)
@@ -70,7 +66,7 @@ def listed(counts: np.ndarray, values: pa.Array, nulls: pa.Array | None = None) 
 
 def relisted(array: pa.Array, values: pa.Array) -> pa.Array:
     """A list array with the rows of `array`, and `values` in place of its flattened ones."""
-    return listed(lengths(array), values, array.is_null() if array.null_count else None)
+    return listed(list_lengths(array), values, array.is_null() if array.null_count else None)
 
 
 class Lists(NamedTuple):
@@ -115,7 +111,7 @@ def is_tensor(kind: pa.DataType) -> bool:
 def flattened(array: pa.Array, name: str) -> pa.Array:
     """A list of fixed-size lists as one list a row, in row-major order."""
     inner = without_nulls(array.flatten(), name)
-    counts = lengths(array) * inner.type.list_size
+    counts = list_lengths(array) * inner.type.list_size
     return listed(counts, inner.flatten(), array.is_null() if array.null_count else None)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pbstream.columns.decode.dense import list_lengths
 from pbstream.columns.encode.arrays import (
     LIST_TYPES,
     Lists,
@@ -15,7 +16,6 @@ from pbstream.columns.encode.arrays import (
     children,
     flattened,
     is_tensor,
-    lengths,
     plain,
     relisted,
 )
@@ -178,7 +178,7 @@ def _conform_lists(array: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
     while is_tensor(array.type) and not pa.types.is_nested(item):
         array = flattened(array, name)
     if size is not None:
-        counts = lengths(array)
+        counts = list_lengths(array)
         if (wrong := (counts != size) & np.asarray(array.is_valid())).any():
             raise Unfit(
                 name, f"it has {counts[wrong][0]} values, but {option('schema')} asks for {kind}"

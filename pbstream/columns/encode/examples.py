@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pbstream.columns.decode.dense import list_lengths
 from pbstream.columns.encode.arrays import (
     LIST_TYPES,
     Lists,
@@ -15,7 +16,6 @@ from pbstream.columns.encode.arrays import (
     children,
     flattened,
     is_tensor,
-    lengths,
     listed,
     overlap,
     without_nulls,
@@ -224,7 +224,7 @@ def _value_type(kind: pa.DataType) -> pa.DataType:
 def _by_kind(array: pa.Array, name: str, were_integers: np.ndarray) -> tuple[pa.Array, pa.Array]:
     """A column as two: its float rows, and those that were integers or that only int64 holds."""
     if isinstance(array.type, LIST_TYPES):
-        counts, values = lengths(array), without_nulls(array.flatten(), name)
+        counts, values = list_lengths(array), without_nulls(array.flatten(), name)
     else:
         counts, values = np.asarray(array.is_valid()).astype(np.int64), array.drop_null()
     numbers = values.to_numpy()

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
+from pbstream.columns.decode.dense import list_lengths
 from pbstream.columns.encode.arrays import (
     LIST_TYPES,
     Lists,
@@ -19,7 +20,6 @@ from pbstream.columns.encode.arrays import (
     children,
     flattened,
     is_tensor,
-    lengths,
     overlap,
     without_nulls,
 )
@@ -269,7 +269,7 @@ def _mismatch(field: AnyField, array: pa.Array, name: str) -> Error:
 
 
 def _refuse_repeated_keys(column: pa.Array, keys: pa.Array, name: str) -> None:
-    counts = lengths(column)
+    counts = list_lengths(column)
     if counts.max() < 2:
         return
     codes = np.asarray(keys.dictionary_encode().indices)

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pbstream.columns.encode.arrays import LIST_TYPES, lengths, listed
+from pbstream.columns.decode.dense import list_lengths
+from pbstream.columns.encode.arrays import LIST_TYPES, listed
 from pbstream.columns.encode.pieces import PieceHistory, is_pandas
 from pbstream.columns.encode.slicing import slices
 from pbstream.core.errors import DecodeError, Error
@@ -103,7 +104,7 @@ def _is_hugging_face(value: Any, *kinds: str) -> bool:
 
 
 def _hugging_face_batches(dataset: Any) -> Iterable[Any]:
-    """Iterating over the dataset itself gives rows, which could pass for dicts of columns."""
+    """The dataset in batches. Iterating over it would give rows, which look like columns."""
     shown = getattr(dataset, "format", {})
     if shown.get("type") != "custom":  # a transform exists only in its own format
         columns = None if shown.get("output_all_columns", True) else shown["columns"]
@@ -202,7 +203,7 @@ def _column(values: Any, field: AnyField, name: str, first_row: int) -> Any:
 
 def _is_blank(column: pa.Array) -> np.ndarray:
     return (
-        lengths(column) == 0
+        list_lengths(column) == 0
         if isinstance(column.type, LIST_TYPES)
         else np.asarray(column.is_null())
     )

@@ -1,4 +1,4 @@
-"""What one piece of an iterable leaves open, and the pieces before it can settle."""
+"""Uses the earlier pieces of an iterable to tell rows from columns, and integers from floats."""
 
 from __future__ import annotations
 
