@@ -4,6 +4,7 @@ import inspect
 import json
 from ast import literal_eval
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
@@ -22,6 +23,8 @@ __all__ = ["register", "save"]
 SPLIT_SIZE = 32 << 20
 _TEXTS = {"where", "schema", "framing", "compression", "timestamps", "on_error"}
 _LISTS = {"columns", "select", "drop", "proto", "include"}
+_NAME_THE_TYPE = 'name the message type, as in .option("type", "Example")'
+_CAST = 'cast the column in place of schema=, as in frame.withColumn("x", frame.x.cast("float"))'
 _SAME = {
     pa.null(): sql.NullType(),
     pa.bool_(): sql.BooleanType(),
@@ -74,7 +77,7 @@ class RecordsDataSource(datasource.DataSource):  # type: ignore[misc]
         return "pbstream"
 
     def schema(self) -> sql.StructType:
-        self._scan = scan = _made(pbstream.Scan, self.options).settled()
+        self._scan = scan = self._settled()
         return _spark_type(pa.struct(scan.schema))
 
     def reader(self, schema: sql.StructType) -> "RecordsReader":
@@ -84,7 +87,7 @@ class RecordsDataSource(datasource.DataSource):  # type: ignore[misc]
         added = ["filename"] * (self.options.get("with_filename", "").lower() == "true")
         own = pa.schema(field for field in wanted if field.name not in added)
         # Spark also sends this object with every partition, so it gives up the list of files.
-        scan = self._scan or _made(pbstream.Scan, self.options, schema=own).settled()
+        scan = self._scan or self._settled(schema=own)
         self._scan = None
         return RecordsReader(scan.narrowed(schema=wanted).tasks(int(size)), wanted.names)
 
@@ -92,6 +95,11 @@ class RecordsDataSource(datasource.DataSource):  # type: ignore[misc]
         if "overwrite" in self.options or "schema" in self.options:
             raise pbstream.Error("in Spark, mode() and cast() stand for overwrite and schema")
         return RecordsWriter(_made(pbstream.Destination, self.options, overwrite=overwrite))
+
+    def _settled(self, **others: Any) -> pbstream.Scan:
+        with _advising("message_type", _NAME_THE_TYPE):
+            scan: pbstream.Scan = _made(pbstream.Scan, self.options, **others)
+            return scan.settled()
 
 
 class RecordsReader(datasource.DataSourceReader):  # type: ignore[misc]
@@ -118,7 +126,8 @@ class RecordsWriter(datasource.DataSourceArrowWriter):  # type: ignore[misc]
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> datasource.WriterCommitMessage:
         message = datasource.WriterCommitMessage()
-        message.parts = self._sink.stage([iterator])
+        with _advising("schema", _CAST):
+            message.parts = self._sink.stage([iterator])
         return message
 
     def commit(self, messages: Sequence[Any]) -> None:
@@ -129,6 +138,17 @@ class RecordsWriter(datasource.DataSourceArrowWriter):  # type: ignore[misc]
 
     def abort(self, messages: Sequence[Any]) -> None:
         self._sink.close()
+
+
+@contextmanager
+def _advising(option: str, advice: str) -> Iterator[None]:
+    """Add `advice` to an error that names this option, which Spark does not take."""
+    try:
+        yield
+    except pbstream.Error as error:
+        if any(named.name == option for named in error.options):
+            error.add_note(f"In Spark, {advice}")
+        raise
 
 
 def _made(kind: Any, texts: Mapping[str, str], **others: Any) -> Any:
@@ -144,7 +164,7 @@ def _made(kind: Any, texts: Mapping[str, str], **others: Any) -> Any:
         proto, include = options.pop("proto", None), options.pop("include", ())
         message_type = pbstream.message_type(name, proto, include=include)
     elif "proto" in options or kind is not pbstream.Scan:
-        raise pbstream.Error('name the message type, as in .option("type", "Example")')
+        raise pbstream.Error(_NAME_THE_TYPE)
     return kind(path, message_type, **{**options, **others})
 
 

@@ -185,3 +185,14 @@ def test_java_gives_no_offsets_for_an_empty_array(out):
     assert {name: len(each.feature) for name, each in clip.feature_lists.feature_list.items()} == {
         "frames": 0
     }
+
+
+@pytest.mark.parametrize("value", [123456789.123, Decimal("1.5"), datetime(2020, 1, 1, tzinfo=UTC)])
+def test_advice_to_pass_a_schema_is_put_in_sparks_terms(out, value):
+    with pytest.raises(pbstream.Error, match="In Spark, cast the column"):
+        store({"x": [value]}, out)
+
+
+def test_advice_to_name_the_type_is_put_in_sparks_terms(source):
+    with pytest.raises(pbstream.Error, match=r'In Spark, .*option\("type"'):
+        RecordsDataSource({"path": source}).schema()
