@@ -52,6 +52,10 @@ class Batches:
         is_chosen = columns is not None or not (steps.schema is None or is_inferred)
         drop_unknown = steps.drop_unknown or is_chosen
         self.settled_options: dict[str, Any] = {}
+        is_cut = steps.select is not None or steps.drop is not None
+        self._cut = steps.projection(message_type) if is_cut else None
+        if self._cut and columns is None and steps.schema is None:
+            columns = self._cut.columns
         if isinstance(schema, str):
             if schema != "infer":
                 kinds = 'a pyarrow.Schema, a dict of types or "infer"'
@@ -218,6 +222,6 @@ class Batches:
         with closing(scan.records(remember, filled=True)) as blocks:
             for block in blocks:
                 is_empty = False
-                yield block
+                yield self._cut.apply(block, ignore_error).block if self._cut else block
         if is_empty and faults and not Faults(scan.policy.on_error, scan.policy.max_errors).skips:
             raise faults[0]  # it says more than "no columns" would

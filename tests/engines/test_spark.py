@@ -196,3 +196,12 @@ def test_advice_to_pass_a_schema_is_put_in_sparks_terms(out, value):
 def test_advice_to_name_the_type_is_put_in_sparks_terms(source):
     with pytest.raises(pbstream.Error, match=r'In Spark, .*option\("type"'):
         RecordsDataSource({"path": source}).schema()
+
+
+@pytest.mark.parametrize("schema", [{}, {"schema": "infer"}])
+def test_what_select_or_drop_removes_has_no_column(source, moderns, proto, out, schema):
+    assert load(source, select="id, name", **schema).column_names == ["id", "name"]
+    assert load(source, drop="late, name", **schema).column_names == ["id", "label"]
+    pbstream.write(out / "in.pb", moderns)
+    table = load(out / "in.pb", type="Modern", proto=proto, select="nested.one_uint64", **schema)
+    assert table.to_pylist() == [{"nested": {"one_uint64": 2**64 - 1}}, {"nested": None}]
