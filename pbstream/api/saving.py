@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pbstream.core.errors import Error, OutputExistsError
 from pbstream.core.keywords import SinkKeywords, public
+from pbstream.reading.samples import Samples
 from pbstream.reading.scan import Scan
 from pbstream.storage.locating import path_text
 from pbstream.writing.parts import Part
@@ -58,6 +59,9 @@ class Destination:
                     f"replaces only {sink.path}: remove it, or save to its name"
                 )
             sink = self._sink("all").partition(job=job)
+        elif self._copies_old and self.existing():
+            self._options = self._old_format() | self._options
+            sink = self._sink(True)
         self._begun = sink
         sink.begin()
         return sink
@@ -68,6 +72,14 @@ class Destination:
             for block in self._scan().blocks() if self._copies_old and self.existing() else ():
                 old.write_block(block)
         return self._begun.publish([*old.parts, *parts])
+
+    def _old_format(self) -> dict[str, Any]:
+        """The options that keep the existing files' format, which their name may not tell."""
+        scan = self._scan()
+        if not (layout := Samples(scan.inputs, scan.reading).first_layout()):
+            return {}
+        compression = None if layout.is_plain else layout.compression
+        return {"framing": layout.framing, "compression": compression}
 
     def _is_file(self) -> bool:
         try:

@@ -205,3 +205,10 @@ def test_what_select_or_drop_removes_has_no_column(source, moderns, proto, out, 
     pbstream.write(out / "in.pb", moderns)
     table = load(out / "in.pb", type="Modern", proto=proto, select="nested.one_uint64", **schema)
     assert table.to_pylist() == [{"nested": {"one_uint64": 2**64 - 1}}, {"nested": None}]
+
+
+@pytest.mark.parametrize("options", [{"compression": "gzip"}, {"framing": "delimited"}])
+def test_appending_keeps_a_format_that_the_name_does_not_tell(out, options):
+    store({"id": [1]}, out / "a.records", **options)
+    store({"id": [2]}, out / "a.records")
+    assert pbstream.count(out / "a.records", **options) == 2
