@@ -7,6 +7,7 @@ from zlib import crc32
 
 from pbstream.compression.base import Data, Match, Segment, match_magic
 from pbstream.compression.decompression import Decompressor, StreamCodec
+from pbstream.framing.varint_kernel import varint
 
 MEMORY_LIMIT = 256 << 20  # `xz -9` needs 65 MiB, and a header can ask for 4 GiB
 FLAGS = b"\0\1"  # each block ends with a CRC-32
@@ -47,11 +48,7 @@ class Xz(StreamCodec):
     def trailer(self, segments: Sequence[Segment]) -> bytes:
         """The stream's index of its blocks, and its footer."""
         sizes = (n for each in segments for n in (each.stored_size - each.checksum, each.size))
-        index = b"\0" + b"".join(map(_varint, [len(segments), *sizes]))
+        index = b"\0" + b"".join(map(varint, [len(segments), *sizes]))
         index += bytes(-len(index) % 4)
         footer = (len(index) // 4).to_bytes(4, "little") + FLAGS
         return index + _crc(index) + _crc(footer) + footer + b"YZ"
-
-
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number % 128 | 128]) + _varint(number >> 7)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pbstream.compression.zstd import zstd_library
 from pbstream.formats.riegeli.layout_inline import BROTLI, PLAIN, SNAPPY, ZSTD
-from pbstream.formats.riegeli.notes_kernel import varint_at
+from pbstream.framing.varint_kernel import varint_at
 
 PIECE = 1 << 22
 USUAL_RATIO = 32  # more than Snappy can reach

@@ -28,8 +28,8 @@ from pbstream.formats.riegeli.layout_inline import (
     WIDTH,
     ZSTD,
 )
-from pbstream.formats.riegeli.notes_kernel import varint_at
 from pbstream.formats.riegeli.transposed_kernel import Machine
+from pbstream.framing.varint_kernel import varint_at
 
 _DAMAGE = {BAD_DATA: "its data does not match its hash", BAD_BLOCK: "a block header in it is wrong"}
 BYTES_PER_RECORD = 8  # the least that a record takes in memory

@@ -6,6 +6,7 @@ from typing import Any
 
 import cython
 
+from pbstream.framing.varint_kernel import varint
 from pbstream.wire.bytes_inline import store_varint
 from pbstream.wire.wire_inline import (
     DELIMITED,
@@ -18,20 +19,6 @@ from pbstream.wire.wire_inline import (
 
 ENTRY_FIELDS = cython.declare(cython.const[cython.int], 3)
 LONGEST_ENTRY = cython.declare(cython.const[cython.int], 33)
-
-
-def varint(value: cython.ulonglong) -> bytes:
-    out = bytearray(10)
-    return bytes(out[: store_varint(out, 0, value)])
-
-
-def varint_at(data: bytes, at: cython.Py_ssize_t) -> tuple[int, int]:
-    """The position after a varint, and its value."""
-    value: cython.ulonglong
-    at, value = read_varint(data, at, len(data))
-    if at < 0:
-        raise ValueError("a length in it is malformed")
-    return at, value
 
 
 def field(number: int, value: Any) -> bytes:

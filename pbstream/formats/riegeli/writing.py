@@ -23,8 +23,8 @@ from pbstream.formats.riegeli.layout_inline import (
     SIMPLE,
     ZSTD,
 )
-from pbstream.formats.riegeli.notes_kernel import varint
 from pbstream.framing.frames import Quota
+from pbstream.framing.varint_kernel import varint
 from pbstream.storage.output import write_all
 
 CHUNK_SIZE = 1 << 20

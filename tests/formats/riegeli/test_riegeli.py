@@ -9,8 +9,8 @@ import pytest
 
 import pbstream
 from pbstream.formats.riegeli.chunk_kernel import hash_of
-from pbstream.formats.riegeli.notes_kernel import varint
 from pbstream.formats.riegeli.writing import Packer
+from pbstream.framing.varint_kernel import varint
 from pbstream.protos import Example
 from tests.formats.riegeli.support import BLOCK, forged, riegeli, salvage, some_records
 from tests.formats.support import flipped
