@@ -53,6 +53,7 @@ class Codec:
     make some segments.
 
     Attributes:
+        magic: What each stream or member starts with, if anything.
         segment_size: The most bytes of records in a segment, unless it has only one.
         joins: Whether other programs read all of two files that are joined end to end.
         keeps_table: Whether it has `wrap`, so that its files can carry their restart points.
@@ -60,7 +61,7 @@ class Codec:
     """
 
     levels = range(0)
-    header = b""
+    magic = header = b""
     segment_size = 1 << 20
     joins = True
     keeps_table = False
@@ -71,7 +72,8 @@ class Codec:
 
     def match(self, head: bytes) -> Match:
         """Judge the first bytes of a stream, of which there may be only two so far."""
-        return Match.NONE
+        is_magic = self.magic and self.magic.startswith(head[: len(self.magic)])
+        return Match.SURE if is_magic else Match.NONE
 
     def decompress(
         self, chunks: Iterable[bytes], chunk_size: int, reread: Reread | None = None
@@ -113,7 +115,3 @@ class Codec:
         """The restart points of an intact file from any writer, each `spacing` or more from the
         last, in bytes of output. Its start is not among them."""
         return iter(())
-
-
-def match_magic(head: bytes, magic: bytes) -> Match:
-    return Match.SURE if magic.startswith(head[: len(magic)]) else Match.NONE

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from pbstream.compression.base import Data, Match, Segment, match_magic
+from pbstream.compression.base import Data, Match, Segment
 from pbstream.compression.decompression import Decompressor, StreamCodec
 
 BLOCK_MARK, END_MARK = bytes.fromhex("314159265359"), bytes.fromhex("177245385090")
@@ -25,7 +25,7 @@ class Bzip2(StreamCodec):
     segment_size = 9 * BLOCK_SIZE
 
     def match(self, head: bytes) -> Match:
-        return match_magic(head, self.magic) if head[3:4] in b"123456789" else Match.NONE
+        return super().match(head) if head[3:4] in b"123456789" else Match.NONE
 
     def decompressor(self) -> tuple[Decompressor, type[Exception]]:
         import bz2

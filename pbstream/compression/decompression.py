@@ -32,13 +32,12 @@ class MemberCodec(Codec):
     """A codec whose library decompresses one member at a time, as its bytes arrive.
 
     Attributes:
-        magic: What each member starts with, if that is worth looking for after a fault.
         flush_mark: What lies between two segments, if segments lie inside a member.
         segment_mark: What each segment starts with, if each is a member and a trailer must follow.
         trailer_size: The bytes of a member that follow what `inner_decompressor` takes.
     """
 
-    magic = flush_mark = segment_mark = b""
+    flush_mark = segment_mark = b""
     trailer_size = 0
 
     def decompressor(self) -> tuple[Decompressor, type[Exception]]:

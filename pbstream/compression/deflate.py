@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, BinaryIO
 
-from pbstream.compression.base import Data, Match, Restart, Segment, match_magic
+from pbstream.compression.base import Data, Match, Restart, Segment
 from pbstream.compression.decompression import Decompression, Decompressor, MemberCodec
 from pbstream.framing.window import Chunks
 
@@ -85,9 +85,6 @@ class Gzip(_Deflate):
     trailer_size = 8
     segment_size = 128 << 10
     keeps_table = True
-
-    def match(self, head: bytes) -> Match:
-        return match_magic(head, GZIP_MAGIC)
 
     def checksum(self, data: Data) -> int:
         from isal import isal_zlib

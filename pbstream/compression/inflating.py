@@ -140,10 +140,3 @@ def stored_checksum(table: Table, segment: int, read_at: ReadAt) -> int:
     for chunk in stored_chunks(table, segment, read_at):
         checksum = crc32c(chunk, checksum)
     return checksum
-
-
-def is_intact(table: Table, read_at: ReadAt) -> bool:
-    """Whether every segment is as it was when the table was made. Nothing is decompressed."""
-    return all(
-        stored_checksum(table, at, read_at) == each for at, each in enumerate(table.checksums)
-    )

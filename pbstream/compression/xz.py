@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from zlib import crc32
 
-from pbstream.compression.base import Data, Match, Segment, match_magic
+from pbstream.compression.base import Data, Segment
 from pbstream.compression.decompression import Decompressor, StreamCodec
 from pbstream.framing.varint_kernel import varint
 
@@ -23,9 +23,6 @@ class Xz(StreamCodec):
     magic = b"\xfd7zXZ\x00"
     header = magic + FLAGS + _crc(FLAGS)
     flush_mark = BLOCK_HEADER + _crc(BLOCK_HEADER)
-
-    def match(self, head: bytes) -> Match:
-        return match_magic(head, self.magic)
 
     def decompressor(self) -> tuple[Decompressor, type[Exception]]:
         import lzma

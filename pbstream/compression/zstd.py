@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from pbstream.compression.base import Data, Match, Segment, match_magic
+from pbstream.compression.base import Data, Match, Segment
 from pbstream.compression.decompression import Decompressor, MemberCodec
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -40,7 +40,7 @@ class Zstd(MemberCodec):
 
     def match(self, head: bytes) -> Match:
         is_skippable = head[0] >> 4 == 5 and head[1:4] == b"\x2a\x4d\x18"
-        return Match.SURE if is_skippable else match_magic(head, ZSTD_MAGIC)
+        return Match.SURE if is_skippable else super().match(head)
 
     def decompressor(self) -> tuple[Decompressor, type[Exception]]:
         zstd = zstd_library()

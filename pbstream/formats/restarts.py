@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 from crc32c import crc32c
 
-from pbstream.compression.inflating import Inflation, is_intact
+from pbstream.compression.inflating import Inflation, stored_checksum
 from pbstream.compression.registry import codec_named
 from pbstream.compression.table import ReadAt, Table, own_table
 from pbstream.core.errors import Error
@@ -94,7 +94,8 @@ def counted_by_table(input: Input, options: ReadOptions) -> int | None:
 def _is_as_tabled(input: Input, file: BinaryIO, table: Table) -> bool:
     """Whether the stored bytes of every segment match their checksums."""
     expect(file)
-    return is_intact(table, reader_of(file, input.name))
+    read_at = reader_of(file, input.name)
+    return all(stored_checksum(table, at, read_at) == crc for at, crc in enumerate(table.checksums))
 
 
 def packed_seed(plain: int, seed: bytes) -> bytes:
@@ -145,10 +146,8 @@ def _table_beside(input: Input, file: BinaryIO, compression: str, enters: bool) 
 
 
 def _seed(table: Table, home: BinaryIO | None, segment: int) -> bytes:
-    if not (table.home and home and table.seeds):
-        return b""
-    start, stop = table.seeds[segment : segment + 2]
-    if start == stop:
+    start, stop = table.seeds[segment : segment + 2] if table.seeds else (0, 0)
+    if start == stop or not (table.home and home):
         return b""
     with suppress(zlib.error):
         seed = zlib.decompress(reader_of(home, table.home.name)(start, stop))

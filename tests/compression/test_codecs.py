@@ -141,11 +141,8 @@ def test_osi_is_fixed32le(tmp_path):
 
 
 class Inverted(base.Codec):
-    header = b"INVERTED"
+    magic = header = b"INVERTED"
     TABLE = bytes(range(255, -1, -1))
-
-    def match(self, head):
-        return base.match_magic(head, self.header)
 
     def compress(self, pieces, level):
         return [piece.translate(self.TABLE) for piece in pieces]
