@@ -89,6 +89,10 @@ class Split(NamedTuple):
     def is_plain(self) -> bool:
         return self.layout is not None and self.layout.is_plain
 
+    @property
+    def table(self) -> Table | None:
+        return self.layout.table if self.layout else None
+
 
 class Directory(Protocol):
     """Random access to one file whose records are stored in groups. It pickles."""

@@ -18,7 +18,7 @@ from pbstream.formats.base import Split
 from pbstream.formats.framed.guessing import PROOF_SIZE, read_guessed
 from pbstream.formats.framed.index import fresh_edges
 from pbstream.formats.framed.lengths import record_ends
-from pbstream.formats.framed.splitting import can_guess, guess_start, true_start
+from pbstream.formats.framed.splitting import by_edges, can_guess, guess_start, true_start
 from pbstream.formats.options import ReadOptions
 
 LONGEST_WALK = PROOF_SIZE
@@ -36,8 +36,7 @@ class Entrances:
         """For the records that start from byte `start` up to byte `stop`."""
         whole = self._whole
         if edges := self._edges:
-            first = min(bisect_left(edges, start), len(edges) - 1)
-            return whole._replace(start=edges[first], stop=stop, index=first)
+            return by_edges(whole._replace(start=start, stop=stop), edges)
         if self._can_guess:  # as `align` does, so that one split alone has a damaged header
             start, stop = (bound and self._guess(bound) for bound in (start, stop))
         if not start:
@@ -52,8 +51,7 @@ class Entrances:
 
     @cached_property
     def _edges(self) -> array[int] | None:
-        assert self._whole.layout is not None
-        return fresh_edges(self._whole.input, self._whole.layout.framing)
+        return fresh_edges(self._whole)
 
     @cached_property
     def _can_guess(self) -> bool:
@@ -66,11 +64,9 @@ class Entrances:
 
     def _walked(self, known: Split, start: int) -> Split:
         """`known`, moved on to the first record at or after `start`."""
-        assert known.layout is not None
         index = known.index or 0
         with suppress(RecordError):  # only the full reader can pass damage
-            span = known._replace(stop=start)
-            for ends in record_ends(known.input, known.layout, self._options, span):
+            for ends in record_ends(known._replace(stop=start), self._options):
                 if (row := bisect_left(ends, start)) < len(ends):
                     number = None if known.index is None else index + row + 1
                     return known._replace(start=ends[row], index=number)

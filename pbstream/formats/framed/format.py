@@ -19,7 +19,6 @@ from pbstream.storage.disk import LOCAL
 if TYPE_CHECKING:
     from array import array
 
-    from pbstream.compression.table import Table
     from pbstream.formats.opening import Reading
     from pbstream.formats.options import ReadOptions, WriteOptions
     from pbstream.storage.inputs import Input
@@ -88,22 +87,22 @@ class Framed(Format):
         return read_guessed(split, options, recover)
 
     def extent(self, whole: Split, options: ReadOptions) -> int | None:
-        if (table := _table_of(whole)) is not None:
-            return table.keys[-1]
+        if whole.table is not None:
+            return whole.table.keys[-1]
         return whole.input.size if whole.is_plain and not self.holds_one else None
 
     def cut(self, whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
         from pbstream.formats.framed import splitting, tabled
 
-        if (table := _table_of(whole)) is not None:
-            return tabled.cut(whole, table, size)
+        if whole.table is not None:
+            return tabled.cut(whole, whole.table, size)
         return splitting.cut(whole, options, size)
 
     def align(self, whole: Split, start: int, stop: int, options: ReadOptions) -> Split:
         from pbstream.formats.framed import splitting, tabled
 
-        if (table := _table_of(whole)) is not None:
-            return tabled.align(whole, table, start, stop)
+        if whole.table is not None:
+            return tabled.align(whole, whole.table, start, stop)
         return splitting.align(whole, start, stop, options)
 
     def entrances(self, whole: Split, options: ReadOptions) -> Callable[[int, int], Split]:
@@ -142,17 +141,12 @@ class Framed(Format):
     def edges(self, whole: Split, options: ReadOptions, index: str | None) -> array[int] | None:
         from pbstream.formats.framed import indexing, tabled
 
-        assert whole.layout is not None
-        if whole.layout.table is not None:
-            return tabled.edges(whole.layout.table)
-        return indexing.find_edges(whole.input, whole.layout, index, options)
+        if whole.table is not None:
+            return tabled.edges(whole.table)
+        return indexing.find_edges(Split(whole.input, whole.layout), index, options)
 
     def check_writing(self, options: WriteOptions) -> None:
         options.compressor.check()
-
-
-def _table_of(split: Split) -> Table | None:
-    return split.layout.table if split.layout else None
 
 
 def _read_small(split: Split, options: ReadOptions) -> Block | None:

@@ -14,14 +14,13 @@ from typing import BinaryIO, NamedTuple
 
 from crc32c import crc32c
 
-from pbstream.formats.base import Layout
+from pbstream.formats.base import Layout, Split
 from pbstream.formats.framed import index_kernel
 from pbstream.formats.sidecars import FOLDER, beside, identity
 from pbstream.storage.chunks import read_chunks
 from pbstream.storage.filesystem import FileSystem
 from pbstream.storage.inputs import Input
 
-OTHER_TOOLS = ("{name}.idx", "{name}.tfindex", "{stem}.idx", "{stem}.tfindex")
 TEXT_CHUNK = 1 << 20
 LONGEST_STAMP = 1 << 12
 
@@ -57,11 +56,6 @@ def stamp_path(name: str) -> str:
     return beside(name, FOLDER + "/{name}.stamp")
 
 
-def usual_paths(name: str) -> list[str]:
-    """Where an index of this file may lie: our own first, then those of other tools."""
-    return [own_path(name), *dict.fromkeys(beside(name, pattern) for pattern in OTHER_TOOLS)]
-
-
 def read_stamp(input: Input) -> Stamp | None:
     """The stamp of this file's own index, if there is a whole one."""
     if input.filesystem and input.size is not None:
@@ -81,10 +75,10 @@ def fresh_stamp(input: Input, framing: str | None) -> Stamp | None:
     return stamp if fits else None
 
 
-def fresh_edges(input: Input, framing: str | None) -> array[int] | None:
+def fresh_edges(whole: Split) -> array[int] | None:
     """The edges of a file whose own index is known to be fresh."""
-    stamp = fresh_stamp(input, framing)
-    return stamp.edges(input) if stamp else None
+    stamp = whole.layout and fresh_stamp(whole.input, whole.layout.framing)
+    return stamp.edges(whole.input) if stamp else None
 
 
 def read_edges(filesystem: FileSystem, path: str) -> tuple[array[int] | None, int]:

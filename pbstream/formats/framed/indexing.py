@@ -25,6 +25,7 @@ from pbstream.storage.handles import Handle
 from pbstream.storage.inputs import Input
 from pbstream.storage.locating import locate
 
+OTHER_TOOLS = ("{name}.idx", "{name}.tfindex", "{stem}.idx", "{stem}.tfindex")
 # Up to this size, an index without a stamp is checked by a walk over the file.
 ALWAYS_WALKED = 32 << 20
 SPOT_CHECKS = 32
@@ -54,7 +55,7 @@ def write_edges(whole: Split, name: str | None, options: ReadOptions) -> tuple[i
     )
     records = checksum = offset = 0
     with filesystem.replacing(path) as file:
-        for ends in record_ends(input, layout, options):
+        for ends in record_ends(Split(input, layout), options):
             text = print_lines(offset, ends)
             file.write(text)
             records, checksum, offset = records + len(ends), crc32c(text, checksum), ends[-1]
@@ -67,16 +68,18 @@ def write_edges(whole: Split, name: str | None, options: ReadOptions) -> tuple[i
     return records, public_name(name or path)
 
 
-def find_edges(input: Input, layout: Layout, name: str | None, options: ReadOptions) -> array[int]:
+def find_edges(whole: Split, name: str | None, options: ReadOptions) -> array[int]:
     """A file's edges. A stale index is an error if it is named, and otherwise a warning."""
-    if not name and (fresh := indexes.fresh_edges(input, layout.framing)):
+    if not name and (fresh := indexes.fresh_edges(whole)):
         return fresh
+    input, layout = whole.input, whole.layout
+    assert layout is not None
     found = _named(name, input) if name else _usual(input)
     stated = indexes.read_edges(*found)[0] if found else None
     if found and stated and _seems_fresh(input, layout, stated, found[0].absolute(found[1])):
         return stated
     edges = array("q", [0])
-    for ends in record_ends(input, layout, options):
+    for ends in record_ends(whole, options):
         edges += ends
     if found and stated != edges:
         complaint = f"the index {found[1]} does not fit {input.name}"
@@ -104,8 +107,10 @@ def _named(name: str, input: Input) -> tuple[FileSystem, str]:
 
 
 def _usual(input: Input) -> tuple[FileSystem, str] | None:
+    """The file's index, if it has one: our own, or else another tool's."""
     assert input.filesystem
-    for path in indexes.usual_paths(input.name):
+    others = (sidecars.beside(input.name, pattern) for pattern in OTHER_TOOLS)
+    for path in dict.fromkeys([indexes.own_path(input.name), *others]):
         with suppress(OSError):  # a store may refuse to say whether a name exists
             if path != input.name and (entry := input.filesystem.stat(path)) and entry.size:
                 return input.filesystem, path

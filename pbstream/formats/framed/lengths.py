@@ -16,7 +16,6 @@ from pbstream.framing import scan_kernel
 from pbstream.framing.deframer import ZERO_TAIL
 from pbstream.framing.frames import UNLIMITED
 from pbstream.framing.names import CODES, HEADER_SIZE, TRAILER_SIZE, UNCHECKSUMMED
-from pbstream.storage.inputs import Input
 
 # From this size on, a read for each prefix is cheaper than reading the payloads too.
 LARGE_RECORD = 1 << 14
@@ -36,21 +35,17 @@ def settled_layout(whole: Split, options: ReadOptions) -> Layout:
     return layout._replace(framing=layout.framing or "tfrecord", packed=packed)
 
 
-def record_ends(
-    input: Input, layout: Layout, options: ReadOptions, span: Split | None = None
-) -> Iterator[array[int]]:
-    """The offset after each record, some at a time. A bad prefix or a cut record raises.
-
-    With `span`, it goes from that split's start until it has reached its stop.
-    """
-    assert layout.framing and input.size is not None
+def record_ends(split: Split, options: ReadOptions) -> Iterator[array[int]]:
+    """The offset after each record, some at a time. A bad prefix or a cut record raises."""
+    input, layout = split.input, split.layout
+    assert layout and layout.framing and input.size is not None
     size, longest = input.size, min(options.max_record_size, UNLIMITED)
     if layout.framing == "single":
         yield from [array("q", [size])] if size else ()
         return
     code, trailer = CODES[layout.framing], TRAILER_SIZE * (layout.framing == "tfrecord")
-    offset = told = span.start if span else 0
-    index, stop = 0, (span and span.stop) or size
+    offset = told = split.start
+    index, stop = 0, split.stop or size
     step, ends = options.block_size, array("q")
     with input.open() as file:
         if layout.framing in UNCHECKSUMMED and not options.framing and size >= ZERO_TAIL:

@@ -9,10 +9,10 @@ records so large that one can hop from prefix to prefix.
 
 from __future__ import annotations
 
+from array import array
 from bisect import bisect_left
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from typing import TypeAlias
 
 from pbstream.core.block import Block
 from pbstream.formats.base import Split
@@ -30,29 +30,31 @@ GUESS_CHUNK = 1 << 16
 # From this mean size on, a read for each prefix is cheaper than a search, on an object store too.
 HOPPED_RECORD = 1 << 20
 
-Boundary: TypeAlias = tuple[int, int | None, bool]
-"""A record's offset, its index if known, and whether it is only guessed."""
-
 
 def cut(whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
     """Splits of about `size` bytes that together are `whole`, a splittable file with its format."""
     split = whole
-    for offset, index, guessed in _boundaries(whole, options, size):
-        yield split._replace(stop=offset, stop_guessed=guessed)
-        split = whole._replace(start=offset, index=index, guessed=guessed)
+    for rest in _boundaries(whole, options, size):
+        yield split._replace(stop=rest.start, stop_guessed=rest.guessed)
+        split = rest
     yield split
 
 
 def align(whole: Split, start: int, stop: int, options: ReadOptions) -> Split:
     """The split for the records of `whole` that start from byte `start` up to byte `stop`."""
-    if whole.layout and (edges := fresh_edges(whole.input, whole.layout.framing)):
-        first = min(bisect_left(edges, start), len(edges) - 1)
-        return whole._replace(start=edges[first], stop=stop, index=first)
+    if edges := fresh_edges(whole):
+        return by_edges(whole._replace(start=start, stop=stop), edges)
     if can_guess(whole, options):
         start, stop = (bound and guess_start(whole.input, bound) for bound in (start, stop))
         split = whole._replace(start=start, stop=stop, index=None if start else 0)
         return split._replace(guessed=start > 0, stop_guessed=True)
     return true_start(whole._replace(start=start, stop=stop), whole, options)
+
+
+def by_edges(split: Split, edges: array[int]) -> Split:
+    """As `true_start`, by an index."""
+    first = min(bisect_left(edges, split.start), len(edges) - 1)
+    return split._replace(start=edges[first], index=first)
 
 
 def can_guess(whole: Split, options: ReadOptions) -> bool:
@@ -76,7 +78,7 @@ def guess_start(input: Input, offset: int) -> int:
         return window.offset
 
 
-def _walked(whole: Split, options: ReadOptions, size: int) -> Iterator[Boundary]:
+def _walked(whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
     """True boundaries, `size` or a little more apart. Faults are left for the splits' readers."""
     assert whole.layout is not None
     still_packed = whole._replace(layout=whole.layout._replace(packed=False, is_flawed=False))
@@ -85,7 +87,7 @@ def _walked(whole: Split, options: ReadOptions, size: int) -> Iterator[Boundary]
         for item in reading:
             while isinstance(item, Block) and item.origin and item.origin.offsets[-1] >= due:
                 _, index, offset = item.position(bisect_left(item.origin.offsets, due))
-                yield offset, index, False
+                yield whole._replace(start=offset, index=index)
                 due = offset + size
 
 
@@ -99,19 +101,24 @@ def true_start(split: Split, known: Split, options: ReadOptions) -> Split:
         return split._replace(start=reading.offset, index=reading.index, guessed=False)
 
 
-def _boundaries(whole: Split, options: ReadOptions, size: int) -> Iterator[Boundary]:
-    """From an index; or else by hops, and then by guesses or a walk."""
-    offset = whole.start
-    if whole.layout and (edges := fresh_edges(whole.input, whole.layout.framing)):
-        while (index := bisect_left(edges, offset + size)) < len(edges) - 1:
-            yield (offset := edges[index]), index, False
-    elif rest := (yield from _hopped(whole, options, size)):
-        if not can_guess(whole, options):
-            yield from _walked(rest, options, size)
+def _boundaries(whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
+    """`whole` from each boundary on: by an index; or else by hops, and then guesses or a walk."""
+    rest = whole
+    if edges := fresh_edges(whole):
+        while (rest := by_edges(whole._replace(start=rest.start + size), edges)).start < edges[-1]:
+            yield rest
+        return
+    for passed, offset in enumerate(hops(whole, options, HOPPED_RECORD), 1):
+        if offset == whole.input.size:
             return
-        offset = rest.start
-        while (offset := guess_start(whole.input, offset + size)) != whole.input.size:
-            yield offset, None, True
+        if offset >= rest.start + size:
+            index = None if whole.index is None else whole.index + passed
+            yield (rest := whole._replace(start=offset, index=index))
+    if not can_guess(whole, options):
+        yield from _walked(rest, options, size)
+        return
+    while (offset := guess_start(whole.input, rest.start + size)) != whole.input.size:
+        yield (rest := whole._replace(start=offset, index=None, guessed=True))
 
 
 def hops(whole: Split, options: ReadOptions, least_mean: int, free: int = 0) -> Generator[int]:
@@ -137,18 +144,3 @@ def hops(whole: Split, options: ReadOptions, least_mean: int, free: int = 0) -> 
                 yield offset
             if offset - whole.start < least_mean * (passed - free):
                 return
-
-
-def _hopped(
-    whole: Split, options: ReadOptions, size: int
-) -> Generator[Boundary, None, Split | None]:
-    """True boundaries, while records are large. Returns what is left to cut."""
-    rest = whole
-    for passed, offset in enumerate(hops(whole, options, HOPPED_RECORD), 1):
-        if offset == whole.input.size:
-            return None
-        if offset >= rest.start + size:
-            index = None if whole.index is None else whole.index + passed
-            rest = whole._replace(start=offset, index=index)
-            yield offset, index, False
-    return rest
