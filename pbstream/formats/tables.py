@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 
 import numpy as np
 import pyarrow as pa
@@ -142,16 +142,23 @@ class TableRecords:
         return batch
 
 
+def empty_records(name: str, rows: Sized, first_row: int) -> Iterator[Item]:
+    """A record for each row, for counting: no column is used."""
+    yield Block.of([b""] * len(rows), Origin.of_rows(name, first_row, len(rows)))
+
+
 def type_of_text(field: AnyField) -> pa.DataType | None:
     if field.message_type is not None:
         return pa.timestamp("us") if field.message_type.full_name == TIMESTAMP else None
     return SCALAR_TYPES[field.type]
 
 
+def innermost(kind: pa.DataType) -> pa.DataType:
+    return innermost(kind.value_type) if hasattr(kind, "value_type") else kind
+
+
 def _needs_cast(field: pa.Field) -> bool:
-    kind = field.type
-    while hasattr(kind, "value_type"):
-        kind = kind.value_type
+    kind = innermost(field.type)
     is_double = kind == pa.float64() and KINDS_KEY not in (field.metadata or {})
     return bool(is_double or pa.types.is_decimal(kind) or pa.types.is_temporal(kind))
 

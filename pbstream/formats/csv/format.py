@@ -53,8 +53,7 @@ class Csv(Format):
     def extent(self, whole: Split, options: ReadOptions) -> int | None:
         from pbstream.formats.csv.outline import noted_outline
 
-        is_plain = whole.layout and whole.layout.compression == "none"
-        outline = noted_outline(whole.input) if is_plain else None
+        outline = noted_outline(whole.input) if whole.is_plain else None
         return outline.rows[-1] or None if outline and outline.is_sound else None
 
     def edges(self, whole: Split, options: ReadOptions, index: str | None) -> array[int] | None:

@@ -147,7 +147,7 @@ def _narrowed(kinds: dict[str, Kind], columns: Row) -> dict[str, Kind]:
 
 
 class Outlines:
-    """Those of files that are read together, found when the first is needed."""
+    """The outlines of files that are read together, found when the first is needed."""
 
     def __init__(self, inputs: list[Input]) -> None:
         self._inputs = inputs

@@ -13,14 +13,15 @@ from google.protobuf.message import Message
 
 from pbstream.columns.encode.casting import is_bytes, is_number, schema_hint
 from pbstream.columns.schema import as_schema
-from pbstream.core.block import Block, Item, Origin
+from pbstream.core.block import Item
 from pbstream.core.errors import CorruptError, DecodeError, Error, RecordError, changed, option
+from pbstream.formats.base import Split
 from pbstream.formats.csv.kinds import FORMATTED, TEXT, Kind, converted, trimmed
 from pbstream.formats.csv.outline import USUAL_DELIMITERS, Outline, noted_outline
 from pbstream.formats.csv.rows import Header, Piece, Rows
 from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
-from pbstream.formats.tables import TableRecords, type_of_text
+from pbstream.formats.tables import TableRecords, empty_records, innermost, type_of_text
 from pbstream.messages.descriptors import fields_of
 from pbstream.messages.parsing import has_features
 from pbstream.storage.inputs import Input
@@ -42,7 +43,7 @@ def read_rows(reading: Reading, form: str, message_type: type[Message]) -> Itera
     header = header._replace(is_quoted=outline.is_quoted)
     at = bisect_right(outline.rows, split.start) - 1 if split.start else 0
     offset, row = outline.offsets[at], outline.rows[at]
-    make: Make = partial(_empty_records, name)
+    make: Make = partial(empty_records, name)
     if not options.needs.is_nothing:
         make = Converter(split.input, header, outline, message_type, options).items
     try:
@@ -53,10 +54,7 @@ def read_rows(reading: Reading, form: str, message_type: type[Message]) -> Itera
             if outline.totals is not None and 0 <= outline.totals - row < piece.rows:
                 faults = dict(sorted({**piece.faults, outline.totals - row: TOTALS}.items()))
                 piece = Piece(piece.end, piece.batch.slice(0, len(piece.batch) - 1), faults)
-            for item in _items(piece, row, split.start, split.stop, make, name):
-                yield item
-                if isinstance(item, RecordError) and not reading.recover:
-                    return
+            yield from _items(piece, row, split, make)
             offset, row = piece.end, row + piece.rows
             if split.stop is not None and row >= split.stop:
                 return
@@ -93,8 +91,8 @@ class Converter:
             if options.casts_all:
                 casts[field.name] = field
             elif field.name in names and not fields:  # it is for the columns that are read back
-                casts[field.name] = pa.field(field.name, _innermost(field.type))
-        self._wanted = {name: _innermost(field.type) for name, field in casts.items()}
+                casts[field.name] = pa.field(field.name, innermost(field.type))
+        self._wanted = {name: innermost(field.type) for name, field in casts.items()}
         options = replace(options, schema=pa.schema(casts.values()), casts_all=True)
         stored = pa.schema(dict.fromkeys(names, pa.string()))
         self._table = TableRecords(input, stored, message_type, options)
@@ -138,31 +136,15 @@ class Converter:
         return converted(trimmed(column), kind if is_number(wanted) else TEXT)
 
 
-def _innermost(kind: pa.DataType) -> pa.DataType:
-    while hasattr(kind, "value_type"):
-        kind = kind.value_type
-    return kind
-
-
 def _refuse_nameless(piece: Piece, header: Header) -> None:
     for number, column in enumerate(piece.batch.columns):
         if not header.names[number] and column.null_count < len(column):
             raise CorruptError(f"column {number + 1} {NAMELESS}")
 
 
-def _empty_records(name: str, batch: pa.RecordBatch, first_row: int) -> Iterator[Item]:
-    yield Block.of([b""] * len(batch), Origin.of_rows(name, first_row, len(batch)))
-
-
-def _items(
-    piece: Piece,
-    first_row: int,
-    start: int,
-    stop: int | None,
-    make: Make,
-    name: str,
-) -> Iterator[Item]:
-    """Those of the rows from `start` up to `stop`."""
+def _items(piece: Piece, first_row: int, split: Split, make: Make) -> Iterator[Item]:
+    """The records and faults of the piece's rows that lie in the split."""
+    start, stop = split.start, split.stop
     low, high = start - first_row, piece.rows if stop is None else min(stop - first_row, piece.rows)
     at = 0
     for passed, fault in enumerate([*piece.faults, piece.rows]):
@@ -170,5 +152,5 @@ def _items(
             first = max(at, low)
             yield from make(piece.batch.slice(first - passed, count), first_row + first)
         if low <= fault < high:
-            yield DecodeError(piece.faults[fault], name, index=first_row + fault)
+            yield DecodeError(piece.faults[fault], split.input.name, index=first_row + fault)
         at = fault + 1

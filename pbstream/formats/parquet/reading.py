@@ -11,12 +11,12 @@ import pyarrow as pa
 from google.protobuf.message import Message
 
 from pbstream.columns.schema import MESSAGE_TYPE_KEY
-from pbstream.core.block import Block, Item, Origin
+from pbstream.core.block import Item
 from pbstream.core.errors import CorruptError
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.parquet.old_arrow import parquet_file
 from pbstream.formats.parquet.sizing import MAX_BATCH_ROWS, batch_rows
-from pbstream.formats.tables import TableRecords
+from pbstream.formats.tables import TableRecords, empty_records
 from pbstream.storage.inputs import Input
 
 
@@ -51,11 +51,9 @@ class ParquetSource:
         self.group_sizes: list[int] = [group.num_rows for group in groups]
         self.rows = sum(self.group_sizes)
 
-    def empty_records(self, rows: range) -> Iterator[Block]:
-        """A record for each row, for counting: no column is read."""
-        for first in rows[::MAX_BATCH_ROWS]:
-            count = min(MAX_BATCH_ROWS, rows.stop - first)
-            yield Block.of([b""] * count, Origin.of_rows(self._name, first, count))
+    def empty_records(self, rows: range) -> Iterator[Item]:
+        for at in range(0, len(rows), MAX_BATCH_ROWS):
+            yield from empty_records(self._name, rows[at : at + MAX_BATCH_ROWS], rows[at])
 
     def records(
         self, input: Input, rows: range, message_type: type[Message], options: ReadOptions

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -90,11 +91,10 @@ class Riegeli(Format):
         self, blocks: Iterable[Block], message_type: type[Message] | None, options: WriteOptions
     ) -> Assemble:
         from pbstream.formats.riegeli.metadata import describe
-        from pbstream.formats.riegeli.writing import RiegeliTarget
+        from pbstream.formats.riegeli.writing import write_riegeli
 
-        return RiegeliTarget(
-            _level(options), describe(message_type) if message_type else None
-        ).write
+        note = describe(message_type) if message_type else b""
+        return partial(write_riegeli, level=_level(options), note=note)
 
 
 class ArrayRecord(Riegeli):
@@ -125,9 +125,9 @@ class ArrayRecord(Riegeli):
     def assembler(
         self, blocks: Iterable[Block], message_type: type[Message] | None, options: WriteOptions
     ) -> Assemble:
-        from pbstream.formats.riegeli.writing import ArrayRecordTarget
+        from pbstream.formats.riegeli.writing import write_array_record
 
-        return ArrayRecordTarget(_level(options)).write
+        return partial(write_array_record, level=_level(options))
 
 
 def _level(options: WriteOptions) -> int | None:
@@ -139,7 +139,7 @@ def _chunks_in(file: BinaryIO, reading: Reading) -> ChunkFile:
 
     is_itself = reading.size is not None and reading.layout and reading.layout.is_plain
     size = reading.size if is_itself else file.seek(0, os.SEEK_END)
-    return ChunkFile.of(file, reading.split.input.name, size or 0)
+    return ChunkFile(file, reading.split.input.name, size or 0)
 
 
 @contextmanager
@@ -147,4 +147,4 @@ def _opened(input: Input) -> Iterator[ChunkFile]:
     from pbstream.formats.riegeli.walking import ChunkFile
 
     with input.open() as file:
-        yield ChunkFile.of(file, input.name, input.size or 0)
+        yield ChunkFile(file, input.name, input.size or 0)

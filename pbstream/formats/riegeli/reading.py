@@ -56,12 +56,9 @@ class SplitReader:
                         return
                 index = None if index is None or count is None or is_begun else index + count
                 continue
-            block = located(result, name, split.start, self._stop, index)
+            block = _located(result, name, split.start, self._stop, index)
             index = None if index is None else index + len(block)
-            for item in within(block, self._options.max_record_size):
-                yield item
-                if not (recover or isinstance(item, Block)):
-                    return
+            yield from _within(block, self._options.max_record_size)
 
     def runs(self) -> Iterator[Run | Loss]:
         """Whole chunks of records, and the faults among them."""
@@ -111,7 +108,7 @@ class SplitReader:
             yield found
 
 
-def located(run: Run, name: str, start: int, stop: int, index: int | None) -> Block:
+def _located(run: Run, name: str, start: int, stop: int, index: int | None) -> Block:
     """The run's records with keys from `start` up to `stop`. The first has the number `index`."""
     keys = keys_of(run.column(BEGIN), run.column(END), run.column(COUNT))
     count = len(run.block)
@@ -122,7 +119,7 @@ def located(run: Run, name: str, start: int, stop: int, index: int | None) -> Bl
     return block
 
 
-def within(block: Block, most: int) -> Iterator[Item]:
+def _within(block: Block, most: int) -> Iterator[Item]:
     """The block in pieces, around an error for each record of more than `most` bytes."""
     first = 0
     sizes = map(sub, block.ends, block.starts) if len(block.data) > most else ()

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import struct
 from array import array
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import BinaryIO, NamedTuple, Self
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
 
 from pbstream.core.block import Block
 from pbstream.core.errors import CorruptError, TruncatedError
@@ -27,19 +26,15 @@ MOST_TRIED = 16
 
 
 class ChunkFile(NamedTuple):
-    """A file of `size` bytes. `read` takes a size and an offset, both within it."""
+    """An open file of `size` bytes."""
 
+    file: BinaryIO
     name: str
     size: int
-    read: Callable[[int, int], bytes]
-
-    @classmethod
-    def of(cls, file: BinaryIO, name: str, size: int) -> Self:
-        return cls(name, size, partial(read_at, file, name))
 
     def between(self, start: int, stop: int) -> bytes:
         size = min(stop, self.size) - start
-        return self.read(size, start) if size > 0 else b""
+        return read_at(self.file, self.name, size, start) if size > 0 else b""
 
     def header(self, at: int) -> array[int] | None:
         """The table of the chunk that begins at `at`, if its header is sound."""

@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import repeat
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from pbstream.compression.zstd import zstd_library
 from pbstream.core.block import Block
@@ -97,46 +97,36 @@ class ChunkWriter:
             self.write(PADDING, [bytes(size)], [0], [0])
 
 
-class RiegeliTarget(NamedTuple):
-    level: int | None
-    metadata: bytes | None
-
-    def write(self, blocks: Iterable[Block], file: BinaryIO) -> None:
-        writer = ChunkWriter(file)
-        if self.metadata:
-            body = Packer(self.level).metadata(self.metadata)
-            writer.write(METADATA, [body], [0], [len(self.metadata)])
-        for body, block in ordered_map(self._packed, _chunks(blocks)):
-            writer.write_simple(body, block)
-
-    def _packed(self, block: Block) -> tuple[bytes, Block]:
-        return Packer(self.level).simple(block), block
+def write_riegeli(blocks: Iterable[Block], file: BinaryIO, level: int | None, note: bytes) -> None:
+    """`note` is the message for the metadata chunk, or empty for none."""
+    writer = ChunkWriter(file)
+    if note:
+        writer.write(METADATA, [Packer(level).metadata(note)], [0], [len(note)])
+    for body, block in ordered_map(lambda one: (Packer(level).simple(one), one), _chunks(blocks)):
+        writer.write_simple(body, block)
 
 
-class ArrayRecordTarget(NamedTuple):
+def write_array_record(blocks: Iterable[Block], file: BinaryIO, level: int | None) -> None:
     """A record to a chunk, as random access and Grain want it."""
 
-    level: int | None
-
-    def write(self, blocks: Iterable[Block], file: BinaryIO) -> None:
-        writer, offsets, sizes = ChunkWriter(file), array("q"), array("q")
-        for block, bodies in ordered_map(self._packed_if_worth_it, _chunks(blocks)):
-            own_sizes = array("q", map(int.__sub__, block.ends, block.starts))
-            bodies = bodies or Packer(self.level).each(block)
-            offsets += writer.write(SIMPLE, bodies, [1] * len(block), own_sizes)
-            sizes += own_sizes
-        codec = "uncompressed" if self.level is None else f"zstd:{self.level},window_log:20"
-        options = f"group_size:1,transpose:false,pad_to_block_boundary:false,{codec}"
-        for records, level in (
-            (footer.footer_records(offsets, sizes, options), self.level),
-            (footer.postscript_records(writer.offset), None),
-        ):
-            writer.write_simple(Packer(level).simple(records), records)
-            writer.pad()
-
-    def _packed_if_worth_it(self, block: Block) -> tuple[Block, list[bytes]]:
+    def packed_if_worth_it(block: Block) -> tuple[Block, list[bytes]]:
         is_worth_it = block.payload_size >= WORTH_THREADS * len(block)
-        return block, Packer(self.level).each(block) if is_worth_it else []
+        return block, Packer(level).each(block) if is_worth_it else []
+
+    writer, offsets, sizes = ChunkWriter(file), array("q"), array("q")
+    for block, bodies in ordered_map(packed_if_worth_it, _chunks(blocks)):
+        own_sizes = array("q", map(int.__sub__, block.ends, block.starts))
+        bodies = bodies or Packer(level).each(block)
+        offsets += writer.write(SIMPLE, bodies, [1] * len(block), own_sizes)
+        sizes += own_sizes
+    codec = "uncompressed" if level is None else f"zstd:{level},window_log:20"
+    options = f"group_size:1,transpose:false,pad_to_block_boundary:false,{codec}"
+    for records, packer in (
+        (footer.footer_records(offsets, sizes, options), Packer(level)),
+        (footer.postscript_records(writer.offset), Packer(None)),
+    ):
+        writer.write_simple(packer.simple(records), records)
+        writer.pad()
 
 
 def _chunks(blocks: Iterable[Block]) -> Iterator[Block]:
