@@ -31,7 +31,6 @@ _ONE_A_LINE = "each line must hold one whole message"
 # All that protobuf's mapping has at the top of an Example or a SequenceExample.
 _MAPPED_KEYS = {"features", "context", "featureLists", "feature_lists"}
 _MAP_FIELDS = {"feature", "featureList", "feature_list"}
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Text format errors start with the line and column, and may quote the whole line.
 _TEXT_PLACE = re.compile(r"\d+:(\d+) : (?:'.*': )?", re.DOTALL)
 
@@ -97,12 +96,8 @@ class TextCodec:
             message = self._form.read(text) if text else None
         except (RecursionError, WireError):  # the runtime refuses nothing else that we write
             raise MisfitError("is nested too deeply") from None
-        except (MisfitError, UnicodeDecodeError) as error:
-            if line.startswith(_UTF16_MARKS) or b"\0" in line[:4]:
-                raise MisfitError("is UTF-16 or binary; save the file as UTF-8") from None
-            if isinstance(error, UnicodeDecodeError):
-                raise MisfitError(f"byte {error.start + 1} is not UTF-8; save as UTF-8") from None
-            raise
+        except UnicodeDecodeError as error:
+            raise MisfitError(f"byte {error.start + 1} is not UTF-8; save as UTF-8") from None
         if message is None:
             return None
         self._check(message)
