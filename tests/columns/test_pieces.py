@@ -68,3 +68,13 @@ def test_pieces_for_a_merge_are_columns_since_their_rows_are_counted(tmp_path):
     pbstream.write(tmp_path / "in", [{"n": 1}, {"n": 2}])
     pbstream.convert(tmp_path / "in", tmp_path / "out", Example, map_batches=doubled, columns=["n"])
     assert pbstream.read_table(tmp_path / "out", Example)["twice"].to_pylist() == [[2], [4]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("container", [list, iter])
+def test_several_hugging_face_datasets_with_a_transform(container):
+    dataset = pytest.importorskip("datasets").Dataset.from_list(ROWS)
+    lengths = dataset.with_transform(lambda batch: {"n": list(map(len, batch["tokens"]))})
+    assert written(container([lengths, lengths])) == [{"n": [3]}, {"n": [2]}] * 2
+    with pytest.raises(pbstream.Error, match="could be one record"):
+        written(container([lengths, *ROWS]))

@@ -31,11 +31,9 @@ def to_batches(
 
     `is_counted` says that the caller checks the number of rows, so that no dict is in doubt.
     """
-    is_table = isinstance(data, Mapping) or _is_hugging_face(data, "Dataset", "IterableDataset")
-    rows, history = 0, PieceHistory(descriptor, are_columns=is_counted or is_table)
-    for piece, is_lent in _pieces(data, False):
+    rows, history = 0, PieceHistory(descriptor)
+    for piece, is_lent in _pieces(data, history, False, is_counted or isinstance(data, Mapping)):
         is_arrow = isinstance(piece, pa.RecordBatch)
-        piece = piece if is_arrow else history.settled(piece)
         for batch in [piece] if is_arrow else _table(piece, descriptor, rows).to_batches():
             batch = _with_offsets(batch)
             yield from map(_copied, slices(batch)) if is_lent else [batch]
@@ -61,19 +59,22 @@ def _copied(batch: pa.RecordBatch) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=batch.schema) if columns else batch
 
 
-def _pieces(data: Any, is_lent: bool) -> Iterator[tuple[Any, bool]]:
+def _pieces(
+    data: Any, history: PieceHistory, is_lent: bool, is_table: bool
+) -> Iterator[tuple[Any, bool]]:
     """Batches, and lists of named columns that are yet to be converted.
 
     A piece from a generator is only lent: its arrays may be filled anew for the next one.
+    `is_table` says that the dicts in `data` hold columns, and are not records.
     """
     if isinstance(data, pa.RecordBatch):
         yield data, is_lent
     elif _is_hugging_face(data, "DatasetDict", "IterableDatasetDict"):
         raise Error(f"a {type(data).__name__} holds splits; pass one of {', '.join(data)}")
     elif _is_hugging_face(data, "Dataset", "IterableDataset"):
-        yield from _pieces(_hugging_face_batches(data), is_lent)
+        yield from _pieces(_hugging_face_batches(data), history, is_lent, is_table=True)
     elif (columns := _columns(data)) is not None:
-        yield columns, is_lent
+        yield history.settled(columns, is_table), is_lent
     elif hasattr(data, "to_batches"):
         yield from zip(data.to_batches(), repeat(is_lent))
     # Iterating over a reader keeps its exceptions whole, which the C interface does not.
@@ -90,7 +91,7 @@ def _pieces(data: Any, is_lent: bool) -> Iterator[tuple[Any, bool]]:
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes | np.ndarray | pa.Array):
         is_lent |= not (isinstance(data, Sequence) or hasattr(data, "__arrow_c_stream__"))
         for piece in data:
-            yield from _pieces(piece, is_lent)
+            yield from _pieces(piece, history, is_lent, is_table)
     else:
         raise Error(
             f"cannot take columns from a {type(data).__name__}: pass an Arrow table or batch, "

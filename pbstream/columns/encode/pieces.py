@@ -19,16 +19,17 @@ _SCALARS = (int, float, str, bytes, np.generic)
 
 
 class PieceHistory:
-    """`are_columns` says that a dict is known to hold columns, and not to be one record."""
+    """Remembers whether the dicts so far held columns, and which columns held integers."""
 
-    def __init__(self, descriptor: AnyDescriptor, *, are_columns: bool) -> None:
+    def __init__(self, descriptor: AnyDescriptor) -> None:
         self._fields = fields_of(descriptor) if descriptor else {}
         self._has_steps = bool(descriptor and is_sequence_example(descriptor))
-        self._are_columns = are_columns
+        self._are_columns = False
         self._integers: set[Any] = set()
 
-    def settled(self, columns: Columns) -> Columns:
-        if not self._are_columns:
+    def settled(self, columns: Columns, is_table: bool) -> Columns:
+        """`is_table` says that they are known to be columns, and not the values of one record."""
+        if not (is_table or self._are_columns):
             self._refuse_a_row(columns)
         return [(name, self._with_integers(name, values)) for name, values in columns]
 
