@@ -147,3 +147,14 @@ def has_features(message_type: type[Message]) -> bool:
 
     descriptor = check_type(message_type).DESCRIPTOR
     return is_example(descriptor) or is_sequence_example(descriptor)
+
+
+def dict_advice(record: Any, failure: Exception) -> str:
+    """What to do if a function failed by using an Example as a dict. Otherwise empty."""
+    kind, text = type(record), str(failure)
+    if not (hasattr(kind, "DESCRIPTOR") and has_features(kind)):
+        return ""
+    is_item = isinstance(failure, TypeError) and f"{kind.__name__}' object" in text
+    is_method = isinstance(failure, AttributeError) and hasattr(dict, failure.name or text)
+    advice = f"it is given a message; for a dict of features, pass {option('as_dict', True)}"
+    return advice if is_item or is_method else ""

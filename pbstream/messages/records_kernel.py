@@ -9,9 +9,9 @@ from typing import Any
 import cython
 
 from pbstream.core.block import Block, Origin, Position
-from pbstream.core.errors import DecodeError, Error, FunctionError, Report
+from pbstream.core.errors import DecodeError, Error, FunctionError, Report, spelt
 from pbstream.framing.frames import frame
-from pbstream.messages.parsing import missing_required, traits_of
+from pbstream.messages.parsing import dict_advice, missing_required, traits_of
 from pbstream.wire.bytes_inline import varint_size
 
 # Small records are parsed several to a call. They then share an arena, which any one of them keeps
@@ -169,6 +169,10 @@ class Selection:
                     continue
             except StopIteration as stop:
                 raise RuntimeError("where raised StopIteration") from stop
+            except Exception as failure:
+                if advice := dict_advice(record, failure):
+                    failure.add_note(f"where: {spelt(advice)}")
+                raise
             if self._path is None:
                 return record
             row: cython.Py_ssize_t = self._records.row
@@ -323,7 +327,10 @@ def run_functions(
             if function is not None:
                 del rows[kept:], payloads[kept:], classes[kept:]
             kind = "failed:" if type(failure) is Error else f"raised {type(failure).__name__}:"
-            error = records.block.error(FunctionError, records.row, f"{name} {kind} {failure}")
+            reason = f"{name} {kind} {failure}"
+            if advice := dict_advice(record, failure):
+                reason += f"; {advice}"
+            error = records.block.error(FunctionError, records.row, reason)
             error.__cause__ = failure
             report(error, records.block.payload(records.row))
     return rows, payloads, classes

@@ -1,6 +1,7 @@
 """What Java's generated classes offer for streams, on every path that a message can take."""
 
 import io
+import operator
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -162,3 +163,24 @@ def test_convert_gives_the_number_of_a_bad_line(tmp_path):
     source.write_bytes(b"\xef\xbb\xbf" + b"{}\r\n" * 100_000 + b"\r\n{oops}")
     with pytest.raises(pbstream.DecodeError, match=r"a\.jsonl.*line 100002: is not JSON"):
         pbstream.convert(source, tmp_path / "a.tfrecord", Example)
+
+
+@pytest.mark.parametrize("step", ["map", "where"])
+@pytest.mark.parametrize(
+    ("function", "is_advised"),
+    [
+        (lambda example: example["x"], True),
+        (lambda example: operator.setitem(example, "x", 1), True),
+        (lambda example: example.get("x"), True),
+        (lambda example: example.featurs, False),
+        (lambda example: example.features.feature["x"].int64_list.value[0]["x"], False),
+    ],
+)
+def test_an_example_used_as_a_dict_leads_to_as_dict(tmp_path, step, function, is_advised):
+    pbstream.write(source := tmp_path / "in", [{"x": 1}])
+    with pytest.raises(pbstream.FunctionError, match=f"{step} raised") as caught:
+        pbstream.convert(source, tmp_path / "out", Example, **{step: function})
+    assert ("as_dict=True" in str(caught.value)) == is_advised
+    with pytest.raises((TypeError, AttributeError)) as caught:
+        list(pbstream.read(source, Example, where=function))
+    assert ("as_dict=True" in str(getattr(caught.value, "__notes__", ""))) == is_advised
