@@ -44,13 +44,15 @@ class Replacer:
     def _joined(self, rest: Block, new: Block, paths: Paths) -> tuple[Block, dict[int, str]]:
         """Each record of `rest` with its row of `new`, and why some are not valid records.
 
-        Both can have part of a submessage that `paths` enters, or of the features.
+        Both can have part of a submessage that `paths` enters, or of the features. The parts
+        are fused, unless in a oneof: there the member in `new` has to come last, and so win.
         """
         fused = (
             field.number << 3 | DELIMITED
             for name, field in fields_of(self._descriptor).items()
             if field.type == FieldDescriptor.TYPE_MESSAGE
             and (self._has_features or paths.get(name) is not None)
+            and (field.containing_oneof is None or len(field.containing_oneof.fields) == 1)
         )
         block = join(rest, new, array("q", fused))
         return block, incomplete_rows(block, self._type, self.step) if self._needs_required else {}

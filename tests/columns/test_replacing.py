@@ -1,0 +1,35 @@
+"""`map` and `map_batches` with `columns`: what the function returns joins the rest of a record."""
+
+import io
+
+import pytest
+
+import pbstream
+from pbstream.protos import Event
+
+
+def converted(records, **options):
+    source, target, message_type = io.BytesIO(), io.BytesIO(), type(records[0])
+    pbstream.write(source, records)
+    pbstream.convert(io.BytesIO(source.getvalue()), target, message_type, **options)
+    return list(pbstream.read(io.BytesIO(target.getvalue()), message_type))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        {"map": lambda event: Event(log_message={"message": "new"})},
+        {"map_batches": lambda batch: {"log_message": [{"message": "new"}] * len(batch)}},
+    ],
+)
+def test_a_member_of_a_oneof_that_is_shown_in_part_replaces_the_others(function):
+    records = [
+        Event(step=1, file_version="1"),
+        Event(step=2, session_log={"msg": "old", "checkpoint_path": "path"}),
+        Event(step=3, log_message={"level": "ERROR", "message": "old"}),
+    ]
+    assert converted(records, columns=["log_message.message", "session_log.msg"], **function) == [
+        Event(step=1, log_message={"message": "new"}),
+        Event(step=2, log_message={"message": "new"}),
+        Event(step=3, log_message={"level": "ERROR", "message": "new"}),
+    ]
