@@ -33,3 +33,11 @@ def test_a_member_of_a_oneof_that_is_shown_in_part_replaces_the_others(function)
         Event(step=2, log_message={"message": "new"}),
         Event(step=3, log_message={"level": "ERROR", "message": "new"}),
     ]
+
+
+@pytest.mark.parametrize("last", [None, {"msg": "new"}])
+def test_a_null_clears_only_the_part_of_a_submessage_that_was_shown(last):
+    records = [Event(session_log={"msg": "old", "checkpoint_path": "path"})] * 2
+    returned = {"session_log": [None, last]}
+    first, _ = converted(records, columns=["session_log.msg"], map_batches=lambda batch: returned)
+    assert first == Event(session_log={"checkpoint_path": "path"})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -124,7 +125,8 @@ def _same(before: pa.Array | None, after: pa.Array) -> bool:
     return bool(old.equals(new))
 
 
-def _replaced(descriptor: AnyDescriptor, columns: pa.Schema | pa.StructType, shown: Paths) -> Paths:
+def _replaced(descriptor: AnyDescriptor, columns: Iterable[pa.Field], shown: Paths) -> Paths:
+    """The fields that `columns` replace. Where only part of one was shown, the rest stays."""
     paths: Paths = {}
     for column in columns:
         field, inside = fields_of(descriptor)[column.name], shown.get(column.name)
@@ -135,6 +137,9 @@ def _replaced(descriptor: AnyDescriptor, columns: pa.Schema | pa.StructType, sho
             )
         if inside and isinstance(column.type, pa.StructType):
             paths[column.name] = _replaced(field.message_type, column.type, inside)
+        elif inside and column.type == pa.null():  # a struct that is null in every row
+            nulls = [pa.field(name, pa.null()) for name in inside]
+            paths[column.name] = _replaced(field.message_type, nulls, inside)
         else:
             paths[column.name] = None
     return paths
