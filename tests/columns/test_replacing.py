@@ -41,3 +41,21 @@ def test_a_null_clears_only_the_part_of_a_submessage_that_was_shown(last):
     returned = {"session_log": [None, last]}
     first, _ = converted(records, columns=["session_log.msg"], map_batches=lambda batch: returned)
     assert first == Event(session_log={"checkpoint_path": "path"})
+
+
+@pytest.mark.parametrize(
+    ("record", "column", "returned"),
+    [
+        (Event(step=1), "step", "1a01ff"),
+        (pbstream.example({"x": 1}), "x", "0a0a0a080a017a12031a01ff"),
+    ],
+)
+def test_returned_bytes_that_do_not_parse_fail_only_their_record(record, column, returned):
+    other = type(record)()
+    options = {
+        "columns": [column],
+        "map": lambda shown: bytes.fromhex(returned) if shown == record else shown,
+    }
+    with pytest.raises(pbstream.DecodeError, match=r"record 1, offset.*what map= returned"):
+        converted([other, record], **options)
+    assert converted([other, record], on_error=lambda error: None, **options) == [other]

@@ -15,14 +15,14 @@ from pbstream.columns.edit.naming import CONTEXT, LISTS, Key, keys_of
 from pbstream.columns.edit.projection import Projection
 from pbstream.columns.paths import Paths, field_paths
 from pbstream.core.block import Block, without_faults
-from pbstream.core.errors import Error, Report, option, raise_error
+from pbstream.core.errors import Error, RecordError, Report, option
 from pbstream.messages.descriptors import (
     FEATURE_LISTS,
     AnyDescriptor,
     fields_of,
     is_repeated,
 )
-from pbstream.messages.parsing import DictParser
+from pbstream.messages.parsing import parser_for
 from pbstream.messages.records_kernel import Records
 
 
@@ -58,7 +58,7 @@ class Patcher(Replacer):
                 [b"" if row in faults else results.payload(row) for row in range(len(results))]
             )
         groups: dict[tuple[Any, ...], array[int]] = {}
-        for row, added in enumerate(self._names_in(additions)):
+        for row, added in self._names_in(additions, faults):
             groups.setdefault(added, array("q")).append(row)
         if len(groups) > 1:
             payloads = [b""] * len(originals)
@@ -72,22 +72,27 @@ class Patcher(Replacer):
         patched, incomplete = self._joined(rest, results, self._shown)
         return without_faults(patched, originals, incomplete | faults, report)
 
-    def _names_in(self, additions: Block) -> Iterator[tuple[Any, ...]]:
-        """For each record, what it has beyond `columns`. Nothing at all if none has anything."""
+    def _names_in(self, additions: Block, faults: dict[int, str]) -> Iterator[tuple[int, Any]]:
+        """Each row, and the names it has beyond `columns`. No rows at all if none has any.
+
+        A row that does not parse is put in `faults`.
+        """
+
+        def fail(error: RecordError, payload: bytes | None) -> None:
+            faults[records.row] = f"in what {option('map')} returned, {error.wording}"
+
         emptied = additions.data.replace(b"\x0a\x00", b"").replace(b"\x12\x00", b"")
         # An Example with nothing added still has its empty maps.
         if not (emptied if self._has_features else additions.data):
             return
-        if not self._has_features:
-            for payload in additions.payloads():
-                yield tuple(_set_paths(self._type.FromString(payload), self._shown))
-            return
-        for found in Records(additions, DictParser(self._type), raise_error):
-            yield (
-                (tuple(found["context"]), tuple(found[FEATURE_LISTS]))
-                if self._sequences
-                else (tuple(found), ())
-            )
+        records = Records(additions, parser_for(self._type, True, self._has_features), fail)
+        for found in records:
+            if not self._has_features:
+                yield records.row, tuple(_set_paths(found, self._shown))
+            elif self._sequences:
+                yield records.row, (tuple(found["context"]), tuple(found[FEATURE_LISTS]))
+            else:
+                yield records.row, (tuple(found), ())
 
     def _new_cut(self, added: tuple[Any, ...]) -> Cut:
         if not self._has_features:
