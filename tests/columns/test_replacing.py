@@ -2,6 +2,7 @@
 
 import io
 
+import pyarrow as pa
 import pytest
 
 import pbstream
@@ -59,3 +60,12 @@ def test_returned_bytes_that_do_not_parse_fail_only_their_record(record, column,
     with pytest.raises(pbstream.DecodeError, match=r"record 1, offset.*what map= returned"):
         converted([other, record], **options)
     assert converted([other, record], on_error=lambda error: None, **options) == [other]
+
+
+def test_a_feature_list_can_come_back_under_the_name_that_columns_gave_it():
+    record = pbstream.sequence_example({"id": 1}, {"y": [[3]]})
+    returned = {"feature_lists.y": [[[7], [8]]]}
+    [new] = converted([record], columns=["feature_lists.y"], map_batches=lambda batch: returned)
+    assert new == pbstream.sequence_example({"id": 1}, {"y": [[7], [8]]})
+    flat = converted([record], map_batches=lambda batch: pa.table(batch).flatten())
+    assert flat == [record]

@@ -12,7 +12,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from pbstream.columns.edit.cutting import Cut
 from pbstream.columns.edit.naming import CONTEXT, LISTS, Key
 from pbstream.columns.edit.projection_kernel import join
-from pbstream.columns.encode.examples import holds_feature_lists, holds_steps
+from pbstream.columns.encode.examples import holds_feature_lists, holds_steps, list_name
 from pbstream.columns.paths import Paths, field_paths
 from pbstream.core.block import Block, without_faults
 from pbstream.core.errors import Error, Report, option
@@ -100,10 +100,10 @@ class Merger(Replacer):
         for field in schema:
             if self._sequences and holds_feature_lists(field):
                 keys += [Key(LISTS, child.name) for child in field.type]
+            elif self._sequences and holds_steps(field):
+                keys.append(Key(LISTS, list_name(field)))
             else:
-                keys.append(
-                    Key(LISTS if self._sequences and holds_steps(field) else CONTEXT, field.name)
-                )
+                keys.append(Key(CONTEXT, field.name))
         return keys
 
     def _lost_fields(self, originals: Block, paths: Paths) -> dict[int, str]:

@@ -65,6 +65,11 @@ def holds_steps(field: pa.Field) -> bool:
     return hasattr(kind, "value_field") and pa.types.is_nested(kind.value_type)
 
 
+def list_name(field: pa.Field) -> str:
+    """The feature list that such a column holds. It may be spelt as in `columns`."""
+    return str(field.name).removeprefix(f"{FEATURE_LISTS}.")
+
+
 @dataclass(frozen=True)
 class ExampleNodes:
     """Builds the nodes for a batch.
@@ -97,7 +102,7 @@ class ExampleNodes:
                     if steps.type != _NULL:
                         feature_lists.append((name, self._steps(steps, child)))
             elif self.sequences and holds_steps(field):
-                feature_lists.append((field.name, self._steps(array, field)))
+                feature_lists.append((list_name(field), self._steps(array, field)))
             else:
                 node = self._context_feature(array, field, kinds.get(field.name))
                 context.append((field.name, node))
