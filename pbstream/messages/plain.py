@@ -169,11 +169,14 @@ def _flatten(value: Any, depth: int = 0) -> tuple[list[Any], int]:
     if isinstance(value, bytearray | memoryview):
         return [bytes(value)], _KINDLESS
     if hasattr(value, "__array__"):  # NumPy's arrays and scalars, and pandas' and tensors too
-        array = _as_array(value).ravel()
-        if _has_gaps(value):
+        array = _as_array(value)
+        if _has_gaps(value) or (
+            (array.ndim > 1 or array.dtype == object) and _has_inner_gaps(value)
+        ):
             raise MisfitError(
                 "a feature cannot have gaps, but this array has null or masked values"
             )
+        array = array.ravel()
         if array.dtype.kind not in _KINDS_BY_DTYPE or array.dtype.char == "g":
             raise MisfitError(f"a feature cannot hold {array.dtype}; convert it with astype")
         if kind := _KINDS_BY_DTYPE[array.dtype.kind]:
@@ -201,3 +204,21 @@ def _has_gaps(array: Any) -> bool:
     if hasattr(array, "is_null"):  # Arrow and Polars
         return bool(array.is_null().__array__().any())
     return hasattr(array, "mask") and not callable(array.mask) and bool(array.mask.any())
+
+
+def _has_inner_gaps(array: Any) -> bool:
+    """The same for the columns of a table, and for the lists in an Arrow or Polars column."""
+    if hasattr(array, "isna"):
+        return array.ndim > 1 and any(_has_gaps(column) for _, column in array.items())
+    if not (hasattr(array, "__arrow_c_stream__") or hasattr(array, "__arrow_c_array__")):
+        return False
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    columns = [pa.chunked_array(array)]
+    for column in columns:
+        if pa.types.is_struct(column.type):
+            columns += column.flatten()
+        elif hasattr(column.type, "value_field"):
+            columns.append(pc.list_flatten(column))
+    return any(column.null_count for column in columns)

@@ -177,6 +177,11 @@ def test_defaults_that_make_no_sense(defaults, schema):
         Defaults(Example, defaults, schema)
 
 
+def test_a_none_inside_a_default_does_not_become_nan():
+    with pytest.raises(Error, match=r"'x' is \[1.0, None\], which does not fit"):
+        Defaults(Example, {"x": [1.0, None]}, {"x": pa.list_(pa.float32())})
+
+
 def test_large_defaults_come_in_bounded_blocks():
     blocks = Defaults(Example, {"image": bytes(2**20)}).apply(Block.of([b""] * 40), raise_error)
     sizes = [(len(block), len(block.data)) for block in blocks]

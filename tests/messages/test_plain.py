@@ -172,6 +172,21 @@ def test_nulls_in_a_column_do_not_become_nan():
     assert repr(to_dict(example({"x": pd.Series([np.nan])}))) == "{'x': [nan]}"
 
 
+def test_nulls_in_a_table_or_in_a_columns_lists_do_not_become_nan():
+    pa, pd, pl = map(pytest.importorskip, ("pyarrow", "pandas", "polars"))
+    for make in (
+        lambda values: pa.array([values]),
+        lambda values: pa.chunked_array([[[values]]]),
+        lambda values: pa.table({"a": values}),
+        lambda values: pl.Series([values], dtype=pl.Array(pl.Int64, 2)),
+        lambda values: pl.DataFrame({"a": values}),
+        lambda values: pd.DataFrame({"a": pd.array(values)}),
+    ):
+        assert to_dict(example({"x": make([1, 2])})) == {"x": [1, 2]}
+        with pytest.raises(Error, match="gaps"):
+            example({"x": make([1, None])})
+
+
 def test_an_entry_that_the_runtime_leaves_out_of_the_map_is_no_feature():
     message = Example.FromString(bytes.fromhex("0a0e 0a0c 0a0178 12051a030a0101 1801"))
     assert list(to_dict(message)) == list(message.features.feature)

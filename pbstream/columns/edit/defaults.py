@@ -114,6 +114,8 @@ def _stored(value: Any, field: pa.Field) -> Any:
         values = pa.array(given.ravel().tolist())
         if len(values) and pa.types.is_primitive(values.type) != pa.types.is_primitive(leaf):
             raise TypeError
+        if values.null_count:  # NumPy would make a NaN of it
+            raise ValueError
         values = values.cast(leaf)
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
         raise Error(f"{field.name!r} is {value!r:.80}, which does not fit {field.type}") from None
