@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pb2, empty_pb2, struct_pb2
 from pbstream import Error
 from pbstream.columns.decode.decoder import Decoder
 from pbstream.columns.schema import MAX_FIELDS
-from pbstream.protos import TypeProto
+from pbstream.protos import Summary, TypeProto
 from tests.columns.generate import classes_of, parsed
 from tests.columns.oracle import check_messages, decode
 from tests.wire import varint
@@ -306,3 +306,11 @@ def test_the_deepest_schema_passes_through_arrows_own_interfaces(tmp_path):
     assert pa.RecordBatch._import_from_c_capsule(*batch.__arrow_c_array__()) == batch
     pq.write_table(pa.table(batch), tmp_path / "deep.parquet")
     assert pq.read_table(tmp_path / "deep.parquet").to_pylist() == batch.to_pylist()
+
+
+@pytest.mark.parametrize("listed", [pa.list_, pa.large_list, lambda item: pa.list_(item, 1)])
+def test_a_field_that_columns_leaves_out_of_a_list_does_not_show_as_null(listed):
+    summary = Summary(value=[{"tag": "loss", "node_name": "net"}])
+    schema = {"value": listed(pa.struct({"tag": pa.string(), "node_name": pa.string()}))}
+    decoded, _ = rows(Summary, summary, columns=["value.tag"], schema=schema)
+    assert decoded == [{"value": [{"tag": "loss"}]}]

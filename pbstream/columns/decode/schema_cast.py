@@ -61,8 +61,11 @@ def _pruned(wanted: pa.Field | None, decoded: pa.Field) -> pa.Field:
         kind = pa.struct([_pruned(fields.get(field.name), field) for field in source])
     elif isinstance(kind, pa.MapType) and isinstance(source, pa.MapType):
         kind = pa.map_(kind.key_field, _pruned(kind.item_field, source.item_field))
-    elif type(kind) is type(source) is pa.ListType:
-        kind = pa.list_(_pruned(kind.value_field, source.value_field))
+    elif type(source) is pa.ListType and type(kind) in (pa.ListType, pa.FixedSizeListType):
+        item = _pruned(kind.value_field, source.value_field)
+        kind = pa.list_(item, getattr(kind, "list_size", -1))
+    elif type(source) is pa.ListType and type(kind) is pa.LargeListType:
+        kind = pa.large_list(_pruned(kind.value_field, source.value_field))
     return wanted.with_type(kind)
 
 
