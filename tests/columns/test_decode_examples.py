@@ -210,3 +210,9 @@ def test_too_many_features_are_refused(monkeypatch):
     with pytest.raises(Error, match="more than 40 feature names"):
         decode(Decoder(Example), payloads)
     assert len(decode(Decoder(Example, columns=["f3"]), payloads)[0]) == 41
+
+
+def test_more_values_than_a_dictionarys_indices_can_number():
+    decoder = Decoder(Example, schema={"x": pa.dictionary(pa.int8(), pa.string())})
+    with pytest.raises(Error, match=r"'x' has too many values for dictionary.*schema="):
+        decode(decoder, payloads_of(*([b"%d" % n] for n in range(300))))

@@ -43,8 +43,13 @@ class SchemaCast:
         for field in self._changed:
             try:
                 columns[field.name] = _cast(columns[field.name], field)
-            except pa.ArrowInvalid:
-                misfits = dict(_misfits(columns[field.name], field, 0)) | misfits
+            except pa.ArrowInvalid as error:
+                if not (found := dict(_misfits(columns[field.name], field, 0))):
+                    raise Error(
+                        f"column {field.name!r} has too many values for {field.type} ({error}); "
+                        f"change its type in {option('schema')}"
+                    ) from None
+                misfits = found | misfits
         if misfits:
             return batch, misfits
         arrays = [columns[name] for name in self.schema.names]
