@@ -1,5 +1,6 @@
 """The options that `convert` and `split` share: the steps of a job, and how it is run."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +19,11 @@ from pbstream.cli.options import (
     default_values,
     split_names,
 )
-from pbstream.cli.panel import CHANGING, CHOOSING, OUTPUT, RUNNING
-from pbstream.cli.reshaping import Reshaping
+from pbstream.cli.panel import CHANGING, CHOOSING, GENERAL, OUTPUT, RESHAPING, RUNNING
 from pbstream.core.errors import Option
+
+_NAMED_KEY = re.compile(r"(\w+)\s*=(?!=)(.*)", re.DOTALL)
+_TOKEN = re.compile(r"""([`"'])(?:\\.|(?!\1).)*\1|.""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,26 @@ class Steps(Choosing):
     drop_unknown: bool = DROP_UNKNOWN
     dead_letter: str | None = DEAD_LETTER
     overwrite: bool = OVERWRITE
+    sample: float | None = CHOOSING.option("CHANCE", "Keep each record with this chance.")
+    seed: int | None = CHOOSING.option("N", "Of --sample.")
+    unique_by: list[str] | None = RESHAPING.option("KEY,...", "Keep the first record of each key.")
+    unique: bool = RESHAPING.flag("Keep the first of equal messages.")
+    sort_by: list[str] | None = RESHAPING.option(
+        "KEY,...", "A stable sort; unknown keys come last."
+    )
+    descending: bool = RESHAPING.flag("For --sort-by.")
+    shuffle: int | None = RESHAPING.option("SEED", "Shuffle all the records.")
+    partition_by: list[str] | None = RESHAPING.option(
+        "NAME[=KEY],...",
+        "Fill {NAME} in the target. --overwrite=touched or =all says if other partitions stay.",
+    )
+    memory: str | None = RUNNING.option("SIZE", "Record data to hold; by default 1GiB.")
+    # A flag cannot also take a value, so `app.run` respells --overwrite=VALUE as this.
+    overwrite_as: str | None = GENERAL.option(None, "", hidden=True)
 
 
 @dataclass(frozen=True)
-class Job(FaultOptions, JobOptions, Reshaping, Steps):
+class Job(FaultOptions, JobOptions, Steps):
     jobs: int | None = JOBS
     resume: bool = RUNNING.flag("Keep finished parts if stopped, and use those.")
     runner: str | None = RUNNING.option(
@@ -74,7 +93,15 @@ class Job(FaultOptions, JobOptions, Reshaping, Steps):
             raise UsageError("--columns goes with --map or --map-batches; --select keeps some")
         if self.batch_size and not self.map_batches:
             raise UsageError("--batch-size goes with --map-batches")
-        options = self.for_job | self.parsed_keys()
+        if self.unique and self.unique_by:
+            raise UsageError("give --unique or --unique-by, not both")
+        if (overwrite := self.overwrite_as) not in (None, "touched", "all"):
+            raise UsageError(f"--overwrite stands alone, or is =touched or =all, not {overwrite!r}")
+        options = self.for_job
+        options["overwrite"] = overwrite or self.overwrite
+        options["unique_by"] = self.unique or _keys(self.unique_by)
+        options["sort_by"] = _keys(self.sort_by)
+        options["partition_by"] = _by_name(_keys(self.partition_by) or []) or None
         losses = Losses(self.reworded)
         options["on_error"] = losses if self.dead_letter else self.handler(losses)
         for name in ("select", "drop", "columns"):
@@ -120,3 +147,30 @@ def _column(text: str) -> tuple[str, Any]:
     for length in depth:
         kind = pa.list_(kind, length)
     return name, kind
+
+
+def _keys(given: list[str] | None) -> list[str] | None:
+    """The keys in an option that is repeated, or has commas outside brackets and quotes."""
+    keys: list[str] = []
+    for text in given or ():
+        keys.append("")
+        depth = 0
+        for token in (found[0] for found in _TOKEN.finditer(text)):
+            depth += (token in "([") - (token in ")]")
+            if token == "," and not depth:
+                keys.append("")
+            else:
+                keys[-1] += token
+    return [key.strip() for key in keys] or None
+
+
+def _by_name(keys: list[str]) -> dict[str, str]:
+    by_name: dict[str, str] = {}
+    for text in keys:
+        named = _NAMED_KEY.fullmatch(text)
+        if not named and not text.isidentifier():
+            raise UsageError(f"--partition-by takes a field, or a name and a key: NAME={text!r}")
+        name, key = (named[1], named[2].strip()) if named else (text, text)
+        if by_name.setdefault(name, key) != key:
+            raise UsageError(f"two keys would fill {{{name}}}: rename one in --partition-by")
+    return by_name
