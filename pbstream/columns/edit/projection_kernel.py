@@ -351,4 +351,4 @@ def join(first: Block, second: Block, fused: Any) -> Block:
                     to = right.gather(row, tag, out, left.gather(row, tag, out, to, True), True)
             to = right.gather(row, 0, out, left.gather(row, 0, out, to, True), True)
             edge[row + 1] = to
-    return Block(bytes(memoryview(result)[:to]), edges[:-1], edges[1:], first.origin)
+    return Block(bytes(memoryview(result)[:to]), edges[: len(first)], edges[1:], first.origin)
