@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from pbstream import decode, sequence_example
 from pbstream.columns.encode.encoder import Encoder
 from pbstream.core.errors import DecodeError, Error
 from pbstream.protos import Example, SequenceExample
@@ -266,3 +267,11 @@ def test_no_rows_and_no_columns():
     batch = pa.record_batch({"x": [[1], [2]], "y": ["a", "b"]})
     assert len(Encoder(Example).encode(batch.slice(2))) == 0
     assert Encoder(Example).encode(batch.select([])).payloads() == [b"", b""]
+
+
+def test_an_inferred_feature_list_of_floats_and_large_integers_can_be_written_back():
+    records = [sequence_example(None, {"x": [[value]]}) for value in (0.5, 2**40 + 1)]
+    table = decode([each.SerializeToString() for each in records], SequenceExample, schema="infer")
+    [batch] = table.to_batches()
+    payloads = Encoder(SequenceExample).encode(batch).payloads()
+    assert list(map(SequenceExample.FromString, payloads)) == records

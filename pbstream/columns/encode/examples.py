@@ -98,7 +98,7 @@ class ExampleNodes:
             if _holds_kinds(field):
                 continue
             if self.sequences and holds_feature_lists(field):
-                for child, (name, steps) in zip(array.type, children(array), strict=True):
+                for child, (name, steps) in zip(field.type, children(array), strict=True):
                     if steps.type != _NULL:
                         feature_lists.append((name, self._steps(steps, child)))
             elif self.sequences and holds_steps(field):
