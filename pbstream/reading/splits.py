@@ -81,7 +81,7 @@ def _read_split(
             yield from _dealt(reading, split.deal) if split.deal else reading
             if on_end:
                 on_end(reading)
-    if split.input.stated and split.stop is not None:
+    if split.input.stated and not split.input.stated.size_fits and split.stop is not None:
         yield from _length_checked(split, replace(options, meter=None))
 
 

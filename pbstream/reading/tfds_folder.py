@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from pbstream.core.errors import Error, NoMatchError
 from pbstream.formats.registry import FORMATS, format_named
+from pbstream.framing.names import HEADER_SIZE, TRAILER_SIZE
 from pbstream.reading.tfds_slices import ranges_of
 from pbstream.storage.filesystem import Entry, FileSystem, join, split
 from pbstream.storage.inputs import Input, Stated
@@ -84,23 +85,28 @@ class TfdsFolder(NamedTuple):
         listing = cache(self.filesystem.list)
         inputs, missing = [], []
         for name, wanted in ranges:
-            first = 0
-            for path, count in zip(self._paths(name), self.lengths[name], strict=True):
+            paths, first = list(self._paths(name)), 0
+            entries = [listing(folder).get(file) for folder, file in map(split, paths)]
+            stored = sum(entry.size or 0 for entry in entries if entry)
+            payloads = stored - (HEADER_SIZE + TRAILER_SIZE) * sum(self.lengths[name])
+            size_fits = str(payloads) == str(self._facts_of(name).get("numBytes"))
+            for path, entry, count in zip(paths, entries, self.lengths[name], strict=True):
                 start, stop = max(wanted.start - first, 0), min(wanted.stop - first, count)
                 first += count
                 if start < stop or start == stop == count == 0:
-                    folder, file_name = split(path)
-                    if entry := listing(folder).get(file_name):
-                        stated = Stated(self.path, count, start, stop)
+                    if entry:
+                        stated = Stated(self.path, count, start, stop, size_fits)
                         input = Input.of(self.filesystem, entry)
                         inputs.append(input._replace(is_match=True, stated=stated))
                     else:
                         missing.append(path)
         return inputs, missing
 
+    def _facts_of(self, name: str) -> Any:
+        return [each for each in self.facts["splits"] if str(each["name"]) == name][-1]
+
     def _paths(self, name: str) -> Iterator[str]:
-        [*_, facts] = (each for each in self.facts["splits"] if str(each["name"]) == name)
-        template = str(facts.get("filepathTemplate") or USUAL_TEMPLATE)
+        template = str(self._facts_of(name).get("filepathTemplate") or USUAL_TEMPLATE)
         count = len(self.lengths[name])
         total = f"{count:05}"
         if count > 1 and not re.search(r"\{SHARD_(INDEX|X_OF_Y)\}", template):

@@ -21,12 +21,16 @@ class Readable(Protocol):
 
 
 class Stated(NamedTuple):
-    """A shard's count of records by its TFDS folder, and the range of them that is wanted."""
+    """A shard's count of records by its TFDS folder, and the range of them that is wanted.
+
+    `size_fits` says that the sizes of the split's files are just what its stated records need.
+    """
 
     folder: str
     records: int
     first: int
     stop: int
+    size_fits: bool = False
 
     @property
     def is_slice(self) -> bool:

@@ -164,6 +164,13 @@ def test_slices(tfds, builder):
         assert [each["id"] for each in ours] == theirs, split
 
 
+def test_shares_of_an_untouched_folder_need_no_count_of_its_shards(builder, monkeypatch):
+    """The count would read a shard twice. The stated bytes show that it is whole."""
+    monkeypatch.delattr("pbstream.reading.splits._length_checked")
+    shares = [pbstream.read(f"{builder.data_dir}#train", shard=(at, 7)) for at in range(7)]
+    assert sum(len(list(share)) for share in shares) == COUNT
+
+
 def test_array_record_with_optional_features_and_jpeg(tfds, tmp_path):
     f = tfds.features
     described = f.FeaturesDict(
