@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from itertools import groupby
 from typing import Any, Self
 
@@ -92,6 +93,7 @@ class Statistics:
         """Add the records of `other`, which stays as it is."""
         if other._options != self._options:
             raise Error("statistics merge only if their message type, columns and values are alike")
+        other = deepcopy(other) if other is self else other
         self.records += other.records
         self.payload_bytes += other.payload_bytes
         self.dropped += other.dropped

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import pbstream
 from pbstream import decode, sequence_example
 from pbstream.columns.encode.encoder import Encoder
 from pbstream.core.errors import DecodeError, Error
@@ -275,3 +276,10 @@ def test_an_inferred_feature_list_of_floats_and_large_integers_can_be_written_ba
     [batch] = table.to_batches()
     payloads = Encoder(SequenceExample).encode(batch).payloads()
     assert list(map(SequenceExample.FromString, payloads)) == records
+
+
+def test_two_levels_of_a_pandas_index_with_one_name_are_refused():
+    pandas = pytest.importorskip("pandas")
+    index = pandas.MultiIndex.from_tuples([(1, 2)], names=["x", "x"])
+    with pytest.raises(Error, match="two columns are named 'x'"):
+        pbstream.encode(pandas.DataFrame({"a": [1]}, index=index), Example)

@@ -170,3 +170,18 @@ def test_a_column_keeps_its_form():
     assert type(view(full)["n"]) is np.ndarray
     with pytest.raises(Error, match=r"defaults=\{'n': None\}"):
         view(gapped)
+
+
+@pytest.mark.parametrize("schema", [None, {"x": pa.list_(pa.float32())}])
+@pytest.mark.parametrize("value", [1e300, 2.0**24 + 1])
+def test_a_pad_is_rounded_to_float32_as_any_value_is(schema, value):
+    rows = [{"x": [1.5]}, {"x": [1.5, 2.5]}]
+    with pytest.raises(Error, match="float32 would change"):
+        batch_of(rows, schema=schema, pad={"x": value})
+    cast = batch_of(rows, schema=schema, pad={"x": np.float32(2.0**24 + 1)})
+    assert cast["x"][0].as_py() == [1.5, 2.0**24]
+
+
+def test_a_default_beyond_float32_does_not_become_infinite():
+    with pytest.raises(Error, match="does not fit"):
+        Defaults(Example, {"x": 1e300}, {"x": pa.float32()})

@@ -321,3 +321,9 @@ def test_putting_summaries_off_changes_nothing(monkeypatch, most_waiting):
 def test_wrong_arguments_are_named(call, message):
     with pytest.raises(Error, match=message):
         call()
+
+
+def test_merging_with_itself_doubles_the_records():
+    messages = [example(x=[1, 2], y=b"a"), example(x=[3])]
+    own, twin = (Statistics(Example).add(messages) for _ in range(2))
+    assert own.merge(own).to_dict() == twin.merge(Statistics(Example).add(messages)).to_dict()

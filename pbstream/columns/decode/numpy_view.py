@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pbstream.columns.decode.dense import is_list, list_lengths, to_dense
+from pbstream.columns.dense import is_list, list_lengths, to_dense
 from pbstream.columns.schema import GAPS_KEY, PADDED_KEY
 from pbstream.core.errors import Error, Option, marked
 from pbstream.messages.descriptors import FEATURE_LISTS

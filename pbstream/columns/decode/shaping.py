@@ -7,8 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from pbstream.columns.decode.dense import from_dense, is_list, leaf_type, to_dense
 from pbstream.columns.decode.tensors import TensorColumn
+from pbstream.columns.dense import from_dense, is_list, leaf_type, to_dense
+from pbstream.columns.encode.arrays import Unfit
+from pbstream.columns.encode.casting import to_number
 from pbstream.columns.schema import PADDED_KEY
 from pbstream.columns.tensor import Tensor
 from pbstream.core.errors import Error, option
@@ -110,8 +112,15 @@ def _checked_fill(name: str, value: Any, kind: pa.DataType) -> Any:
         given = pa.array([value])
         if leaf == pa.null():
             return value
+        if pa.types.is_floating(given.type) and leaf == pa.float32():
+            return to_number(given, leaf, name)[0].as_py()
         if pa.types.is_primitive(given.type) == pa.types.is_primitive(leaf):
             return given.cast(leaf)[0].as_py()
+    except Unfit:
+        raise Error(
+            f"{option('pad')} gives {name!r} the value {value!r}, which float32 would change: "
+            "pass numpy.float32(value) to round it"
+        ) from None
     except (pa.ArrowException, OverflowError, TypeError):
         pass
     raise Error(f"{option('pad')} gives {name!r} the value {value!r:.80}, which is no {leaf}")

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from pbstream import protos
-from pbstream.columns.decode.dense import as_lists, list_lengths, spread, to_dense
 from pbstream.columns.decode.message_plan import MessagePlan
 from pbstream.columns.decode.message_types import decoded_schema
 from pbstream.columns.decode.pending_block import PendingBlock
+from pbstream.columns.dense import as_lists, list_lengths, spread, to_dense
 from pbstream.columns.payloads import block_of
 from pbstream.columns.tensor import FREE, Tensor
 

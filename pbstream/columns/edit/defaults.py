@@ -10,10 +10,12 @@ import pyarrow as pa
 from google.protobuf.message import Message
 
 from pbstream import protos
-from pbstream.columns.decode.dense import is_list, leaf_type
 from pbstream.columns.decode.tensors import proto_dtype
+from pbstream.columns.dense import is_list, leaf_type
 from pbstream.columns.edit.naming import CONTEXT, LISTS, Key
 from pbstream.columns.edit.rewriting import MALFORMED, Edit, Rewrite
+from pbstream.columns.encode.arrays import Unfit
+from pbstream.columns.encode.casting import to_number
 from pbstream.columns.paths import field_paths
 from pbstream.columns.schema import KINDS, SchemaLike, as_schema
 from pbstream.columns.tensor import FREE, Tensor
@@ -116,8 +118,9 @@ def _stored(value: Any, field: pa.Field) -> Any:
             raise TypeError
         if values.null_count:  # NumPy would make a NaN of it
             raise ValueError
-        values = values.cast(leaf)
-    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        is_narrowed = pa.types.is_floating(values.type) and leaf == pa.float32()
+        values = to_number(values, leaf, field.name, True) if is_narrowed else values.cast(leaf)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError, Unfit):
         raise Error(f"{field.name!r} is {value!r:.80}, which does not fit {field.type}") from None
     if pa.types.is_temporal(leaf) or pa.types.is_decimal(leaf):
         return value

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbstream.columns.decode.dense import list_lengths
+from pbstream.columns.dense import list_lengths
 from pbstream.columns.encode.encode_kernel import Node, Repeated, list_extent
 
 LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbstream.columns.decode.dense import list_lengths
+from pbstream.columns.dense import list_lengths
 from pbstream.columns.encode.arrays import (
     LIST_TYPES,
     Lists,

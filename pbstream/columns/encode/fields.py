@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
-from pbstream.columns.decode.dense import list_lengths
+from pbstream.columns.dense import list_lengths
 from pbstream.columns.encode.arrays import (
     LIST_TYPES,
     Lists,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pbstream.columns.decode.dense import list_lengths
+from pbstream.columns.dense import list_lengths
 from pbstream.columns.encode.arrays import LIST_TYPES, listed
 from pbstream.columns.encode.pieces import PieceHistory, is_pandas
 from pbstream.columns.encode.slicing import slices
@@ -125,9 +125,11 @@ def _refuse_polars_objects(data: Any) -> None:
 def _columns(data: Any) -> list[tuple[Any, Any]] | None:
     if is_pandas(data, "DataFrame"):
         index = data.index
-        levels = [name for name in index.names if name is not None and name not in data.columns]
+        levels = [
+            (at, name) for at, name in enumerate(index.names) if name not in (None, *data.columns)
+        ]
         return [
-            *((name, index.get_level_values(name).to_series()) for name in levels),
+            *((name, index.get_level_values(at).to_series()) for at, name in levels),
             *data.items(),
         ]
     if isinstance(data, Mapping):
