@@ -6,11 +6,10 @@ import os
 import time
 from contextlib import suppress
 
-from pbstream.core.credentials import links
 from pbstream.storage.disk import LOCAL
 from pbstream.storage.filesystem import split
 from pbstream.storage.inputs import Input
-from pbstream.storage.locating import URL
+from pbstream.storage.names import own_link
 
 # A hidden folder, since TensorFlow's wildcards match hidden files too.
 FOLDER = ".indexes"
@@ -20,11 +19,8 @@ FINE_TICK, COARSE_TICK = 0.02, 2.0
 
 def beside(path: str, pattern: str) -> str:
     """A path in the folder of `path`. `pattern` may use its `{name}` and `{stem}`."""
-    chain = links(path) if URL.match(path) else [path]
-    own = next((at for at, link in enumerate(chain) if "://" in link), len(chain) - 1)
-    folder, name = split(chain[own])
-    chain[own] = folder + pattern.format(name=name, stem=os.path.splitext(name)[0])
-    return "::".join(chain)
+    folder, name = split(own := own_link(path))
+    return path.replace(own, folder + pattern.format(name=name, stem=os.path.splitext(name)[0]), 1)
 
 
 def may_have_indexes(input: Input) -> bool:

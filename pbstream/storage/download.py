@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable, Generator, Hashable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from pbstream.core.threads import Threads, finished
 from pbstream.storage.filesystem import Entry
@@ -16,6 +16,8 @@ from pbstream.storage.inputs import Input
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
+
+    from pbstream.storage.remote import RemoteFileSystem as Store
 
 SMALL_OBJECT = 8 << 20  # fetched whole, by one request
 OPENING_SIZE = 1 << 20  # the first request for any other: enough to tell its format
@@ -27,13 +29,6 @@ MOST_FILES = 4096
 MOST_SPARE = 16 << 20
 RAMP = 32  # times the bytes read so far, so that a reader that stops early has wasted little
 REQUEST_THREADS = 64
-
-
-class Store(Protocol):
-    concurrency: int
-    lookup: bytes
-
-    def fetch(self, entry: Entry, start: int, stop: int) -> bytes: ...
 
 
 class _Range(NamedTuple):
@@ -131,9 +126,6 @@ class Download(io.RawIOBase):
         self._position = stop
         return b"".join(pieces)
 
-    def readall(self) -> bytes:
-        return self.read()
-
     def readinto(self, buffer: Any, /) -> int:
         view = memoryview(buffer).cast("B")
         data = self.read(len(view))
@@ -212,7 +204,7 @@ class Opening:
     """A file's first range, fetched in one process for another. Unpickling hands it over."""
 
     def __init__(self, input: Input) -> None:
-        self._store, self._entry = cast(Store, input.filesystem), input.entry
+        self._store, self._entry = cast("Store", input.filesystem), input.entry
         self._range = SHARED.opening(self._store, self._entry)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -263,7 +255,7 @@ def fetching_ahead(items: Iterable[T], input_of: Callable[[T], Input | None]) ->
                 yield next_due()
             yield item
             continue
-        store = cast(Store, input.filesystem)
+        store = cast("Store", input.filesystem)
         waiting.append((item, store, input.entry, SHARED.opening(store, input.entry)))
         held += waiting[-1][3].stop
         while len(waiting) > store.concurrency or held > MOST_OPENINGS // 2:

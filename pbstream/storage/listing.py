@@ -28,8 +28,8 @@ class Tree:
     def children(self, folder: str) -> Children:
         if _parts(folder) not in self._folders:
             self._load(folder, "", flat=True)
-        elif not self._flat and self._has_unlisted_part(folder):
-            self.descend()
+        elif ("", "") in self._folders[_parts(folder)]:  # `folder//` is there, and is not listed
+            self._flatten()
         return self.listed(folder)
 
     def listed(self, folder: str) -> Children:
@@ -44,15 +44,12 @@ class Tree:
     def will_enter(self, folders: int) -> None:
         """One flat listing is quicker than one for each of many folders."""
         if folders > MOST_FOLDERS_LISTED_APART:
-            self.descend()
+            self._flatten()
 
-    def descend(self) -> None:
+    def _flatten(self) -> None:
         if not self._flat and self._filesystem.lists_flat:
             self._flat = True
             self._load(self._top, self._prefix, flat=True)
-
-    def _has_unlisted_part(self, folder: str) -> bool:
-        return ("", "") in self._folders[_parts(folder)]
 
     def _load(self, folder: str, prefix: str, flat: bool) -> None:
         top, start = _parts(folder), join(folder, "")

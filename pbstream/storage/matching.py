@@ -113,17 +113,16 @@ def _named(filesystem: FileSystem, path: str) -> Matches | None:
         if refusal and not found:
             raise refusal
         return found
-    _check_journal_of(filesystem, file)
+    with suppress(PermissionError):
+        _check_journal_of(filesystem, Name.of_shard(file.path))
     found = found or Matches()
     found.files.insert(0, file)
     return found
 
 
-def _check_journal_of(filesystem: FileSystem, file: Entry) -> None:
-    name = Name.of_shard(file.path)
-    with suppress(PermissionError):
-        if name and filesystem.has_journals and filesystem.stat(name.journal):
-            raise unfinished(name.journal)
+def _check_journal_of(filesystem: FileSystem, name: Name | None) -> None:
+    if name and filesystem.has_journals and filesystem.stat(name.journal):
+        raise unfinished(name.journal)
 
 
 def _shard_set(tree: Tree, filesystem: FileSystem, path: str) -> Matches:
@@ -132,8 +131,7 @@ def _shard_set(tree: Tree, filesystem: FileSystem, path: str) -> Matches:
     if own_name in dict(children) and (named := _named(filesystem, path)):
         return named
     name = Name.parse(path)
-    if filesystem.has_journals and filesystem.stat(name.journal):
-        raise unfinished(name.journal)
+    _check_journal_of(filesystem, name)
     listing = {each: entry for each, entry in children if not entry.is_folder}
     return _shards(name, listing or _asked_for(filesystem, name))
 

@@ -253,16 +253,9 @@ def output_for(
 
 def write_all(file: BinaryIO, data: bytes | bytearray) -> None:
     """Write every byte, though an unbuffered file or socket may take only some at a time."""
-    written = file.write(data)
-    if isinstance(written, int) and written < len(data):
-        rest = memoryview(data)[written:]
-        while rest:
-            rest = rest[_progress(file.write(rest), file) :]
-    elif written is None and isinstance(file, io.RawIOBase):
-        _progress(written, file)
-
-
-def _progress(written: int | None, file: BinaryIO) -> int:
-    if not written:
+    rest: Any = data
+    while isinstance(written := file.write(rest), int) and 0 < written < len(rest):
+        rest = memoryview(rest)[written:]
+    # Many file objects return None from a write that took everything.
+    if rest and not written and (written == 0 or isinstance(file, io.RawIOBase)):
         raise Error(f"{stream_name(file)} takes no more bytes: is it in non-blocking mode?")
-    return written

@@ -72,11 +72,8 @@ class RemoteFileSystem(FileSystem):
         return retried(path, lambda: call(path, *arguments), self._secrets)
 
     def stat(self, path: str) -> Entry | None:
-        try:
-            entry = self.request(path, self._stat)
-        except FileNotFoundError:
-            return None
-        return None if entry.is_folder else entry
+        entry = RemoteFileSystem.entry(self, path)  # a subclass's also looks for a folder
+        return None if entry and entry.is_folder else entry
 
     def entry(self, path: str) -> Entry | None:
         with suppress(FileNotFoundError):

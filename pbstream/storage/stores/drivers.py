@@ -76,9 +76,8 @@ def _check_credentials(url: str) -> None:
         )
     for link in links(url):
         scheme = link.partition(":")[0]
-        if scheme == "webhdfs" and not signing_query(link):
-            continue
-        if scheme in PACKAGES and not is_web(link):
+        takes_them = is_web(link) or (scheme == "webhdfs" and not signing_query(link))
+        if scheme in PACKAGES and not takes_them:
             refuse_credentials(link, option("storage_options"))
 
 
