@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from pbstream.compression.base import Match
 from pbstream.compression.blocks import SIZE, BlockCodec, arrival, largest_stored
-from pbstream.framing import scan_kernel
-from pbstream.framing.names import CODES, LARGEST_RECORD
+from pbstream.framing.names import LARGEST_RECORD
+from pbstream.framing.varint_kernel import varint_at
 from pbstream.framing.window import Window
 
 GREATEST_RATIO = 32
@@ -64,6 +64,6 @@ def _is_tensorflows(head: bytes) -> bool:
 
 def _check_sizes(start: bytes, stored: int, most: int) -> None:
     """A block starts with its size after decompression, as a varint. It must suit `stored`."""
-    end, size = scan_kernel.read_prefix(start[:LONGEST_VARINT], 0, CODES["delimited"])
-    if end < 0 or size > min(most, GREATEST_RATIO * stored) or stored >= largest_stored(size):
+    size = varint_at(start[:LONGEST_VARINT], 0)[1]
+    if size > min(most, GREATEST_RATIO * stored) or stored >= largest_stored(size):
         raise ValueError(f"a block of {stored} bytes states an impossible size")

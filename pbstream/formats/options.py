@@ -140,6 +140,15 @@ class WriteOptions(FileOptions):
     def compressor(self) -> Compressor:
         return Compressor(self.compression or "none", self.level)
 
+    def check_inner_compression(self, codecs: Sequence[str]) -> None:
+        """For a format that compresses its own pages or chunks, by default with zstd."""
+        if self.compression not in (None, *codecs):
+            choices = ", ".join(codecs)
+            raise Error(
+                f"{self.framing} has no {self.compression} compression: choose from {choices}"
+            )
+        Compressor(self.compression or "zstd", self.level).check()
+
     def for_target(self, name: str) -> WriteOptions:
         """With the format and the compression that a name asks for, where the options do not."""
         suffix, compression = registry.suffixes_of(name)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from array import array
 from contextlib import suppress
 from io import BytesIO
+from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 from crc32c import crc32c
@@ -85,16 +86,13 @@ def read_edges(filesystem: FileSystem, path: str) -> tuple[array[int] | None, in
     """An index's edges, or None if it is no list of adjoining records; and its text's checksum."""
     edges, checksum, rest = array("q", [0]), 0, b""
     with _opened(filesystem, path) as file:
-        for chunk in read_chunks(file, path, TEXT_CHUNK):
+        for chunk in chain(read_chunks(file, path, TEXT_CHUNK), [b""]):
             checksum = crc32c(chunk, checksum)
-            lines, _, rest = (rest + chunk).rpartition(b"\n")
+            lines, _, rest = (rest + (chunk or b"\n")).rpartition(b"\n")  # the last may lack one
             ends = index_kernel.parse_lines(lines + b"\n", edges[-1])
             if ends is None or len(rest) > TEXT_CHUNK:
                 return None, checksum
             edges += ends
-    if (ends := index_kernel.parse_lines(rest + b"\n", edges[-1])) is None:
-        return None, checksum
-    edges += ends
     return edges, checksum
 
 

@@ -74,7 +74,9 @@ def find_edges(whole: Split, name: str | None, options: ReadOptions) -> array[in
         return fresh
     input, layout = whole.input, whole.layout
     assert layout is not None
-    found = _named(name, input) if name else _usual(input)
+    found = locate_index(name, input) if name else _usual(input)
+    if name and found and not found[0].stat(found[1]):
+        raise NoMatchError(f"{found[1]}: no such index file")
     stated = indexes.read_edges(*found)[0] if found else None
     if found and stated and _seems_fresh(input, layout, stated, found[0].absolute(found[1])):
         return stated
@@ -97,13 +99,6 @@ def locate_index(name: str, input: Input) -> tuple[FileSystem, str]:
     if files and files.writes_whole and name.split("/")[:3] == input.name.split("/")[:3]:
         return files, name
     return locate(name)
-
-
-def _named(name: str, input: Input) -> tuple[FileSystem, str]:
-    filesystem, path = locate_index(name, input)
-    if not (entry := filesystem.entry(path)) or entry.is_folder:
-        raise NoMatchError(f"{path}: no such index file")
-    return filesystem, path
 
 
 def _usual(input: Input) -> tuple[FileSystem, str] | None:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from pbstream.compression.segments import Compressor
 from pbstream.core.block import Block, Item
 from pbstream.core.block_kernel import counting
 from pbstream.core.errors import Error, RecordError, option
@@ -70,11 +69,7 @@ class Parquet(Format):
         return counting(0, rows + 1) if (rows := self.extent(whole, options)) else None
 
     def check_writing(self, options: WriteOptions) -> None:
-        if options.compression not in (None, *CODECS):
-            raise Error(
-                f"Parquet has no {options.compression} compression: choose from {', '.join(CODECS)}"
-            )
-        Compressor(options.compression or "zstd", options.level).check()
+        options.check_inner_compression(CODECS)
 
     def encoder(self, message_type: type[Message] | None, options: WriteOptions) -> Recode:
         from pbstream.formats.parquet.target import Screen
@@ -93,13 +88,10 @@ def _group_sizes(whole: Split) -> list[int]:
     """The rows of each group. Empty for a compressed file, or a damaged one."""
     from pbstream.formats.parquet.reading import ParquetSource
 
-    if not whole.is_plain:
-        return []
-    try:
-        with whole.input.open() as file:
+    if whole.is_plain:
+        with suppress(RecordError), whole.input.open() as file:
             return ParquetSource(file, whole.input.name).group_sizes
-    except RecordError:
-        return []
+    return []
 
 
 def _type_named(name: str | None, input: Input) -> type[Message] | None:

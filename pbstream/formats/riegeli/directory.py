@@ -47,9 +47,7 @@ class ChunkDirectory:
         self._limit = largest_chunk(self._most)
         listed = _from_footer(file, self._limit)
         self._is_listed = listed is not None
-        begins, ends, counts = listed or _by_reading(
-            SplitReader(file, Split(whole.input), options, needs_footer), file.name
-        )
+        begins, ends, counts = listed or _by_reading(file, whole, options, needs_footer)
         self.edges: array[int] = chunk_kernel.keys_of(begins, ends, counts)
         # The row of each chunk's first record, unless each has only one.
         are_lone = len(counts) == len(self.edges) - 1
@@ -122,11 +120,11 @@ def _from_footer(file: ChunkFile, limit: int) -> Columns | None:
     return begins, edges[1:], counts
 
 
-def _by_reading(reader: SplitReader, name: str) -> Columns:
+def _by_reading(file: ChunkFile, whole: Split, options: ReadOptions, needs_footer: bool) -> Columns:
     columns = array("q"), array("q"), array("q")
-    for run in reader.runs():
+    for run in SplitReader(file, Split(whole.input), options, needs_footer).runs():
         if isinstance(run, Loss):
-            run.error.path = name
+            run.error.path = file.name
             raise run.error
         for column, number in zip(columns, (BEGIN, END, COUNT), strict=True):
             column.extend(run.column(number))

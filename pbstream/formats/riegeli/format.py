@@ -12,9 +12,7 @@ from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, BinaryIO
 
-from pbstream.compression.segments import Compressor
 from pbstream.core.block import Block, Item
-from pbstream.core.errors import Error
 from pbstream.formats.base import Assemble, Directory, Format, Split
 from pbstream.formats.registry import framing_by_name
 from pbstream.formats.riegeli.layout_inline import BLOCK, BLOCK_HEADER
@@ -80,12 +78,7 @@ class Riegeli(Format):
             return ChunkDirectory(file, whole, options, self.needs_footer)
 
     def check_writing(self, options: WriteOptions) -> None:
-        if options.compression not in (None, *CODECS):
-            raise Error(
-                f"{self.name} compresses its own chunks, and not with {options.compression}: "
-                f"choose from {', '.join(CODECS)}"
-            )
-        Compressor(options.compression or "zstd", options.level).check()
+        options.check_inner_compression(CODECS)
 
     def assembler(
         self, blocks: Iterable[Block], message_type: type[Message] | None, options: WriteOptions

@@ -93,7 +93,7 @@ class _RuntimeMapping:
     """A type that `json_format` converts."""
 
     def __init__(self, descriptor: descriptors.AnyDescriptor) -> None:
-        self._type = GetMessageClass(descriptor)
+        self._type: Any = GetMessageClass(descriptor)
         self._pool = descriptor.file.pool
         self._json_type = str if descriptor.full_name in _STRINGS else tuple
 
@@ -104,7 +104,7 @@ class _RuntimeMapping:
         except (json_format.Error, ValueError, TypeError, OverflowError) as error:
             raise MisfitError(str(error)) from None
 
-    def from_json(self, value: Any) -> bytes:
+    def from_json(self, value: Any) -> Any:
         if not isinstance(value, self._json_type):
             raise json_values.expected(f"a {self._type.DESCRIPTOR.name}", value)
         message = self._type()
@@ -115,11 +115,8 @@ class _RuntimeMapping:
         return message.SerializePartialToString()
 
 
-class _TimestampMapping:
+class _TimestampMapping(_RuntimeMapping):
     """Logs have a Timestamp in every record, and the runtime's `strptime` would take most time."""
-
-    def __init__(self, descriptor: descriptors.AnyDescriptor) -> None:
-        self._type: Any = GetMessageClass(descriptor)
 
     def to_json(self, payload: bytes) -> bytes:
         try:
