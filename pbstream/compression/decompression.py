@@ -45,7 +45,7 @@ class MemberCodec(Codec):
         raise NotImplementedError
 
     def inner_decompressor(self) -> tuple[Decompressor, type[Exception]]:
-        """The same for the rest of a member."""
+        """As `decompressor`, for the rest of a member from a `flush_mark` on."""
         raise NotImplementedError
 
     def decompress(
@@ -147,7 +147,7 @@ class Decompression:
             yield self._cut_short(self._given)
 
     def _tally(self) -> Iterator[RecordError]:
-        """After a whole member. A file that was cut and then joined to another is found here."""
+        """Count a whole member against the trailer, to find a cut file that was joined to more."""
         if self._opening.startswith(self._codec.segment_mark):
             self._unclosed += self._given - self.member.plain
         elif (stated := self._codec.stated_size(self._opening)) is not None:

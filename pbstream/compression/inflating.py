@@ -96,7 +96,7 @@ class Inflation:
         return chain.from_iterable(map(self._inflated, singly))
 
     def _streamed(self, segment: int, seed: bytes) -> Iterator[bytes | int]:
-        """The last chunk waits for the checksum, so a record that fills the segment does too."""
+        """A large segment's chunks. The last is held back until the checksum has been checked."""
         checksum, last = 0, b""
 
         def summed() -> Iterator[bytes]:

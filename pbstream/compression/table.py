@@ -1,7 +1,7 @@
 """Tables of restart points, and the one that a gzip or zstd file of ours ends with.
 
-That one is wrapped so that other readers pass over it. It has a row for each segment and then a
-footer, all little-endian. It is believed only if the footer gives the file's true size, and its
+A file's own table is wrapped so that other readers pass over it. It has a row for each segment and
+a footer, all little-endian. It is believed only if the footer gives the file's true size, and its
 checksum fits the rows, the header and the trailer. Each segment is checked when it is read.
 """
 
@@ -36,7 +36,7 @@ class Table:
     """Some adjoining segments of a file. Each array but `checksums` ends with the last one's end.
 
     Attributes:
-        framing: That under which the records were counted.
+        framing: The framing under which the records were counted.
         stored, plain: Where each segment starts, before and after decompression.
         keys, rows: The offset and number of the first record that starts there or later.
         checksums: The CRC-32C of each one's stored bytes.

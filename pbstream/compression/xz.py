@@ -30,7 +30,7 @@ class Xz(StreamCodec):
         return lzma.LZMADecompressor(lzma.FORMAT_XZ, MEMORY_LIMIT), lzma.LZMAError
 
     def segments(self, pieces: Sequence[Data], level: int | None) -> list[tuple[Data, int]]:
-        """The trailer needs each block's padding, which it leaves out of the block's size."""
+        """Each piece's block, and in place of a checksum its padding, which the trailer needs."""
         import lzma
 
         preset = lzma.PRESET_DEFAULT if level is None else level

@@ -34,7 +34,7 @@ def refuse_empty(input: Input, options: ReadOptions) -> None:
 
 
 def detect_compression(raw: Window, name: str, options: ReadOptions) -> str:
-    """The name counts only for a stream that is empty or broken, and could be of that codec."""
+    """The codec, by content. The name decides only for a stream that is empty or broken."""
     if not raw.fill(2) or _starts_as_tfrecord(raw.data):
         return "none"
     codecs, named = list(map(codec_named, CODECS)), suffixes_of(name)[1]
@@ -159,7 +159,7 @@ def _trial(raw: Window, codec: Codec, *, waits: bool) -> tuple[bytes, RecordErro
 
 
 def _refuse_archive(head: bytes, path: str) -> None:
-    """Otherwise the records of a file inside it would be read as a damaged stream."""
+    """Refuse a tar or zip file, or the records inside it would be read as a damaged stream."""
     is_tar = head[257:265] in (b"ustar\x0000", b"ustar  \0")
     if is_tar or head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         kind = "tar" if is_tar else "zip"

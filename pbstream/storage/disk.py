@@ -169,7 +169,7 @@ def lock(descriptor: int, path: str) -> None:
 
 
 def unlock(descriptor: int) -> None:
-    """Closing is not enough while a child that was forked meanwhile has the descriptor too."""
+    """Release a lock. Closing would not, while a forked child has the descriptor too."""
     if sys.platform != "win32":
         import fcntl
 

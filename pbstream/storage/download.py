@@ -100,7 +100,7 @@ class Download(io.RawIOBase):
         self._expected_stop = self._size if stop is None else min(stop, self._size)
 
     def begin(self) -> None:
-        """Ask for more with the opening: as much as is kept if the reader turns elsewhere first."""
+        """Request the first `MOST_SPARE` bytes, which are kept if the reader turns elsewhere."""
         self._move_to(0)
         if self._store.concurrency > 1:
             self._request_through(0, min(MOST_SPARE, self._size))

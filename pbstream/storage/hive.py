@@ -20,7 +20,7 @@ _INTEGER = re.compile(rb"0|-?[1-9][0-9]{0,18}")
 
 
 def folder_values(paths: Sequence[str]) -> list[FolderValues]:
-    """Those of each file of one source.
+    """The keys and values of each file of one source.
 
     A file's keys are those of the `key=value` folders directly above it, and of any other below the
     folder that holds all the files. So a folder such as `lr=0.1`, far up the path, is not data. A

@@ -93,7 +93,7 @@ class Journal(NamedTuple):
         filesystem.sync(name.folder)
 
     def _present(self, filesystem: FileSystem, folder: str) -> set[str]:
-        """At least those of its names that are there."""
+        """Names in `folder`, among them each of the journal's files that exists."""
         names: dict[str, list[str]] = {}
         for inner, name in map(split, (*self.new, *self.old)):
             names.setdefault(inner, []).append(name)

@@ -41,7 +41,7 @@ def locate(path: str, storage_options: Mapping[str, Any] | None = None) -> tuple
 
 
 def refuse_spoilt_url(path: str) -> None:
-    """Or output that was meant for a store would go into a local folder named `s3:`."""
+    """Refuse a name such as `s3:/bucket`, whose output would go into a local folder named `s3:`."""
     if (start := SPOILT_URL.match(path)) and not os.path.isdir(start[0]):
         raise Error(
             f"{path!r} is not a well-formed URL: write it as scheme://..., and give it as text or "
@@ -50,7 +50,7 @@ def refuse_spoilt_url(path: str) -> None:
 
 
 def refuse_credentials(url: str, advice: str) -> None:
-    """For a store whose URLs have no place for them. It would take them for part of the name."""
+    """Refuse a URL with credentials, for a store that would take them for part of the name."""
     if (name := public_name(url)) != url:
         raise Error(f"{name}: this store takes no credentials in its URLs: give them in {advice}")
 
@@ -69,7 +69,7 @@ def locator_for(
 def target_locator(
     target: object, sources: object, options: Mapping[str, Any], default: Locator = locate
 ) -> Locator:
-    """That of a job's target. The sources' options apply only to their own kind of store."""
+    """A job's locator for its target. The sources' options apply only to their own kind of store."""
     if own := getattr(target, "storage_options", None):
         return locator_for(own)
     if (own := options.get("target_storage_options")) is not None:

@@ -75,7 +75,7 @@ def _match(filesystem: FileSystem, path: str) -> Matches:
 
 
 def listed_together(filesystem: FileSystem, paths: Sequence[str]) -> dict[str, Entry]:
-    """Those of these names in one folder of a store that one listing shows to be plain files."""
+    """The entries of the `paths`, all in one folder, that one listing shows to be plain files."""
     folder, prefix = split(shared_start(paths))
     most = LISTED_FOR_EACH * len(paths)
     try:

@@ -43,7 +43,7 @@ def check_partitions(
 
 
 def _refuse_obstacle(filesystem: FileSystem, folder: str, name: Name) -> None:
-    """A file in a folder's place, or the reverse, would stop the commit once it was decided."""
+    """Refuse a file in a folder's place, or the reverse, which would stop the commit midway."""
     *folders, _ = str(name).split("/")
     for path in accumulate(folders, join, initial=folder):
         if (entry := filesystem.entry(path)) and not entry.is_folder:

@@ -103,7 +103,7 @@ class SharedOutput(Output):
         self.filesystem.write_bytes(self._mark(mark), content)
 
     def _withdraw_journal(self, staged: list[str]) -> None:
-        """Another attempt has finished the job, perhaps before this one wrote its journal."""
+        """Remove this attempt's journal, which it may have written after another ended the job."""
         journal = self._journal()
         if journal and list(journal.new.values()) == staged:
             self.filesystem.remove_files([self.name.journal])

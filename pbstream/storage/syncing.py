@@ -17,7 +17,7 @@ MOUNTS = "/proc/self/mountinfo"
 
 
 class SyncingFile(io.FileIO):
-    """Only a real sync will do: a hint to write back leaves the data in the device's own cache."""
+    """Syncs on a thread as it grows. A hint to write back would leave data in the disk's cache."""
 
     _unsynced = 0
     _syncing: Future[None] | None = None
@@ -46,7 +46,7 @@ class SyncingFile(io.FileIO):
             super().close()
 
     def _await_sync(self) -> None:
-        """Raise its failure, which the system tells only once."""
+        """Wait for the sync under way, and raise its failure, which the system tells only once."""
         syncing, self._syncing = self._syncing, None
         if syncing:
             syncing.result()
@@ -54,7 +54,7 @@ class SyncingFile(io.FileIO):
 
 @cache
 def _is_on_fuse(device: int) -> bool:
-    """A mounted bucket, such as gcsfuse's, uploads the whole file anew at each sync."""
+    """Whether it may be a mounted bucket, which uploads the whole file anew at each sync."""
     if not os.path.exists(MOUNTS):
         return False
     number = f"{os.major(device)}:{os.minor(device)}"

@@ -18,10 +18,10 @@ CODE = re.compile(r"[-+]?\d")  # such as 007 or 0x10, which is text among number
 
 
 def is_totals(row: Row, kinds: dict[str, Kind], sums: Callable[[], dict[str, float]]) -> bool:
-    """Any two signs will do: a label such as Total, a first word below numbers, and the sums.
+    """Whether a row has two of: a label such as Total, a first word below numbers, and the sums.
 
     Args:
-        kinds, sums: Those of the rows above.
+        kinds, sums: Each column's kind and sum over the rows above.
     """
     first = next((name for name, cell in row.items() if _text(cell)), None)
     if first is None:

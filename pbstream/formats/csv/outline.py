@@ -49,7 +49,7 @@ class Outline(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, header: Header) -> Outline:
-        """Many programs never quote TSV. Quotes are text if only that makes sense of the file."""
+        """Survey a file. In TSV, quotes are taken as text if the file makes sense only that way."""
         survey = _Survey(rows, header)
         if header.may_be_unquoted and (survey.fault or survey.has_quoted_tabs):
             literal = _Survey(rows, header._replace(is_quoted=False))
@@ -130,7 +130,7 @@ class _Survey:
         return {name: batch[at] for at, name in enumerate(self._header.names) if name}
 
     def _sums(self, kinds: dict[str, Kind]) -> dict[str, float]:
-        """Of each column of numbers, less its last row. This reads the file again."""
+        """The sum of each column of numbers, less its last row. This reads the file again."""
         sums, row = {name: 0.0 for name, kind in kinds.items() if holds_numbers(kind)}, 0
         for piece in self._file.pieces(self._header, self._header.end):
             has_last = row <= self._last_number < row + piece.rows

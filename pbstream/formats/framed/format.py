@@ -175,7 +175,7 @@ def _from(split: Split, items: Iterable[Item], recover: bool) -> Iterator[Item]:
 
 
 def _well_formed(block: Block, framing: str) -> Iterator[Item]:
-    """A damaged length would otherwise give stray bytes as records to a reader without a type."""
+    """A fault for each record that is not protobuf, as a damaged length leads to stray bytes."""
     reason = f"the record is not protobuf. To take it as it is, add {option('framing', framing)}"
     start = 0
     while start < len(block):

@@ -41,7 +41,7 @@ class Stamp(NamedTuple):
         return Layout(self.framing, "none")
 
     def edges(self, input: Input) -> array[int] | None:
-        """Those in the file's own index, if that is the one that was stamped."""
+        """The edges in the file's own index, if that is the one that was stamped."""
         assert input.filesystem
         with suppress(OSError):
             edges, checksum = read_edges(input.filesystem, own_path(input.name))
@@ -97,7 +97,7 @@ def read_edges(filesystem: FileSystem, path: str) -> tuple[array[int] | None, in
 
 
 def _opened(filesystem: FileSystem, path: str) -> BinaryIO:
-    """On an object store, by one request."""
+    """Open a small file. From an object store it is fetched whole, by one request."""
     return (
         BytesIO(filesystem.read_bytes(path)) if filesystem.writes_whole else filesystem.open(path)
     )

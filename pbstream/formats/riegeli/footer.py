@@ -56,7 +56,7 @@ def postscript_records(footer_offset: int) -> Block:
 
 
 def stated_offset(file: ChunkFile) -> int | None:
-    """That of the footer, according to the postscript in the last block."""
+    """The footer's offset, according to the postscript in the last block."""
     if file.size % BLOCK or file.size < 2 * BLOCK:
         return None
     return _offset_in(file.chunk(file.size - BLOCK, BLOCK))
