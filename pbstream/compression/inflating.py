@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import zlib
 from bisect import bisect_right
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import closing, nullcontext, suppress
 from itertools import chain
 from typing import TypeAlias
 
 from crc32c import crc32c
 
-from pbstream.compression.base import Codec
+from pbstream.compression.base import Codec, Restart
 from pbstream.compression.segments import exactly
 from pbstream.compression.table import ReadAt, Table
-from pbstream.core.errors import CorruptError, RecordError
+from pbstream.core.errors import CorruptError, Error, RecordError
 from pbstream.core.threads import ordered_map
 from pbstream.framing.window import Chunks
+from pbstream.storage import chunks as files
 
 # A larger segment is streamed, and never held whole.
 LARGEST_HELD = 4 << 20
@@ -32,27 +34,20 @@ class Inflation:
     Only the thread that iterates reads the file.
 
     Args:
-        seed_of: Gives a segment's seed, if the table has seeds.
         chunk_size: Adjoining segments are decompressed by one call, up to this size.
     """
 
-    def __init__(
-        self,
-        codec: Codec,
-        table: Table,
-        read_at: ReadAt,
-        seed_of: Callable[[int], bytes],
-        chunk_size: int,
-    ) -> None:
+    def __init__(self, codec: Codec, table: Table, read_at: ReadAt, chunk_size: int) -> None:
         self._codec, self._table, self._read_at = codec, table, read_at
-        self._seed_of, self._chunk_size = seed_of, min(chunk_size, LARGEST_HELD)
+        self._chunk_size = min(chunk_size, LARGEST_HELD)
 
     def chunks(self, first: int, due: int, threads: int) -> Generator[bytes | RecordError]:
         """From the first record of segment `first` on. Nothing from `due` on is read ahead."""
         table = self._table
         offset, floor = table.plain[first], table.keys[first]
         later = (run for at in range(due, len(table)) for run in self._runs(at, at + 1))
-        with closing(ordered_map(self._inflated, self._runs(first, due), threads)) as planned:
+        planned = ordered_map(self._inflated, self._runs(first, due), threads)
+        with table.home.open() if table.home else nullcontext() as self._home, closing(planned):
             for result in chain.from_iterable(chain(planned, map(self._inflated, later))):
                 if isinstance(result, bytes):
                     offset += len(result)
@@ -72,8 +67,19 @@ class Inflation:
             is_held = max(plain[last] - plain[first], stored[last] - stored[first]) <= LARGEST_HELD
             last = last if is_held else first + 1
             data = self._read_at(stored[first], stored[last]) if is_held else None
-            yield first, last, data, self._seed_of(first)
+            yield first, last, data, self._seed(first)
             first = last
+
+    def _seed(self, segment: int) -> bytes:
+        table = self._table
+        start, stop = table.seeds[segment : segment + 2] if table.seeds else (0, 0)
+        if start == stop or not (table.home and self._home):
+            return b""
+        with suppress(zlib.error):
+            seed = zlib.decompress(files.read_at(self._home, table.home.name, stop - start, start))
+            if seed.startswith(table.plain[segment].to_bytes(8, "little")):
+                return seed[8:]
+        raise Error(f"{table.home.name} is damaged, or was replaced: run `pbstream index` again")
 
     def _inflated(self, run: Run) -> Iterator[bytes | int]:
         """Chunks, and the number of each segment that is lost. What is held is done at once."""
@@ -128,6 +134,11 @@ class Inflation:
         else:
             chunks = self._codec.decompress(stored, step)
         return exactly(size, chunks)
+
+
+def packed_seed(point: Restart) -> bytes:
+    """A seed, compressed with its offset, so that one from a newer table is detected."""
+    return zlib.compress(point.plain.to_bytes(8, "little") + point.seed) if point.seed else b""
 
 
 def stored_chunks(table: Table, segment: int, read_at: ReadAt) -> Iterator[bytes]:

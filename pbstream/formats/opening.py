@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import BinaryIO, Self
 
+from pbstream.compression.inflating import Inflation
 from pbstream.compression.registry import codec_named
 from pbstream.compression.table import Table
 from pbstream.core.block import Item, keep_freed_memory
@@ -16,7 +17,7 @@ from pbstream.formats.base import Layout, Split
 from pbstream.formats.detection import detect_compression, detect_framing, refuse_empty
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import format_of, suffixes_of
-from pbstream.formats.restarts import find_table, inflating, reader_of
+from pbstream.formats.restarts import find_table, reader_of
 from pbstream.formats.stated import as_stated
 from pbstream.framing.names import FRAMINGS
 from pbstream.framing.window import Chunks, Window
@@ -169,9 +170,9 @@ class Reading:
             layout = Layout(options.framing or table.framing, compression, None)
         else:
             offset, read = self._file.tell(), reader_of(self._file, input.name)
-            with inflating(compression, table, read, LARGE_CHUNK) as inflation:
-                window = Window(inflation.chunks(0, 0, 1))
-                layout = detect_framing(window, compression, input, None, options)
+            inflation = Inflation(codec_named(compression), table, read, LARGE_CHUNK)
+            with closing(inflation.chunks(0, 0, 1)) as chunks:
+                layout = detect_framing(Window(chunks), compression, input, None, options)
             self._file.seek(offset)
         if format_of(layout).part_framing == table.framing:
             self.layout = layout._replace(table=table)
@@ -188,11 +189,10 @@ class Reading:
         expect(self._file, table.stored[due])
         read = reader_of(self._file, split.input.name, options.meter)
         chunk_size = max(options.block_size, LARGE_CHUNK) if threads > 1 else options.block_size
-        keep = self._resources.enter_context
-        inflation = keep(inflating(compression, table, read, chunk_size))
+        inflation = Inflation(codec_named(compression), table, read, chunk_size)
         if split.stop is not None:  # a run ends where the next split enters, to check that offset
             due = max(first, min(due, table.segment_of(split.stop)))
-        chunks = keep(closing(inflation.chunks(first, due, threads)))
+        chunks = self._resources.enter_context(closing(inflation.chunks(first, due, threads)))
         window = Window(chunks, table.keys[first])
         if options.meter and split.stop is None and not split.start:  # the header and the table
             options.meter((self.size or 0) - table.stored[-1] + table.stored[0])

@@ -7,19 +7,16 @@ a JSON description; and a footer with the sizes and the checksum of those two.
 from __future__ import annotations
 
 import struct
-import zlib
 from array import array
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
+from collections.abc import Callable
+from contextlib import suppress
 from typing import BinaryIO
 
 from crc32c import crc32c
 
-from pbstream.compression.inflating import Inflation, stored_checksum
+from pbstream.compression.inflating import stored_checksum
 from pbstream.compression.registry import codec_named
 from pbstream.compression.table import ReadAt, Table, own_table
-from pbstream.core.errors import Error
 from pbstream.formats import sidecars
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import suffixes_of
@@ -66,15 +63,6 @@ def find_table(input: Input, file: BinaryIO, compression: str, *, enters: bool) 
     return table
 
 
-@contextmanager
-def inflating(
-    compression: str, table: Table, read_at: ReadAt, chunk_size: int
-) -> Iterator[Inflation]:
-    with table.home.open() if table.home else nullcontext() as home:
-        seed_of = partial(_seed, table, home)
-        yield Inflation(codec_named(compression), table, read_at, seed_of, chunk_size)
-
-
 def counted_by_table(input: Input, options: ReadOptions) -> int | None:
     """How many records an undamaged file with a table has. Nothing is decompressed."""
     if (input.size or 0) < WORTH_A_LOOK or not input.filesystem:
@@ -96,11 +84,6 @@ def _is_as_tabled(input: Input, file: BinaryIO, table: Table) -> bool:
     expect(file)
     read_at = reader_of(file, input.name)
     return all(stored_checksum(table, at, read_at) == crc for at, crc in enumerate(table.checksums))
-
-
-def packed_seed(plain: int, seed: bytes) -> bytes:
-    """A seed, compressed with its offset, so that one from a newer table is detected."""
-    return zlib.compress(plain.to_bytes(8, "little") + seed) if seed else b""
 
 
 def table_ending(table: Table, compression: str, identity: str | None) -> bytes:
@@ -143,14 +126,3 @@ def _table_beside(input: Input, file: BinaryIO, compression: str, enters: bool) 
         return None
     is_untouched = identity is not None and identity == sidecars.identity(input)
     return table if is_untouched or (enters and _is_as_tabled(input, file, table)) else None
-
-
-def _seed(table: Table, home: BinaryIO | None, segment: int) -> bytes:
-    start, stop = table.seeds[segment : segment + 2] if table.seeds else (0, 0)
-    if start == stop or not (table.home and home):
-        return b""
-    with suppress(zlib.error):
-        seed = zlib.decompress(reader_of(home, table.home.name)(start, stop))
-        if seed.startswith(table.plain[segment].to_bytes(8, "little")):
-            return seed[8:]
-    raise Error(f"{table.home.name} is damaged, or was replaced: run `pbstream index` again")

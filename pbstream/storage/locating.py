@@ -69,7 +69,7 @@ def locator_for(
 def target_locator(
     target: object, sources: object, options: Mapping[str, Any], default: Locator = locate
 ) -> Locator:
-    """A job's locator for its target. The sources' options apply only to their own kind of store."""
+    """A job's target's locator. The sources' options apply only to their own kind of store."""
     if own := getattr(target, "storage_options", None):
         return locator_for(own)
     if (own := options.get("target_storage_options")) is not None:

@@ -257,5 +257,6 @@ def write_all(file: BinaryIO, data: bytes | bytearray) -> None:
     while isinstance(written := file.write(rest), int) and 0 < written < len(rest):
         rest = memoryview(rest)[written:]
     # Many file objects return None from a write that took everything.
-    if rest and not written and (written == 0 or isinstance(file, io.RawIOBase)):
+    counts_bytes = written == 0 or rest is not data or isinstance(file, io.RawIOBase)
+    if rest and not written and counts_bytes:
         raise Error(f"{stream_name(file)} takes no more bytes: is it in non-blocking mode?")

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import pairwise
 from shlex import quote
 
-from pbstream.compression.inflating import stored_checksum
+from pbstream.compression.inflating import packed_seed, stored_checksum
 from pbstream.compression.registry import codec_named
 from pbstream.compression.table import Table
 from pbstream.core.block import Block, blocks_of
@@ -76,7 +76,7 @@ def write_table(whole: Split, framing: str, options: ReadOptions) -> tuple[int, 
             for point in (each for each in codec.restarts(file, spacing) if each.plain < extent):
                 stored.append(point.stored)
                 plain.append(point.plain)
-                out.write(seed := restarts.packed_seed(point.plain, point.seed))
+                out.write(seed := packed_seed(point))
                 seeds.append(seeds[-1] + len(seed))
         except StorageError:
             raise
