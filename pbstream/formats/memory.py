@@ -27,19 +27,19 @@ REPLAYED_ROWS = 128  # more than a sample takes
 def as_source(source: Any) -> Any:
     """An input in place of a table, or of an iterable of them. Other sources stay as they are."""
     data, name = source, f"<{type(source).__name__}>"
-    if not _is_table(source):
+    if not is_table(source):
         if isinstance(source, Iterator) and not hasattr(source, "read"):
             first = list(islice(source, 1))
             data = chain(first, source)
         else:
             first = list(source[:1]) if type(source) in (list, tuple) else []
-        if not (first and _is_table(first[0])):
+        if not (first and is_table(first[0])):
             return data
     start = None if isinstance(data, Iterator) else 0
     return Input(name, stream=io.BytesIO(STAND_IN), stream_start=start, notes=Table(data, name))
 
 
-def _is_table(data: Any) -> bool:
+def is_table(data: Any) -> bool:
     """Whether it is a table. A series or an array is not one, as it may hold paths."""
     if isinstance(data, Mapping):  # or sources and their weights
         return not any(isinstance(value, int | float) for value in data.values())

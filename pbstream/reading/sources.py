@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from pbstream.core.block import Position
 from pbstream.core.errors import Error, NoMatchError, option
+from pbstream.formats.memory import is_table
 from pbstream.formats.registry import annotate
 from pbstream.reading.tfds_folder import TfdsFolder, folder_among
 from pbstream.storage.filesystem import WILDCARD, Entry, FileSystem, split
@@ -147,6 +148,8 @@ def each_source(source: Source) -> Iterator[OneSource]:
         raise Error(
             "weights are for the whole source of read, read_batches or BatchDataset: give a list"
         )
+    elif is_table(source):
+        raise Error("a table in memory is a source only for convert: write it with write_batches")
     elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview):
         for one in source:
             yield from each_source(cast(OneSource, one))

@@ -283,3 +283,8 @@ def test_two_levels_of_a_pandas_index_with_one_name_are_refused():
     index = pandas.MultiIndex.from_tuples([(1, 2)], names=["x", "x"])
     with pytest.raises(Error, match="two columns are named 'x'"):
         pbstream.encode(pandas.DataFrame({"a": [1]}, index=index), Example)
+
+
+def test_the_first_float_that_stands_for_two_integers_is_not_cast_to_one():
+    with pytest.raises(Error, match=r"2\*\*53 or more"):
+        pbstream.encode({"x": [float(2**53 + 1)]}, Example, schema={"x": pa.int64()})

@@ -64,3 +64,8 @@ def test_paths_in_a_series_or_an_iterator_stay_paths():
     pbstream.write("in", [b"a"])
     for number, source in enumerate([pd.Series(["in", "in"]), iter(["in", "in"])]):
         assert pbstream.convert(source, f"out{number}").written == 2
+
+
+def test_other_readers_do_not_take_the_columns_for_paths():
+    with pytest.raises(pbstream.Error, match="a source only for convert"):
+        pbstream.read(pd.DataFrame(COLUMNS))

@@ -324,6 +324,7 @@ def test_wrong_arguments_are_named(call, message):
 
 
 def test_merging_with_itself_doubles_the_records():
-    messages = [example(x=[1, 2], y=b"a"), example(x=[3])]
-    own, twin = (Statistics(Example).add(messages) for _ in range(2))
-    assert own.merge(own).to_dict() == twin.merge(Statistics(Example).add(messages)).to_dict()
+    messages = [example(x=[1, 3], y=b"a"), example(x=[3, 1])]
+    own, twin, other = (Statistics(Example).add(messages) for _ in range(3))
+    assert own.to_dict() == twin.to_dict() == other.to_dict()
+    assert own.merge(own).to_dict() == twin.merge(other).to_dict()

@@ -86,11 +86,11 @@ def to_number(array: pa.Array, kind: pa.DataType, name: str, rounds: bool = Fals
 
 
 def _refuse_rounded_integers(array: pa.Array, name: str) -> None:
-    large = np.abs(array.to_numpy(zero_copy_only=False)) > FLOAT64_WHOLE
+    large = np.abs(array.to_numpy(zero_copy_only=False)) >= FLOAT64_WHOLE
     if large.any():
         raise Unfit(
             name,
-            f"{_shown(array, large)} is a float beyond 2**53, so its last digits may be lost "
+            f"{_shown(array, large)} is a float of 2**53 or more, so its last digits may be lost "
             "already; keep the column as integers (in pandas, dtype 'Int64')",
         )
 
