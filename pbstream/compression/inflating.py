@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from bisect import bisect_right
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from itertools import chain
 from typing import TypeAlias
@@ -22,6 +22,8 @@ from pbstream.storage import chunks as files
 # A larger segment is streamed, and never held whole.
 LARGEST_HELD = 4 << 20
 STORED_CHUNK = 1 << 20
+# Each run costs its thread a wait for the GIL, but a longer one than either leaves the cache.
+THREADED_RUN, THREADED_STORED_RUN = 5 << 19, 1 << 19
 
 Run: TypeAlias = tuple[int, int, bytes | None, bytes]
 """Segments from one up to another, their stored bytes unless they are streamed, and their seed."""
@@ -34,7 +36,8 @@ class Inflation:
     Only the thread that iterates reads the file.
 
     Args:
-        chunk_size: Adjoining segments are decompressed by one call, up to this size.
+        chunk_size: Adjoining segments are decompressed by one call, up to this size. On several
+            threads runs are longer, but not at the start or the end, where a core would stand idle.
     """
 
     def __init__(self, codec: Codec, table: Table, read_at: ReadAt, chunk_size: int) -> None:
@@ -46,7 +49,7 @@ class Inflation:
         table = self._table
         offset, floor = table.plain[first], table.keys[first]
         later = (run for at in range(due, len(table)) for run in self._runs(at, at + 1))
-        planned = ordered_map(self._inflated, self._runs(first, due), threads)
+        planned = ordered_map(self._inflated, self._runs(first, due, threads), threads)
         with table.home.open() if table.home else nullcontext() as self._home, closing(planned):
             for result in chain.from_iterable(chain(planned, map(self._inflated, later))):
                 if isinstance(result, bytes):
@@ -60,10 +63,14 @@ class Inflation:
                     yield CorruptError(reason, index=table.rows[result + 1], end=end)
                 floor = end
 
-    def _runs(self, first: int, stop: int) -> Iterator[Run]:
-        plain, stored = self._table.plain, self._table.stored
+    def _runs(self, first: int, stop: int, threads: int = 1) -> Iterator[Run]:
+        plain, stored, start = self._table.plain, self._table.stored, self._table.plain[first]
         while first < stop:
-            last = bisect_right(plain, plain[first] + self._chunk_size, first + 2, stop + 1) - 1
+            last = _run_end(plain, first, stop, self._chunk_size)
+            if threads > 1:
+                ramp = min(plain[first] - start, plain[stop] - plain[first]) // 3
+                longer = _run_end(plain, first, stop, min(ramp, THREADED_RUN))
+                last = max(last, _run_end(stored, first, longer, THREADED_STORED_RUN))
             is_held = max(plain[last] - plain[first], stored[last] - stored[first]) <= LARGEST_HELD
             last = last if is_held else first + 1
             data = self._read_at(stored[first], stored[last]) if is_held else None
@@ -134,6 +141,11 @@ class Inflation:
         else:
             chunks = self._codec.decompress(stored, step)
         return exactly(size, chunks)
+
+
+def _run_end(offsets: Sequence[int], first: int, stop: int, size: int) -> int:
+    """The segment after those from `first` that fit in `size`, of which there is at least one."""
+    return bisect_right(offsets, offsets[first] + size, first + 2, stop + 1) - 1
 
 
 def packed_seed(point: Restart) -> bytes:

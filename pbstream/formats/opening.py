@@ -188,8 +188,7 @@ class Reading:
             threads = thread_count(INFLATERS_OF_A_PART) if split.stop else thread_count()
         expect(self._file, table.stored[due])
         read = reader_of(self._file, split.input.name, options.meter)
-        chunk_size = max(options.block_size, LARGE_CHUNK) if threads > 1 else options.block_size
-        inflation = Inflation(codec_named(compression), table, read, chunk_size)
+        inflation = Inflation(codec_named(compression), table, read, options.block_size)
         if split.stop is not None:  # a run ends where the next split enters, to check that offset
             due = max(first, min(due, table.segment_of(split.stop)))
         chunks = self._resources.enter_context(closing(inflation.chunks(first, due, threads)))

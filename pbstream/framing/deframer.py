@@ -31,6 +31,7 @@ class Deframer:
         size: The offset at which the stream ends, if known, so that a false length takes no memory.
         recover: Whether to go on after a fault. Only TFRecord can find its own way on.
         doubts_zeros: Whether `ZERO_TAIL` or more zero bytes at the end are a fault.
+        reach: The records of a block start within this many bytes.
         keeps_frames: False lets a large payload be read into a buffer of its own.
     """
 
@@ -46,6 +47,7 @@ class Deframer:
         size: int | None = None,
         recover: bool = False,
         doubts_zeros: bool = False,
+        reach: int = UNLIMITED,
         keeps_frames: bool = True,
     ) -> None:
         self.window = window
@@ -59,7 +61,7 @@ class Deframer:
         self._recover = recover and framing == "tfrecord"
         self._zeros_trusted_to = 0 if doubts_zeros and framing in UNCHECKSUMMED else UNLIMITED
         self._lone_size = UNLIMITED if keeps_frames or self._recover else LONE_PAYLOAD
-        self._reach = UNLIMITED
+        self._reach = self._full_reach = reach
         self._searched_to = self._searches = 0
         self._neighbours = recovery.Neighbours()
         self._guesser = recovery.Guesser(window)
@@ -94,7 +96,7 @@ class Deframer:
             intact = scan_kernel.count_intact(window.data, starts, ends)
         if intact:
             self._pass(where[2][intact - 1] - window.offset, intact)
-            self._reach = min(2 * self._reach, UNLIMITED)
+            self._reach = min(2 * self._reach, self._full_reach)
             block = block if intact == count else block.take(slice(intact))
             if self._recover:
                 self._neighbours.add(block)

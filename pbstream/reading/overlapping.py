@@ -34,8 +34,8 @@ class _Begun:
             if (item := next(self._items, None)) is None:
                 return
             self._held.append(item)
-            # Each record also has five offsets. A fault ends the reading ahead.
-            size += len(item.data) + 40 * len(item) if isinstance(item, Block) else HELD_PER_FILE
+            # Each record also has five offsets and a frame. A fault ends the reading ahead.
+            size += item.payload_size + 56 * len(item) if isinstance(item, Block) else HELD_PER_FILE
 
     def __iter__(self) -> Generator[Item]:
         self._is_due.set()

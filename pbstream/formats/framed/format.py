@@ -13,6 +13,7 @@ from pbstream.formats.base import Format, Index, Split
 from pbstream.formats.framed.index import fresh_stamp
 from pbstream.framing import sniff_kernel
 from pbstream.framing.deframer import Deframer, whole_tfrecord
+from pbstream.framing.frames import UNLIMITED
 from pbstream.framing.names import CODES, UNCHECKSUMMED
 from pbstream.storage.disk import LOCAL
 
@@ -53,6 +54,8 @@ class Framed(Format):
             size=reading.size if reading.layout.is_plain else None,
             recover=reading.recover,
             doubts_zeros=options.framing is None and table is None,
+            # Threads that inflate get the GIL only between two blocks.
+            reach=UNLIMITED if table is None else 2 * options.block_size,
             keeps_frames=options.keeps_frames,
         )
         is_packed = packed.may_be_packed(reading.layout)
