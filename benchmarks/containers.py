@@ -67,9 +67,8 @@ def their_episodes(w: Workload, decodes: bool) -> Any:
 
     def decoded(episode: Any) -> Any:
         observation = episode["steps"]["observation"]
-        observation["image"] = tf.map_fn(
-            tf.io.decode_jpeg, observation["image"], fn_output_signature=tf.uint8
-        )
+        decode = tf.io.decode_png if "PNG" in w.name else tf.io.decode_jpeg
+        observation["image"] = tf.map_fn(decode, observation["image"], fn_output_signature=tf.uint8)
         return episode
 
     episodes = their_builder(w).as_dataset(
@@ -81,6 +80,22 @@ def their_episodes(w: Workload, decodes: bool) -> Any:
         episodes = episodes.map(decoded, num_parallel_calls=tf.data.AUTOTUNE, deterministic=False)
     episodes = episodes.prefetch(tf.data.AUTOTUNE).as_numpy_iterator()
     return tally(episode["steps"] for episode in episodes)
+
+
+def our_pictures(w: Workload, out: str) -> int:
+    return sum(int(each["image"][-1, -1, 0]) for each in pbstream.tfds.load(w.tfds_folder, "train"))
+
+
+def their_pictures(w: Workload, out: str) -> int:
+    """In batches, which is faster than one by one."""
+    import tensorflow as tf
+    import tensorflow_datasets as tfds
+
+    pictures = their_builder(w).as_dataset(
+        "train", read_config=tfds.ReadConfig(try_autocache=False)
+    )
+    batches = pictures.batch(256).prefetch(tf.data.AUTOTUNE).as_numpy_iterator()
+    return sum(int(batch["image"][:, -1, -1, 0].sum()) for batch in batches)
 
 
 def in_new_process(script: str) -> Any:
@@ -122,9 +137,16 @@ TASKS = [
     Task(
         "RLDS episodes, images decoded",
         lambda w, out: our_episodes(w, True),
-        {"episodes": 2},
+        {"episodes": 2, "PNG episodes": 2},
         {"tf.data": lambda w, out: their_episodes(w, True)},
         goal=4,
+        needs=["tfds_folder"],
+    ),
+    Task(
+        "tfds.load, images decoded",
+        our_pictures,
+        {"thumbnails": None},
+        {"tf.data": their_pictures},
         needs=["tfds_folder"],
     ),
     Task(

@@ -1,4 +1,4 @@
-"""RLDS episodes of a robot arm, and the files that make them a TensorFlow Datasets folder."""
+"""RLDS episodes and small pictures, and the files that make them a TensorFlow Datasets folder."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import numpy as np
 import pbstream
 from pbstream.protos import Example
 
-SIDE = 128
+SIDE, SMALL_SIDE = 128, 32
 SHARDS = 8
 STEP: dict[str, Any] = {
     "observation/state": ("float32", 7),
@@ -28,22 +28,26 @@ STEP: dict[str, Any] = {
 
 
 @cache
-def frame(seed: int) -> bytes:
+def frame(seed: int, form: str, side: int = SIDE) -> bytes:
     """Smooth colours with some noise, which compress as a photograph does."""
     from PIL import Image
 
     rng, file = np.random.default_rng(seed), io.BytesIO()
-    smooth = np.asarray(Image.fromarray(rng.integers(0, 240, (8, 8, 3), "u1")).resize((SIDE, SIDE)))
+    smooth = np.asarray(Image.fromarray(rng.integers(0, 240, (8, 8, 3), "u1")).resize((side, side)))
     noisy = np.minimum(smooth, 240) + rng.integers(0, 15, smooth.shape, "u1")
-    Image.fromarray(noisy).save(file, "JPEG", quality=90)
+    Image.fromarray(noisy).save(file, form, quality=90)
     return file.getvalue()
 
 
-def episode(rng: random.Random, row: int) -> Example:
+def thumbnail(rng: random.Random, row: int) -> Example:
+    return pbstream.example({"label": rng.randrange(10), "image": frame(row, "PNG", SMALL_SIDE)})
+
+
+def episode(rng: random.Random, row: int, form: str = "JPEG") -> Example:
     count = rng.randrange(20, 60)
     values: dict[str, Any] = {
         "label": rng.randrange(10),
-        "steps/observation/image": [frame(rng.randrange(200)) for _ in range(count)],
+        "steps/observation/image": [frame(rng.randrange(200), form) for _ in range(count)],
         "steps/language_instruction": ["put the spoon in the pot"] * count,
     }
     for name, (dtype, *shape) in STEP.items():
@@ -52,7 +56,7 @@ def episode(rng: random.Random, row: int) -> Example:
     return pbstream.example(values)
 
 
-def make_folder(source: str, folder: Path) -> None:
+def make_folder(source: str, folder: Path, *, has_steps: bool) -> None:
     def node(name: str, key: str, **body: Any) -> dict[str, Any]:
         return {"pythonClassName": f"tensorflow_datasets.core.features.{name}", key: body}
 
@@ -62,8 +66,8 @@ def make_folder(source: str, folder: Path) -> None:
     def features(**children: Any) -> dict[str, Any]:
         return node("features_dict.FeaturesDict", "featuresDict", features=children)
 
-    shape = {"dimensions": [SIDE, SIDE, 3]}
-    image = node("image_feature.Image", "image", dtype="uint8", shape=shape, encodingFormat="jpeg")
+    shape = {"dimensions": [SIDE if has_steps else SMALL_SIDE] * 2 + [3]}
+    image = node("image_feature.Image", "image", dtype="uint8", shape=shape)
     step = {name: tensor(*described) for name, described in STEP.items()}
     step["observation"] = features(image=image, state=step.pop("observation/state"))
     step["language_instruction"] = node("text_feature.Text", "text")
@@ -71,5 +75,8 @@ def make_folder(source: str, folder: Path) -> None:
     paths = pbstream.convert(source, f"{folder}/arm-train.tfrecord@{SHARDS}", overwrite=True).paths
     split = {"name": "train", "shardLengths": [pbstream.count(path) for path in paths]}
     info = {"name": "arm", "version": "1.0.0", "fileFormat": "tfrecord", "splits": [split]}
-    (folder / "features.json").write_text(json.dumps(features(label=tensor("int64"), steps=steps)))
+    described = features(
+        label=tensor("int64"), **{"steps": steps} if has_steps else {"image": image}
+    )
+    (folder / "features.json").write_text(json.dumps(described))
     (folder / "dataset_info.json").write_text(json.dumps(info))

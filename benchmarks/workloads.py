@@ -7,7 +7,7 @@ import random
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -131,6 +131,8 @@ RECIPES: dict[str, tuple[Callable[[random.Random, int], Any], int, int]] = {
     "sequences": (sequences, 5000, 100_000),
     "deep": (deep, 20_000, 500_000),
     "episodes": (episodes.episode, 200, 600),
+    "PNG episodes": (partial(episodes.episode, form="PNG"), 100, 100),
+    "thumbnails": (episodes.thumbnail, 1000, 20_000),
     "10 records": (labelled(wide), 10, 10),
     "5000 files": (labelled(tiny), 100_000, 100_000),
 }
@@ -242,7 +244,7 @@ class Workload:
     def tfds_folder(self) -> str:
         folder = Path(self.path + ".tfds")
         if not (folder / "dataset_info.json").exists():
-            episodes.make_folder(self.path, folder)
+            episodes.make_folder(self.path, folder, has_steps="episodes" in self.name)
         return str(folder)
 
     def converted(self, suffix: str, **options: Any) -> str:

@@ -1,6 +1,6 @@
 """Decode images, to the channels and the type that their feature states.
 
-simplejpeg decodes ordinary JPEG files in place, without the GIL. Pillow takes the rest.
+Ordinary JPEG and PNG files are decoded in place, without the GIL. Pillow takes the rest.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from pbstream.core.errors import Error, option
+from pbstream.tfds import png_kernel
 from pbstream.tfds.features import Feature
 
 try:
@@ -22,7 +23,7 @@ except ImportError:  # it has no wheel for some Pythons
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")  # some others would start outside programs
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 JPEG_MODES = {1: "GRAY", 3: "RGB"}
-MOST_JPEG_PIXELS = 1 << 26  # Pillow judges whether a larger image is a decompression bomb
+MOST_USUAL_PIXELS = 1 << 26  # Pillow judges whether a larger image is a decompression bomb
 DEEP_COLOUR = ("RGB;16B", "RGBA;16B")
 ASSUMED_RATIO = 32  # of an image's pixels to its file, where its size is not stated
 
@@ -47,7 +48,7 @@ class Frames:
 
     def __init__(self, files: list[bytes], feature: Feature, fast_dct: bool) -> None:
         self._files, self._feature, self._fast_dct = files, feature, fast_dct
-        shape = self._jpeg_shape(files[0]) if files else None
+        shape = self._usual_shape(files[0]) if files else None
         self._stack = np.empty((len(files), *shape), np.uint8) if shape else None
         self._apart: dict[int, np.ndarray | ValueError] = {}
         height, width, channels = shape or feature.item_shape
@@ -63,12 +64,12 @@ class Frames:
         has_channels = self._feature.item_shape[2] is not None
         if (
             stack is not None
-            and (has_channels or set(map(self._jpeg_shape, files)) == {stack.shape[1:]})
+            and (has_channels or set(map(self._usual_shape, files)) == {stack.shape[1:]})
             and self._fill(stack[stretch.start : stretch.stop], files)
         ):
             return
         for at, file in enumerate(files, stretch.start):
-            shape = self._jpeg_shape(file)
+            shape = self._usual_shape(file)
             if shape and self._fill(image := np.empty((1, *shape), np.uint8), [file]):
                 self._apart[at] = image[0]
                 continue
@@ -88,30 +89,37 @@ class Frames:
             return self._stack
         return [self._apart.get(at, image) for at, image in enumerate(self._stack)]
 
-    def _jpeg_shape(self, file: bytes) -> tuple[int, int, int] | None:
-        """None unless it is a JPEG file that suits the feature and simplejpeg."""
-        stated = self._feature.item_shape
-        if not simplejpeg or self._feature.dtype != "uint8":
+    def _usual_shape(self, file: bytes) -> tuple[int, int, int] | None:
+        """None unless it suits the feature, and needs no Pillow."""
+        height, width, channels = self._feature.item_shape
+        shape = png_kernel.shape_of(file) or _jpeg_shape(file, channels)
+        if not shape or self._feature.dtype != "uint8":
             return None
-        with suppress(ValueError, KeyError):
-            height, width, colours, _ = simplejpeg.decode_jpeg_header(file)
-            shape = height, width, stated[2] or (1 if colours == "Gray" else 3)
-            is_stated = all(a in (None, b) for a, b in zip(stated, shape, strict=True))
-            is_usual = shape[2] in JPEG_MODES and 0 < height * width <= MOST_JPEG_PIXELS
-            return shape if is_stated and is_usual else None
-        return None
+        is_stated = shape == (height or shape[0], width or shape[1], channels or shape[2])
+        return shape if is_stated and 0 < shape[0] * shape[1] <= MOST_USUAL_PIXELS else None
 
     def _fill(self, stack: np.ndarray, files: list[bytes]) -> bool:
         """False if a file has another shape than the stack's, or is flawed, however slightly."""
-        decode, is_fast = simplejpeg.decode_jpeg, self._fast_dct
-        mode, shape = JPEG_MODES[stack.shape[3]], stack.shape[1:]
+        if files[0].startswith(png_kernel.SIGNATURE):
+            return all(map(png_kernel.decode_into, files, stack))
+        shape, is_fast = stack.shape[1:], self._fast_dct
+        if not (mode := simplejpeg and JPEG_MODES.get(shape[2])):
+            return False
         try:
             for file, out in zip(files, list(stack), strict=True):
-                if decode(file, mode, is_fast, buffer=out).shape != shape:
+                if simplejpeg.decode_jpeg(file, mode, is_fast, buffer=out).shape != shape:
                     return False
         except ValueError:
             return False
         return True
+
+
+def _jpeg_shape(file: bytes, channels: int | None) -> tuple[int, int, int] | None:
+    if simplejpeg and channels in (None, *JPEG_MODES):
+        with suppress(ValueError, KeyError):
+            height, width, colours, _ = simplejpeg.decode_jpeg_header(file)
+            return height, width, channels or (1 if colours == "Gray" else 3)
+    return None
 
 
 def _by_pillow(data: bytes, feature: Feature) -> np.ndarray:

@@ -377,3 +377,14 @@ def test_wrong_counts_in_a_table_are_reported(path, change, segment_size):
     with pytest.raises(CorruptError, match="table counts"):
         pbstream.convert(path, "copy")
     assert pbstream.repair(path, "copy.gz").written == pbstream.count("copy.gz") == 3000
+
+
+def test_runs_on_threads_grow_from_a_small_first_one(monkeypatch, inflated):
+    monkeypatch.setattr(opening, "thread_count", lambda: 2)
+    records = [number.to_bytes(1000) for number in range(24_000)]
+    pbstream.write("a.gz", records)
+    with pbstream.read("a.gz") as reader:
+        first = next(reader)
+        assert total(inflated) <= 256 << 10
+        assert [first, *reader] == records
+    assert 2 << 20 < max(size for _, size in inflated) <= inflating.THREADED_RUN
