@@ -56,7 +56,27 @@ def test_a_folder_with_a_page_of_links(tmp_path, monkeypatch):
     pbstream.write(tmp_path / "d/a", SMALL[:1])
     pbstream.write(tmp_path / "d/inner/b@2", SMALL[1:])
     with serving(partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
-        assert read_all(f"{server.url}/d") == read_all(f"{server.url}/d/") == SMALL
+        for folder in "/d", "/d/", "/", "":
+            assert read_all(server.url + folder) == SMALL
+
+
+@pytest.mark.parametrize(
+    "links",
+    [
+        ["a%20b", "inner"],
+        ["a%20b", "inner/c"],
+        ["a%20b", "a b", "a%20b?download=1", "a%20b#top", "inner/", "inner", "inner/c"],
+        ["./a%20b", "./inner/", "./", "../", "../other", "/", "/d/", "?C=N;O=D", "mailto:me"],
+    ],
+)
+def test_each_linked_file_is_read_once(tmp_path, monkeypatch, links):
+    pytest.importorskip("aiohttp")
+    monkeypatch.setenv("no_proxy", HOST)
+    for name, records in {"d/a b": SMALL[:1], "d/inner/c": SMALL[1:], "other": SMALL}.items():
+        pbstream.write(tmp_path / name, records)
+    (tmp_path / "d/index.html").write_text("".join(f'<a href="{each}">.</a>' for each in links))
+    with serving(partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        assert read_all(f"{server.url}/d") == read_all(f"{server.url}/d/**") == SMALL
 
 
 def test_a_shard_set_in_a_folder_that_may_not_be_listed(website):

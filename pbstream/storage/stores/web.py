@@ -49,8 +49,8 @@ class Web(DriverFileSystem):
     def _stat(self, path: str) -> Entry:
         response = self.begin(path, 0, 1)  # a signed URL is not good for HEAD
         self.end(response)
-        is_folder = response.url.path.endswith(f"{unquote(split(path.rstrip('/'))[1])}/")
-        if is_folder and response.content_type == "text/html":
+        name = unquote("".join(path.rstrip("/").split("/")[3:][-1:]))  # the top folder has none
+        if response.url.path.endswith(f"{name}/") and response.content_type == "text/html":
             return Entry(path, None, is_folder=True)
         return _described(path, response)
 
@@ -65,12 +65,13 @@ class Web(DriverFileSystem):
             links = [*map(public_name, driver.ls(page, detail=False, refresh=True))]
         except FileNotFoundError:
             return [], None
-        names = {split(link.rstrip("/"))[1]: link.endswith("/") for link in links}
+        names = _linked_names(folder, links)
 
         def entry(name: str) -> Entry | None:
-            return Entry(folder + name, None, "", True) if names[name] else self.stat(folder + name)
+            path = folder + name.rstrip("/")
+            return Entry(path, None, "", True) if name.endswith("/") else self.entry(path)
 
-        wanted = [name for name in names if name.startswith(prefix) and name[:1] not in "?#"]
+        wanted = [name for name in names if name.startswith(prefix)]
         return [each for each in self.each(entry, wanted) if each], None
 
     def _get(self, entry: Entry, start: int, stop: int | None) -> bytes:
@@ -91,6 +92,18 @@ class Web(DriverFileSystem):
 
     def create(self, path: str) -> BinaryIO:
         raise Error(f"{split(split(path)[0].rstrip('/'))[0]}: a web server cannot be written to")
+
+
+def _linked_names(folder: str, links: list[str]) -> list[str]:
+    """Each file or `subfolder/` once, by its shortest link, however many ways a page spells it."""
+    names: dict[str, str] = {}
+    depth = folder.rstrip("/").count("/") + 1
+    for link in sorted(links, key=lambda link: (len(link), link)):
+        below = link.partition("#")[0].split("/", depth)[-1].removeprefix("./")
+        name, slash, _ = below.partition("?")[0].partition("/")
+        if name not in ("", ".", ".."):
+            names.setdefault(unquote(name), name + slash if slash else below)
+    return [*names.values()]
 
 
 def _described(path: str, response: Any) -> Entry:
