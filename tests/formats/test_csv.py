@@ -115,6 +115,16 @@ def test_numbers_as_a_spreadsheet_shows_them_are_not_guessed_at(cell):
     assert read("a.csv", select="b") == [{"b": [b"x"]}, {"b": [b"y"]}]
 
 
+@pytest.mark.parametrize("cell", [str(2**60), f"{2**60}.000000", str(2**63 - 1)])
+@pytest.mark.parametrize("row", range(4))
+def test_nineteen_digits_among_floats_are_a_number_in_any_row(cell, row):
+    cells = ["1.5"] * 4
+    cells[row] = cell
+    path = saved("\n".join(["a", *cells]))
+    found = read(path, on_error="skip")  # float32 would change some of these
+    assert found.count({"a": [1.5]}) == 3
+
+
 def test_a_point_that_may_stand_for_thousands_is_not_guessed_at():
     saved("a;b\n1.000;x\n950;y\n2.500;z\n")
     for schema in None, {"a": pa.int64()}:

@@ -24,7 +24,13 @@ class Kind(enum.Flag):
 
 
 TEXT, ANYTHING = Kind(0), ~Kind(0)
-_FLOAT = r"(?i)^-?(((0|[1-9]\d{0,17})(%s\d*)?|%s\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
+# The whole numbers below 2**63. One of 19 digits starts as that does, and then has a lower digit.
+_WHOLE = r"0|[1-9]\d{0,17}|" + "|".join(
+    rf"{str(2**63)[:at]}[{int(not at)}-{int(digit) - 1}]\d{{{18 - at}}}"
+    for at, digit in enumerate(str(2**63))
+    if digit != "0"
+)
+_FLOAT = rf"(?i)^-?((({_WHOLE})(%s\d*)?|%s\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 FORMATTED = (
     r"^([-(\x{2212}]?\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+([.,]\d+)?[-)]?"  # 1,234.5
     r"|[(\x{2212}]\d+([.,]\d+)?\)?|\d+([.,]\d+)?-|-?\d+,\d+"  # (3), 3- and 1,5
