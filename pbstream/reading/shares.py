@@ -4,8 +4,8 @@ The files are laid end to end, and each share takes an equal stretch of their st
 most two files are held in part. Of one that can be entered midway, a share has the records that
 start in its stretch. Any other is read whole, and its records are dealt out in proportion.
 
-Shares depend on the files' sizes alone. Workers agree on them whatever their seeds, and whether or
-not they see an index.
+Workers agree on shares whatever their seeds, and whether or not they see a plain file's index. They
+must all see a compressed file's restart points or none of them, as those decide how it is shared.
 """
 
 from __future__ import annotations

@@ -79,6 +79,13 @@ def test_each_linked_file_is_read_once(tmp_path, monkeypatch, links):
         assert read_all(f"{server.url}/d") == read_all(f"{server.url}/d/**") == SMALL
 
 
+def test_a_dead_link_is_an_error_unless_a_glob_leaves_it_out(website):
+    website.files.update({"/d/a": T(*SMALL), "/d/": b'<a href="a">.</a><a href="b">.</a>'})
+    assert read_all(f"{website.url}/d/a*") == SMALL
+    with pytest.raises(FileNotFoundError, match="/d/b"):
+        read_all(f"{website.url}/d/*")
+
+
 def test_a_shard_set_in_a_folder_that_may_not_be_listed(website):
     website.files.update({f"/d/s-0000{n}-of-00002": T(SMALL[n]) for n in range(2)})
     website.files.update({"/d/": 403, "/d/s@2": 403})

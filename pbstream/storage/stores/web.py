@@ -17,6 +17,7 @@ from pbstream.storage.stores.files import DriverFileSystem
 from pbstream.storage.stores.replies import Reply, range_header
 
 LONGEST_COMPLAINT = 4096
+NO_FILES = ("mailto:", "javascript:", "tel:", "data:")  # fsspec takes such links for relative ones
 
 
 class Web(DriverFileSystem):
@@ -67,12 +68,13 @@ class Web(DriverFileSystem):
             return [], None
         names = _linked_names(folder, links)
 
-        def entry(name: str) -> Entry | None:
-            path = folder + name.rstrip("/")
-            return Entry(path, None, "", True) if name.endswith("/") else self.entry(path)
+        def entry(name: str) -> Entry:
+            """A dead link stays, so that it is an error if it is read."""
+            path, is_folder = folder + name.rstrip("/"), name.endswith("/")
+            return (None if is_folder else self.entry(path)) or Entry(path, None, "", is_folder)
 
         wanted = [name for name in names if name.startswith(prefix)]
-        return [each for each in self.each(entry, wanted) if each], None
+        return list(self.each(entry, wanted)), None
 
     def _get(self, entry: Entry, start: int, stop: int | None) -> bytes:
         response = self.begin(entry.path, start, stop)
@@ -101,7 +103,7 @@ def _linked_names(folder: str, links: list[str]) -> list[str]:
     for link in sorted(links, key=lambda link: (len(link), link)):
         below = link.partition("#")[0].split("/", depth)[-1].removeprefix("./")
         name, slash, _ = below.partition("?")[0].partition("/")
-        if name not in ("", ".", ".."):
+        if name not in ("", ".", "..") and not name.startswith(NO_FILES):
             names.setdefault(unquote(name), name + slash if slash else below)
     return [*names.values()]
 
