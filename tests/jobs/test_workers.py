@@ -136,3 +136,15 @@ def test_a_function_may_have_processes_of_its_own(source, tmp_path):
 
     convert(source, tmp_path / "out", Example, map=Delegating(), jobs=2)
     assert pbstream.count(tmp_path / "out", Example, where="answer == 1") == ROWS
+
+
+@pytest.mark.parametrize("options", ["", "columns=['id']", "as_dict=True", "drop='x'"])
+def test_a_function_on_messages_loads_no_arrow(tmp_path, options):
+    """Each worker would take a fifth of a second longer to start."""
+    pbstream.write(tmp_path / "in", [{"id": 1, "x": 2}])
+    code = (
+        "import sys, pbstream, pbstream.protos as p;"
+        f"pbstream.convert('in', 'out', p.Example, map=lambda e: e, {options});"
+        "assert not {'numpy', 'pyarrow'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -10,9 +10,9 @@ from typing import Any
 from google.protobuf.message import Message
 
 from pbstream.columns.edit.cutting import Cut
-from pbstream.columns.edit.merging import Replacer
 from pbstream.columns.edit.naming import CONTEXT, LISTS, Key, keys_of
 from pbstream.columns.edit.projection import Projection
+from pbstream.columns.edit.replacing import Replacer
 from pbstream.columns.paths import Paths, field_paths
 from pbstream.core.block import Block, without_faults
 from pbstream.core.errors import Error, RecordError, Report, option
