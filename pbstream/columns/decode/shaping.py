@@ -9,8 +9,6 @@ import pyarrow as pa
 
 from pbstream.columns.decode.tensors import TensorColumn
 from pbstream.columns.dense import from_dense, is_list, leaf_type, to_dense
-from pbstream.columns.encode.arrays import Unfit
-from pbstream.columns.encode.casting import to_number
 from pbstream.columns.schema import PADDED_KEY
 from pbstream.columns.tensor import Tensor
 from pbstream.core.errors import Error, option
@@ -107,6 +105,9 @@ class Shaping:
 
 
 def _checked_fill(name: str, value: Any, kind: pa.DataType) -> Any:
+    from pbstream.columns.encode.arrays import Unfit  # these load pyarrow.compute, which is slow
+    from pbstream.columns.encode.casting import to_number
+
     leaf = leaf_type(kind)
     try:
         given = pa.array([value])
