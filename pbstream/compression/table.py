@@ -29,6 +29,8 @@ FOOTER = struct.Struct("<12sIQBI")
 MAGIC = b"PbT1"  # follows the footer's own checksum
 SEALED_FOOTER_SIZE = FOOTER.size + 4 + len(MAGIC)
 TAIL_SIZE = 4 << 10
+# No segment has so many, as none with several records is this long. A count costs `Dataset` memory.
+MOST_SEGMENT_RECORDS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +128,8 @@ def own_table(codec: Codec, read_at: ReadAt, size: int) -> Table | None:
     stored = array("q", accumulate(values[2::4], initial=len(codec.header)))
     has_empty_segment = 0 in values[0::4] or 0 in values[1::4]
     if stored[-1] + trailer_size != start or numbers[-1] > plain[-1] or has_empty_segment:
+        return None
+    if max(values[0::4], default=0) > MOST_SEGMENT_RECORDS:
         return None
     name = framing.rstrip(b"\0").decode("latin-1")
     return Table(name, stored, plain, plain, numbers, array("q", values[3::4]))

@@ -388,3 +388,18 @@ def test_runs_on_threads_grow_from_a_small_first_one(monkeypatch, inflated):
         assert total(inflated) <= 256 << 10
         assert [first, *reader] == records
     assert 2 << 20 < max(size for _, size in inflated) <= inflating.THREADED_RUN
+
+
+def test_a_table_that_states_billions_of_records_is_not_believed():
+    """`Dataset` would allocate eight bytes for each."""
+    codec = codec_named("zstd")
+    [(stored, true)] = segments.Compressor("zstd").compress([(T(b"a"), 1)])
+
+    def table_stating(segment):
+        trailer = codec.trailer([true])
+        data = codec.header + stored + trailer
+        data += table.table_for(codec, [segment], trailer, "tfrecord")
+        return table.own_table(codec, lambda start, stop: data[start:stop], len(data))
+
+    assert table_stating(true).rows[-1] == 1
+    assert table_stating(true._replace(records=1 << 31, size=1 << 31)) is None
