@@ -57,7 +57,7 @@ def with_footer(entries):
 
 def read_every_way(data, cut):
     """The records in order. Two splits, and random access where it succeeds, give the same."""
-    file = ChunkFile("file", len(data), lambda size, offset: data[offset : offset + size])
+    file = ChunkFile(io.BytesIO(data), "file", len(data))
     whole, options = Split(Input("file")), ReadOptions()
 
     def records(split):
@@ -72,7 +72,7 @@ def read_every_way(data, cut):
     with suppress(pbstream.RecordError):
         directory = ChunkDirectory(file, whole, options, False)
         for row in range(len(directory.edges) - 1)[:3]:
-            one = directory.fetch(file.read, row)
+            one = directory.fetch(lambda size, offset: data[offset : offset + size], row)
             assert (one if isinstance(one, bytes) else one[1].payload(row - one[0])) in found
     return found
 
