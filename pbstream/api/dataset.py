@@ -108,8 +108,7 @@ class Dataset(Closing, Generic[T]):
         self._parser = (
             parser_for(None, False, steps.as_dict) if self._gives_bytes else steps.parser()
         )
-        is_cut = steps.select is not None or steps.drop is not None
-        self._projection = steps.projection(steps.message_type) if is_cut else None
+        self._projection = steps.projection(steps.message_type) if steps.cuts else None
         self._is_as_stored = not (self._parser or self._filler or self._projection)
         if steps.message_type:
             from pbstream.messages.portable import make_picklable

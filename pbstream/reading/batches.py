@@ -52,8 +52,7 @@ class Batches:
         is_chosen = columns is not None or not (steps.schema is None or is_inferred)
         drop_unknown = steps.drop_unknown or is_chosen
         self.settled_options: dict[str, Any] = {}
-        is_cut = steps.select is not None or steps.drop is not None
-        self._cut = steps.projection(message_type) if is_cut else None
+        self._cut = steps.projection(message_type) if steps.cuts else None
         if self._cut and columns is None and steps.schema is None:
             columns = self._cut.columns
         if isinstance(schema, str):

@@ -182,7 +182,7 @@ class Scan:
     def reading(self) -> ReadOptions:
         """The options for the files, with all that the steps and the front use of a record."""
         needs = self._reading.needs
-        if needs.is_everything and self.steps.select is None and self.steps.drop is None:
+        if needs.is_everything and not self.steps.cuts:
             return self._reading
         try:
             for step in reversed(self._built_steps):

@@ -185,6 +185,11 @@ class StepOptions:
         patcher = Patcher(message_type, list(self.columns), self.optional, partial)
         yield MapSome(parser_for(message_type, True, self.as_dict), self.map, patcher, marker)
 
+    @property
+    def cuts(self) -> bool:
+        """Whether `select` or `drop` is given."""
+        return self.select is not None or self.drop is not None
+
     def projection(self, message_type: type[Message] | None) -> Projection:
         from pbstream.columns.edit.projection import Projection
 

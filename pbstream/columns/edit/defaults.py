@@ -14,8 +14,6 @@ from pbstream.columns.decode.tensors import proto_dtype
 from pbstream.columns.dense import is_list, leaf_type
 from pbstream.columns.edit.naming import CONTEXT, LISTS, Key
 from pbstream.columns.edit.rewriting import MALFORMED, Edit, Rewrite
-from pbstream.columns.encode.arrays import Unfit
-from pbstream.columns.encode.casting import to_number
 from pbstream.columns.paths import field_paths
 from pbstream.columns.schema import KINDS, SchemaLike, as_schema
 from pbstream.columns.tensor import FREE, Tensor
@@ -103,6 +101,9 @@ def _feature_edit(name: str, value: Any, field: pa.Field | None) -> Edit:
 
 def _stored(value: Any, field: pa.Field) -> Any:
     """The value as a record would hold it, for a feature that is read as `field`."""
+    from pbstream.columns.encode.arrays import Unfit  # these load pyarrow.compute, which is slow
+    from pbstream.columns.encode.casting import to_number
+
     tensor, leaf = Tensor.of_field(field), leaf_type(field.type)
     if pa.types.is_nested(leaf) or leaf == pa.null():
         return value
