@@ -357,7 +357,7 @@ def large(tmp_path_factory):
 def test_ten_times_memory_stays_within_it(large, tmp_path, options, written):
     target = target_for(tmp_path / "OUT", options, "x.tfrecord")
     command = [sys.executable, "-c", BOUNDED, large, target, repr(options)]
-    growth = int(subprocess.run(command, capture_output=True, check=True).stdout)
+    growth = int(subprocess.check_output(command))
     assert growth < 16e6 + 48e6  # the blocks in hand, and what the allocators keep
     assert pbstream.count(tmp_path / "OUT") == written
     LocalFileSystem().remove(str(tmp_path / "OUT"))
