@@ -111,6 +111,10 @@ class Codec:
     def unwrap(self, wrapped: bytes) -> bytes:
         raise NotImplementedError
 
+    def likely_size(self, read_at: Callable[[int, int], bytes], size: int) -> int | None:
+        """The size of a file's content, if its ends give one. It depends on the bytes alone."""
+        return None
+
     def restarts(self, file: BinaryIO, spacing: int) -> Iterator[Restart]:
         """The restart points of an intact file from any writer, each `spacing` or more from the
         last, in bytes of output. Its start is not among them."""

@@ -7,7 +7,7 @@ records are all in one ordinary member, which even readers that stop after the f
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -33,6 +33,10 @@ REPETITIVE = 7
 EXTRA_HEADER = struct.Struct("<10sH2sH")
 EMPTY_ENDING = FINAL_BLOCK + bytes(8)
 LONGEST_SUBFIELD = 65_000
+
+# A gzip trailer is believed if, within this part, it fits how the file's opening was compressed.
+OPENING_SIZE, TOLERATED_ERROR = 128 << 10, 1 / 8
+PIECE_SIZE = 4 << 10  # inflates to 4 MiB at most
 
 
 class _Deflate(MemberCodec):
@@ -99,6 +103,21 @@ class Gzip(_Deflate):
             checksum = zlib_ng.crc32_combine(checksum, segment.checksum, segment.size)
         size = sum(segment.size for segment in segments)
         return FINAL_BLOCK + struct.pack("<II", checksum, size % 2**32)
+
+    def likely_size(self, read_at: Callable[[int, int], bytes], size: int) -> int | None:
+        """The trailer has only the last member's size, and only its low 32 bits."""
+        import zlib  # unlike ISA-L, it holds back no output that the input so far allows
+
+        opening, inflater = read_at(0, min(size, OPENING_SIZE)), zlib.decompressobj(wbits=31)
+        pieces = (opening[at : at + PIECE_SIZE] for at in range(0, len(opening), PIECE_SIZE))
+        try:
+            guess = sum(len(inflater.decompress(each)) for each in pieces) * size / len(opening)
+        except zlib.error:
+            return None
+        if inflater.eof or size <= OPENING_SIZE:
+            return None
+        stated = int.from_bytes(read_at(size - 4, size), "little")
+        return stated if abs(stated - guess) <= TOLERATED_ERROR * guess else None
 
     def wrap(self, payload: bytes) -> bytes:
         """Only the first member is short, so that the payload's end is in one piece."""

@@ -49,7 +49,10 @@ class Layout(NamedTuple):
 
 
 class Deal(NamedTuple):
-    """A share of a file that cannot be entered midway: see `dealt_rows`."""
+    """A share of a file that cannot be entered midway: see `dealt_rows`.
+
+    With no `hands`, it has the records whose keys lie from `low` up to `high`.
+    """
 
     hands: int
     low: int
@@ -92,6 +95,11 @@ class Split(NamedTuple):
     @property
     def table(self) -> Table | None:
         return self.layout.table if self.layout else None
+
+    @property
+    def enters_unaided(self) -> bool:
+        """Of a whole file, whether it can be entered midway with nothing stored beside it."""
+        return bool(self.stop) and not (self.table and self.table.home)
 
 
 class Directory(Protocol):
@@ -186,6 +194,13 @@ class Format:
     def extent(self, whole: Split, options: ReadOptions) -> int | None:
         """A key past the last record, if `read` can begin at any key without reading up to it."""
         return None
+
+    def span(self, whole: Split, options: ReadOptions) -> int | None:
+        """The range of keys that shares divide, if any. An index must not change it.
+
+        It may fall short of the `extent`, as the last share takes all that is left.
+        """
+        return whole.stop
 
     def cut(self, whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
         """Splits of about `size` stored bytes. `whole` stops at its `extent`."""

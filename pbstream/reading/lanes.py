@@ -21,7 +21,7 @@ from pbstream.core.errors import RecordError
 from pbstream.formats.base import Split
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import format_of
-from pbstream.reading.shares import Stretch, going_on, part_of, stretches_of
+from pbstream.reading.shares import Stretch, going_on, part_of, span_of, stretches_of
 from pbstream.reading.shuffle_kernel import rows_filling
 from pbstream.reading.splits import read_splits, whole_split
 from pbstream.steps.base import Findings
@@ -60,6 +60,7 @@ class Share:
         self.lane_options = replace(options, block_size=min(options.block_size, LANE_BLOCK_SIZE))
         self._splits = splits
         self._whole = cache(lambda file: whole_split(inputs[file], options))
+        self._span = cache(lambda file: span_of(self._whole(file), options))
         self._entrances: dict[int, Callable[[int, int], Split]] = {}
         self.decoding = Chain([], options)
 
@@ -114,7 +115,7 @@ class Share:
     def _entry_near(self, stretch: Stretch, part: Fraction) -> Fraction | None:
         """A part of a stretch near this one, at which its file can be entered, if any."""
         whole = self._whole(stretch.file)
-        if not whole.stop:
+        if not (whole.stop and self._span(stretch.file)):
             return None
         if not format_of(whole.layout).takes_schema:
             return part
@@ -140,12 +141,12 @@ class Share:
         if stretch.is_whole:
             return Split.of(self.inputs[stretch.file])
         whole = self._whole(stretch.file)
-        if bounds and whole.stop:
-            return whole._replace(start=bounds[0], stop=bounds[1])
-        if not whole.stop:
+        if not (whole.stop and (span := self._span(stretch.file))):
             return part_of(whole, stretch, self.options)
+        if bounds and bounds[1] is not None:  # they have no stop if it has been indexed since
+            return whole._replace(start=bounds[0], stop=bounds[1])
         enter = format_of(whole.layout).entrances(whole, self.options)
-        return self._entrances.setdefault(stretch.file, enter)(*stretch.keys(whole.stop))
+        return self._entrances.setdefault(stretch.file, enter)(*stretch.keys(span, whole.stop))
 
 
 class Lane:

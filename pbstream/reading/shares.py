@@ -2,10 +2,10 @@
 
 The files are laid end to end, and each share takes an equal stretch of their stored bytes. So at
 most two files are held in part. Of one that can be entered midway, a share has the records that
-start in its stretch. Any other is read whole, and its records are dealt out in proportion.
+start in its stretch. The same goes for a compressed file with no index, which is read from its
+start. A file with no `Format.span` is read whole, and its records are dealt out in proportion.
 
-Workers agree on shares whatever their seeds, and whether or not they see a plain file's index. They
-must all see a compressed file's restart points or none of them, as those decide how it is shared.
+Workers agree on shares whatever their seeds, and whether or not they see a file's index.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from pbstream.core.block import Position
 from pbstream.formats.base import Deal, Split
 from pbstream.formats.options import ReadOptions
 from pbstream.formats.registry import format_of
+from pbstream.framing.frames import UNLIMITED
 from pbstream.reading.splits import whole_split
 from pbstream.storage.inputs import Input
 
@@ -41,8 +42,9 @@ class Stretch(NamedTuple):
     def is_whole(self) -> bool:
         return self.high - self.low == 1
 
-    def keys(self, extent: int) -> tuple[int, int]:
-        return ceil(self.low * extent), ceil(self.high * extent)
+    def keys(self, span: int, end: int) -> tuple[int, int]:
+        """Its part of the keys below `span`. The last stretch of a file goes on to `end`."""
+        return ceil(self.low * span), end if self.high == 1 else ceil(self.high * span)
 
 
 def share_of(inputs: Sequence[Input], options: ReadOptions, start: Position | None) -> list[Split]:
@@ -89,7 +91,7 @@ def stretches_of(
         file = bisect_right(ends, at) - 1
         nearest = min(ends[file : file + 2], key=lambda end: abs(end - at))
         is_near = 0 < abs(nearest - at) <= SLACK * step
-        return Fraction(nearest) if is_near and not whole(file).stop else at
+        return Fraction(nearest) if is_near and not whole(file).enters_unaided else at
 
     low, high = Fraction(0), Fraction(ends[-1])
     for number, parts in (index, count), (worker, workers):
@@ -109,10 +111,16 @@ def stretches_of(
 
 def part_of(whole: Split, stretch: Stretch, options: ReadOptions) -> Split:
     """The split for a stretch of a file that is not all of it."""
-    low, high = stretch.keys(whole.stop or stretch.hands << 32)
+    if not (span := span_of(whole, options)):
+        points = stretch.hands << 32
+        return whole._replace(stop=None, deal=Deal(stretch.hands, *stretch.keys(points, points)))
     if not whole.stop:
-        return whole._replace(stop=None, deal=Deal(stretch.hands, low, high))
-    return format_of(whole.layout).align(whole, low, high, options)
+        return whole._replace(deal=Deal(0, *stretch.keys(span, UNLIMITED)))
+    return format_of(whole.layout).align(whole, *stretch.keys(span, whole.stop), options)
+
+
+def span_of(whole: Split, options: ReadOptions) -> int | None:
+    return format_of(whole.layout).span(whole, options)
 
 
 def going_on(split: Split, key: int, index: int | None) -> Split:

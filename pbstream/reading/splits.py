@@ -106,15 +106,21 @@ def _opened_input(split: Split) -> Input | None:
 
 
 def _dealt(reading: Reading, deal: Deal) -> Iterator[Item]:
-    """Every share meets every fault here. All stop at one, but only the first reports a skip."""
+    """Every share that skips faults meets them all, so only the first reports them."""
     from pbstream.reading.shuffle_kernel import dealt_rows
 
-    seen = 0
+    # Records with no check of their own are vouched for only by the file's trailer.
+    seen, ends_early = 0, not reading.recover and format_of(reading.layout).is_checked
     for item in reading:
         if isinstance(item, Block):
-            own = item.take(dealt_rows(seen, len(item), deal.hands, deal.low, deal.high))
+            if deal.hands:
+                own = item.take(dealt_rows(seen, len(item), deal.hands, deal.low, deal.high))
+            else:
+                own = item.between(deal.low, deal.high)
             seen += len(item)
             if own := own.between(deal.first_key):
                 yield own
+            if ends_early and not deal.hands and item and item.keys[-1] >= deal.high:
+                return
         elif not (reading.recover and deal.low) and (item.end is None or item.end > deal.first_key):
             yield item

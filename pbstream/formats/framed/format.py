@@ -94,6 +94,13 @@ class Framed(Format):
             return whole.table.keys[-1]
         return whole.input.size if whole.is_plain and not self.holds_one else None
 
+    def span(self, whole: Split, options: ReadOptions) -> int | None:
+        if whole.is_plain or whole.enters_unaided or self.holds_one:
+            return whole.stop
+        from pbstream.formats.framed import tabled
+
+        return tabled.span(whole)
+
     def cut(self, whole: Split, options: ReadOptions, size: int) -> Iterator[Split]:
         from pbstream.formats.framed import splitting, tabled
 

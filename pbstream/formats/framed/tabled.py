@@ -1,4 +1,4 @@
-"""Compressed files with a table of restart points: cut them, and index those that have none."""
+"""Compressed files: cut them by their restart points, and index or measure those with none."""
 
 from __future__ import annotations
 
@@ -13,11 +13,13 @@ from pbstream.compression.inflating import packed_seed, stored_checksum
 from pbstream.compression.registry import codec_named
 from pbstream.compression.table import Table
 from pbstream.core.block import Block, blocks_of
-from pbstream.core.errors import Error, StorageError, changed
+from pbstream.core.errors import Error, RecordError, StorageError, changed
 from pbstream.formats import restarts, sidecars
 from pbstream.formats.base import Split
-from pbstream.formats.opening import Reading
+from pbstream.formats.opening import LARGE_CHUNK, Reading
 from pbstream.formats.options import ReadOptions
+from pbstream.storage.chunks import read_chunks
+from pbstream.storage.download import expect
 
 LEAST_SPACING = 1 << 20
 # The library holds 32 KiB for each point until it has found them all.
@@ -47,6 +49,32 @@ def align(whole: Split, table: Table, start: int, stop: int) -> Split:
         stop=stop,
         index=table.row_at(start),
     )
+
+
+def span(whole: Split) -> int | None:
+    """About the size of a compressed file's content, by the file alone.
+
+    A damaged file has none. Nor has a small one, which gains little by an index.
+    """
+    input, layout = whole.input, whole.layout
+    if not (layout and layout.framing and input.filesystem and input.size):
+        return None
+    if input.start or input.is_slice or input.size <= LEAST_SPACING:
+        return None
+    codec, size = codec_named(layout.compression), 0
+    with input.open() as file:
+        if known := codec.likely_size(restarts.reader_of(file, input.name), input.size):
+            return known
+        if whole.stop:
+            return whole.stop
+        file.seek(0)
+        expect(file)
+        stored = read_chunks(file, input.name, LARGE_CHUNK, input.size)
+        for chunk in codec.decompress(stored, LARGE_CHUNK):
+            if isinstance(chunk, RecordError):
+                return None
+            size += len(chunk)
+    return size
 
 
 def edges(table: Table) -> array[int]:
