@@ -5,6 +5,7 @@ import io
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -115,7 +116,7 @@ def test_numbers_as_a_spreadsheet_shows_them_are_not_guessed_at(cell):
     assert read("a.csv", select="b") == [{"b": [b"x"]}, {"b": [b"y"]}]
 
 
-@pytest.mark.parametrize("cell", [str(2**60), f"{2**60}.000000", str(2**63 - 1)])
+@pytest.mark.parametrize("cell", [str(2**60), f"{2**60}.000000", str(2**63 - 1024)])
 @pytest.mark.parametrize("row", range(4))
 def test_nineteen_digits_among_floats_are_a_number_in_any_row(cell, row):
     cells = ["1.5"] * 4
@@ -123,6 +124,50 @@ def test_nineteen_digits_among_floats_are_a_number_in_any_row(cell, row):
     path = saved("\n".join(["a", *cells]))
     found = read(path, on_error="skip")  # float32 would change some of these
     assert found.count({"a": [1.5]}) == 3
+
+
+def typed(kind):
+    Path(f"{kind}.proto").write_text(f'syntax = "proto3"; message Row {{ {kind} a = 1; }}')
+    return pbstream.message_type("Row", f"{kind}.proto")
+
+
+def column(kind):
+    """What a field of this type takes from a.csv, and the rows that are faults."""
+    errors = []
+    found = [row.a for row in pbstream.read("a.csv", typed(kind), on_error=errors.append)]
+    return found, [error.index for error in errors]
+
+
+@pytest.mark.parametrize("piece_size", [16, 1 << 20])
+@pytest.mark.parametrize("cell", [str(2**53 + 1), str(-(2**60) - 1), f"{2**60 + 1}.00"])
+@pytest.mark.parametrize(("mark", "point"), [",.", ";,"])
+def test_a_long_integer_beside_decimals_is_not_rounded(cell, mark, point, piece_size, monkeypatch):
+    monkeypatch.setattr(rows, "PIECE_SIZE", piece_size)
+    cells = [each.replace(".", point) for each in (cell, "2.0", "1e+10", "0.5")]
+    saved(f"a{mark}\n" + "".join(f"{each}{mark}\n" for each in cells))
+    with pytest.raises(pbstream.Error, match=f"'a' has decimals, but .* cannot hold {cell}"):
+        read("a.csv")
+    assert column("int64") == ([int(cell.partition(".")[0]), 2, 10**10], [3])
+    assert column("double") == ([2, 1e10, 0.5], [0])
+    assert column("string") == (cells, [])
+    pbstream.convert("a.csv", "out", schema={"a": pa.float32()})
+    assert read("out")[0] == {"a": [float(np.float32(cell))]}
+
+
+def test_a_float_field_rounds_decimals_but_no_integer_and_nothing_to_infinity():
+    saved(f"a\n0.5\n{2**24 + 1}\n{2**24 + 2}\n123456790.0\n1e999\n-inf\n")
+    assert column("float") == ([0.5, 2**24 + 2, 123456792, -np.inf], [1, 4])
+    assert column("double") == ([0.5, 2**24 + 1, 2**24 + 2, 123456790, -np.inf], [4])
+    with pytest.raises(pbstream.Error, match="1e999 is beyond the range"):
+        read("a.csv", on_error="skip")
+    saved(f"a\n{2**64 + 1}\n{2**64}\n")
+    assert column("double") == column("float") == ([2**64], [0])
+
+
+def test_a_long_decimal_in_a_table_is_not_rounded_to_a_double():
+    table = pa.table({"a": pa.array([2**60, 2**60 + 1], pa.decimal128(30, 2))})
+    with pytest.raises(pbstream.DecodeError, match=f"record 1: .* cannot hold {2**60 + 1}"):
+        pbstream.convert(table, "out", schema={"a": pa.float64()})
 
 
 def test_a_point_that_may_stand_for_thousands_is_not_guessed_at():

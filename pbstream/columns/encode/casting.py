@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from typing import Any
 
 import numpy as np
@@ -114,6 +116,25 @@ def _narrowed(array: pa.Array, name: str, rounds: bool) -> pa.Array:
     raise Unfit(name, f"float32 would change {whole}{value!r}; pass {advice}")
 
 
+def parsed_floats(array: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
+    """Text or decimals as float64, unless the float type `kind` would change an integer there."""
+    numbers = _cast(array, pa.float64(), name)
+    is_double = kind == pa.float64()
+    large = pc.greater_equal(pc.abs(numbers), float(FLOAT64_WHOLE if is_double else FLOAT32_WHOLE))
+    if not large.true_count or not (is_double or is_bytes(array.type)):
+        return numbers
+    written = array.filter(large).cast(pa.large_string()).to_pylist()
+    held = numbers.filter(large).cast(kind, safe=False).to_pylist()
+    for text, number in zip(written, held, strict=True):
+        # A float32 is printed with zeros for its last digits, as in 123456790.0.
+        digits = (re.sub(r"\.0*$", "", text) if is_double else text).lstrip("+-")
+        if math.isinf(number) and not digits.isalpha():
+            raise Unfit(name, f"{text:.60} is beyond the range of {kind}")
+        if digits.isdigit() and digits.lstrip("0") != f"{abs(number):.0f}":
+            raise Unfit(name, f"{kind} cannot hold {text:.60} exactly")
+    return numbers
+
+
 def to_bytes(array: pa.Array, name: str, *, text: bool = False) -> tuple[pa.Array, bool]:
     """Bytes or text in a layout with offsets, and whether those have 64 bits."""
     if text and not is_text(array.type):
@@ -196,7 +217,7 @@ def _conform_values(array: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
         if pa.types.is_temporal(source) and source.bit_width <= 64:
             array = array.view(pa.int64() if source.bit_width == 64 else pa.int32())
         elif not is_number(source) and pa.types.is_floating(kind):
-            array = _cast(array, pa.float64(), name)
+            array = parsed_floats(array, kind, name)
     if is_number(kind) and is_number(array.type):
         return to_number(array, kind, name, rounds=True)
     if pa.types.is_temporal(source) and pa.types.is_date(kind):  # Arrow would drop the time of day

@@ -7,6 +7,8 @@ import enum
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pbstream.columns.encode.casting import FLOAT64_WHOLE
+
 MISSING = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"])
 
 
@@ -76,18 +78,34 @@ def holds_numbers(kind: Kind) -> bool:
     return Kind.NOTHING not in kind and bool(kind & (Kind.FLOAT | Kind.COMMA_FLOAT))
 
 
+def holds_floats(kind: Kind) -> bool:
+    return holds_numbers(kind) and Kind.INTEGER not in kind
+
+
 def converted(column: pa.Array, kind: Kind) -> pa.Array:
     """The cells as the simplest type that they all fit."""
     if Kind.NOTHING in kind or kind in (TEXT, Kind.ZONED_TIME, Kind.FORMATTED):
         return column
-    cells = trimmed(column)
     if Kind.INTEGER in kind:
-        return cells.cast(pa.int64())
+        return trimmed(column).cast(pa.int64())
     if Kind.BOOLEAN in kind:
-        return pc.equal(pc.ascii_lower(cells), "true")
-    return (cells if Kind.FLOAT in kind else pc.replace_substring(cells, ",", ".")).cast(
-        pa.float64()
-    )
+        return pc.equal(pc.ascii_lower(trimmed(column)), "true")
+    return with_points(column, kind).cast(pa.float64())
+
+
+def with_points(column: pa.Array, kind: Kind) -> pa.Array:
+    """A column of floats as text that Arrow parses."""
+    cells = trimmed(column)
+    return cells if Kind.FLOAT in kind else pc.replace_substring(cells, ",", ".")
+
+
+def as_integers(floats: pa.Array) -> pa.Array:
+    """The text of floats, with each whole number as its digits alone. None is rounded."""
+    numbers = floats.cast(pa.float64())
+    is_small = pc.less(pc.abs(numbers), float(FLOAT64_WHOLE))
+    is_whole = pc.and_(is_small, pc.equal(numbers, pc.floor(numbers)))
+    small = pc.if_else(is_whole, numbers, None).cast(pa.int64()).cast(pa.string())
+    return pc.coalesce(small, pc.replace_substring_regex(floats, r"\.0*$", ""))
 
 
 def _are_integers(cells: pa.Array) -> bool:

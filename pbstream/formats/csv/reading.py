@@ -11,12 +11,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf.message import Message
 
-from pbstream.columns.encode.casting import is_bytes, is_number, schema_hint
+from pbstream.columns.encode.arrays import Unfit
+from pbstream.columns.encode.casting import is_bytes, is_number, parsed_floats, schema_hint
 from pbstream.columns.schema import as_schema
 from pbstream.core.block import Item
 from pbstream.core.errors import CorruptError, DecodeError, Error, RecordError, changed, option
 from pbstream.formats.base import Split
-from pbstream.formats.csv.kinds import FORMATTED, TEXT, Kind, converted, trimmed
+from pbstream.formats.csv.kinds import (
+    FORMATTED,
+    TEXT,
+    Kind,
+    as_integers,
+    converted,
+    holds_floats,
+    trimmed,
+    with_points,
+)
 from pbstream.formats.csv.outline import USUAL_DELIMITERS, Outline, noted_outline
 from pbstream.formats.csv.rows import Header, Piece, Rows
 from pbstream.formats.opening import Reading
@@ -87,7 +97,10 @@ class Converter:
                 kind = pa.timestamp("ns", "UTC" if Kind.ZONED_TIME in self._kinds[name] else None)
             if kind is not None and fields[name].enum_type is None:
                 casts[name] = pa.field(name, kind)
+        self._rounded = set()  # the columns for which `schema` asks for float32
         for field in () if options.schema is None else as_schema(options.schema):
+            if innermost(field.type) == pa.float32():
+                self._rounded.add(field.name)
             if options.casts_all:
                 casts[field.name] = field
             elif field.name in names and not fields:  # it is for the columns that are read back
@@ -131,9 +144,27 @@ class Converter:
                 f"{self._name}: column {name!r} {self._doubts[name]}, or else keep the column as "
                 f"text with {schema_hint(name, 'pa.string()')}"
             )
+        if holds_floats(kind) and name not in self._rounded:
+            if wanted is None:
+                return self._floats(name, column)
+            if is_number(wanted):  # as text, so that a cell that would change is a fault
+                floats = with_points(column, kind)
+                return floats if pa.types.is_floating(wanted) else as_integers(floats)
         if wanted is None or is_bytes(wanted):
             return converted(column, kind if wanted is None else TEXT)
         return converted(trimmed(column), kind if is_number(wanted) else TEXT)
+
+    def _floats(self, name: str, column: pa.Array) -> pa.Array:
+        try:
+            return parsed_floats(with_points(column, self._kinds[name]), pa.float64(), name)
+        except Unfit as unfit:
+            if self._looks:
+                return column
+            raise Error(
+                f"{self._name}: column {name!r} has decimals, but {unfit.reason}: give its type, "
+                f"as in {schema_hint(name, 'pa.int64()')}, or keep it as text with "
+                f"{schema_hint(name, 'pa.string()')}"
+            ) from None
 
 
 def _refuse_nameless(piece: Piece, header: Header) -> None:
