@@ -207,3 +207,18 @@ def test_lines_that_fit_no_usual_type_say_why(text, cause, tmp_path):
     (tmp_path / "a.jsonl").write_bytes(text)
     with pytest.raises(pbstream.Error, match=f"line 1: .*{cause}.* message_type="):
         pbstream.count(tmp_path / "a.jsonl")
+
+
+@pytest.mark.parametrize("compression", ["none", "zlib"])
+@pytest.mark.parametrize("start", [b'{"value":"', b'\xef\xbb\xbf\n{ "value" : "'])
+def test_a_first_json_line_longer_than_the_sample(start, compression):
+    value = "x" * (1 << 20)  # such text also reads as delimited records
+    data = COMPRESS[compression](start + value.encode() + b'"}\n{"value":"y"}\n')
+    found = [pbstream.to_dict(each) for each in read_all(data, pbstream.protos.Example)]
+    assert found == [{"value": [value.encode()]}, {"value": [b"y"]}]
+
+
+def test_delimited_records_that_start_like_json():
+    records = [b'"y' + b"a" * 121] * 3
+    assert framed(records, "delimited").startswith(b'{"')
+    assert read_all(framed(records, "delimited")) == records

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 from pbstream.core.block import Block, Item
 from pbstream.core.errors import DecodeError, Error, Report, ignore_error, option, raise_error
 from pbstream.formats.base import Recode, Split
-from pbstream.formats.foreign_formats import is_json_lines
+from pbstream.formats.foreign_formats import UTF8_MARK, is_json_lines
 from pbstream.formats.framed.format import Framed
 from pbstream.formats.options import FileOptions, ReadOptions, WriteOptions
 from pbstream.formats.registry import framing_by_name
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from pbstream.formats.text.codec import TextCodec
 
 GUESSED_FROM = 100  # lines
+FIRST_KEY = re.compile(rb'\{\s*"(?:[^"\\]|\\.)*+"\s*:')
 
 
 class TextFormat(Framed):
@@ -104,9 +106,12 @@ class TextFormat(Framed):
 
 class JsonLines(TextFormat):
     def sniff(self, head: bytes, input: Input) -> bool:
-        first_line = head.lstrip().partition(b"\n")[0].rstrip()
-        is_json = b"\0" not in head and is_json_lines(head) and first_line.endswith(b"}")
-        return is_json or super().sniff(head, input)
+        line, ending, _ = head.removeprefix(UTF8_MARK).lstrip().partition(b"\n")
+        # The first line may go on past `head`.
+        is_object = line.rstrip().endswith(b"}") or bool(not ending and FIRST_KEY.match(line))
+        return (is_object and is_json_lines(head) and b"\0" not in head) or super().sniff(
+            head, input
+        )
 
     def check_opening(self, lines: Block, codec: TextCodec) -> None:
         """Nothing to check: a line with part of a JSON object is refused when it is parsed."""
