@@ -36,8 +36,9 @@ def valid_record(rng, message_type):
 
 def check_inferred_schema(message_type, payloads):
     with contextlib.suppress(Error):  # a context feature may be named like the feature lists
-        schema = infer_from_blocks([Block.of(payloads)], message_type, lambda *fault: None)
-        decoder = Decoder(message_type, schema=schema)
+        blocks = [Block.of(payloads)]
+        schema = infer_from_blocks(blocks, message_type, lambda *fault: None, drop_unknown=True)
+        decoder = Decoder(message_type, schema=schema, drop_unknown=True)
         decode(decoder, payloads)  # it may pass a record whose damage is in no column
         valid = [each for each in payloads if generate.parsed(message_type, each) is not None]
         expected = [generate.example_row(message_type.FromString(each), schema) for each in valid]

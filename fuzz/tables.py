@@ -50,7 +50,11 @@ def check_features(data):
         return
     if all(feature.path for feature in found):
         with suppress(pbstream.Error):
-            list(ExampleDecoder(found, True, 1).groups(Block.of([record])))
+            skips = len(record) % 2 == 1
+            decoder = ExampleDecoder(
+                found, decodes_images=True, fast_dct=True, skips=skips, threads=1
+            )
+            list(decoder.examples([Block.of([record])]))
 
 
 def test_one_input(data):
