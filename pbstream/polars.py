@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pbstream
+from pbstream.core.keywords import EngineKeywords, public
 
 try:
     import polars as pl
@@ -20,7 +21,10 @@ if TYPE_CHECKING:
 __all__ = ["scan"]
 
 
-def scan(source: Any, message_type: type[Message] | None = None, **options: Any) -> pl.LazyFrame:
+@public
+def scan(
+    source: Any, message_type: type[Message] | None = None, **options: Unpack[EngineKeywords]
+) -> pl.LazyFrame:
     """A `LazyFrame` that decodes only the columns that a query uses, and stops at its limit.
 
     The arguments are those of `pbstream.read_batches`. The source is listed by this call.

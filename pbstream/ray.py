@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pyarrow as pa
 
 import pbstream
+from pbstream.core.keywords import EngineKeywords, SinkKeywords, public
 
 try:
     import ray
@@ -28,13 +29,14 @@ TASKS_PER_CORE = 2
 PICKLED_OBJECTS = "ray.data.arrow_pickled_object"
 
 
+@public
 def read(
     source: Any,
     message_type: type[Message] | None = None,
     *,
     override_num_blocks: int | None = None,
     ray_options: Mapping[str, Any] | None = None,
-    **options: Any,
+    **options: Unpack[EngineKeywords],
 ) -> Dataset:
     """A dataset with a row for each record. The source is listed by this call.
 
@@ -58,13 +60,14 @@ def read(
     return ray.data.read_datasource(records, override_num_blocks=blocks, **(ray_options or {}))
 
 
+@public
 def write(
     dataset: Dataset,
     target: Any,
     message_type: type[Message],
     *,
     ray_options: Mapping[str, Any] | None = None,
-    **options: Any,
+    **options: Unpack[SinkKeywords],
 ) -> pbstream.Summary:
     """Write a record for each row. The output appears whole or not at all.
 

@@ -5,11 +5,12 @@ import json
 from ast import literal_eval
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Unpack
 
 import pyarrow as pa
 
 import pbstream
+from pbstream.core.keywords import SinkKeywords, public
 
 try:
     from pyspark.sql import DataFrame, SparkSession, datasource
@@ -50,12 +51,21 @@ _STAND_INS = {
 _ARROW = {spark: arrow for arrow, spark in _SAME.items()}
 
 
+class SaveKeywords(SinkKeywords, total=False):
+    type: str
+    proto: str
+    include: str
+
+
 def register(session: SparkSession) -> None:
     """Let this session read and write `format("pbstream")`."""
     session.dataSource.register(RecordsDataSource)
 
 
-def save(frame: DataFrame, path: str, mode: str = "errorifexists", **options: Any) -> None:
+@public
+def save(
+    frame: DataFrame, path: str, mode: str = "errorifexists", **options: Unpack[SaveKeywords]
+) -> None:
     """As `frame.write.save`, which offers a Python data source only "append" and "overwrite"."""
     if mode.lower() in ("error", "errorifexists", "default", "ignore"):
         texts = {name.lower(): str(value) for name, value in options.items() if value is not None}

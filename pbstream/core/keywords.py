@@ -97,6 +97,14 @@ class BatchKeywords(InferenceKeywords, OrderKeywords, PadKeywords, total=False):
     with_filename: bool
 
 
+class EngineKeywords(BatchKeywords, total=False):
+    """For `Scan`, and the engines' readers that make one."""
+
+    batch_size: int | None
+    select: Names
+    drop: Names
+
+
 class TargetKeywords(CommonKeywords, total=False):
     """For whatever writes files."""
 
@@ -200,7 +208,8 @@ def public(function: F) -> F:
         else:
             [group] = unpacked.__args__
         for name, kind in group.__annotations__.items():
-            default = _DEFAULTS.get(name, False if kind is bool else None)
+            kind = getattr(kind, "__forward_arg__", kind)  # text, where annotations are postponed
+            default = _DEFAULTS.get(name, False if kind in (bool, "bool") else None)
             parameters[name] = rest.replace(
                 name=name, kind=rest.KEYWORD_ONLY, default=default, annotation=kind
             )

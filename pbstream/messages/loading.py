@@ -19,6 +19,7 @@ from google.protobuf.message import Message
 
 from pbstream import protos
 from pbstream.core.errors import Error, option
+from pbstream.core.keywords import public
 from pbstream.messages import portable
 from pbstream.protos._index import EXPORTS
 
@@ -31,6 +32,7 @@ _IMPORT = re.compile(rb"""\bimport\s+(?:public\s+|weak\s+)?["']([^"'\0\n]{1,200}
 _LOG_LINE = re.compile(r"WARNING: All log|[IW]\d{4} |.*: warning: ")
 
 
+@public
 def message_type(full_name: str, proto: Paths | None = None, *, include: Paths = ()) -> type[Any]:
     """The message class of that name. It and its instances can be pickled.
 

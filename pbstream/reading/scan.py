@@ -13,7 +13,7 @@ from pbstream.core.block import Block, Item, Position
 from pbstream.core.checks import check_count
 from pbstream.core.errors import Error, Report, ignore_error, option
 from pbstream.core.faults import Faults, OnError
-from pbstream.core.keywords import BatchKeywords, Names, picked, public
+from pbstream.core.keywords import EngineKeywords, picked, public
 from pbstream.core.progress import Progress
 from pbstream.core.threads import thread_count
 from pbstream.formats.base import Split
@@ -73,7 +73,8 @@ class Scan:
     """The files of a source, listed once, with what is wanted of them. It pickles.
 
     To attach an engine, send its workers `tasks`. Or call `check_names` and `splits` on its driver,
-    and `blocks` on its workers. The arguments are those of `read_batches`, and `select` and `drop`.
+    and `blocks` on its workers. The arguments are those of `read_batches`. `select` and `drop` may
+    stand in place of `columns` and a given `schema`.
     """
 
     @public
@@ -81,14 +82,15 @@ class Scan:
         self,
         source: Source,
         message_type: type[Message] | None = None,
-        *,
-        batch_size: int | None = None,
-        select: Names = None,
-        drop: Names = None,
-        **options: Unpack[BatchKeywords],
+        **options: Unpack[EngineKeywords],
     ) -> None:
-        given = {**options, "batch_size": batch_size, "select": select, "drop": drop}
-        vars(self).update(vars(Scan.of(source, message_type, given)))
+        vars(self).update(vars(Scan.of(source, message_type, options)))
+        steps = self.steps
+        if steps.cuts and not (steps.columns is None and steps.schema is None):
+            # A column of what has been cut would be all nulls or defaults.
+            chooser = option("schema" if steps.columns is None else "columns")
+            cutter = option("drop" if steps.select is None else "select")
+            raise Error(f"{chooser} and {cutter} both choose the columns: leave out one of them")
 
     @classmethod
     def of(

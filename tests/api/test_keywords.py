@@ -2,7 +2,7 @@
 
 import inspect
 import pydoc
-from importlib import import_module
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,17 +15,38 @@ from tests.cli.conftest import cli  # noqa: F401
 INNER = {"block_size", "documents", "meter", "parses", "subshard", "wanted", "writing"}
 
 
-@pytest.mark.parametrize("module", ["pbstream", "pbstream.beam"])
+FRONTS = ["pbstream", "pbstream.beam", "pbstream.polars", "pbstream.spark", "pbstream.tfds"]
+FRONTS += [pytest.param(f"pbstream.{name}", marks=pytest.mark.slow) for name in ("ray", "torch")]
+# Results, and functions of one record, which cannot afford the check.
+UNCHECKED = {
+    "Position",
+    "Statistics",
+    "Batch",
+    "Masked",
+    "Ragged",
+    "read_one",
+    "write_one",
+    "update",
+}
+
+
+@pytest.mark.parametrize("module", FRONTS)
 def test_every_option_is_spelt_out_with_its_type(module):
-    package = import_module(module)
-    for name in package.__all__:
+    package = pytest.importorskip(module, exc_type=ImportError)
+    for name in set(package.__all__) - UNCHECKED:
         thing = getattr(package, name)
-        if name.endswith(("Error", "Reader")) or name in ("Position", "read_one", "write_one"):
+        if name.endswith(("Error", "Reader")):
             continue
-        for parameter in inspect.signature(thing).parameters.values():
+        parameters = inspect.signature(thing).parameters
+        for parameter in parameters.values():
             assert parameter.kind is not parameter.VAR_KEYWORD, name
             assert parameter.annotation is not parameter.empty, name
-            assert parameter.name not in INNER
+            assert "ForwardRef" not in str(parameter) and parameter.name not in INNER
+        if any(each.kind is each.KEYWORD_ONLY for each in parameters.values()):
+            with pytest.raises(pbstream.Error, match="has no option 'zzz'"):
+                thing(zzz=1)
+        if re.match("(?i)read|scan|count|statistics|infer|batchdataset", name):
+            assert {"limit", "start"} <= parameters.keys(), name
 
 
 def test_help_shows_options_and_their_defaults():

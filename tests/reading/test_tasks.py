@@ -125,3 +125,17 @@ def test_a_slice_of_a_compressed_shard_is_not_counted_by_its_table(tmp_path):
     pbstream.write(tmp_path / "a.gz", [random.Random(n).randbytes(1000) for n in range(100)])
     [shard] = pbstream.Scan(tmp_path / "a.gz").inputs
     assert pbstream.count([shard._replace(stated=Stated(str(tmp_path), 100, 10, 30))]) == 20
+
+
+@pytest.mark.parametrize("cut", [{"select": ["id"]}, {"drop": ["b"]}])
+@pytest.mark.parametrize("choice", [{"columns": ["b"]}, {"schema": {"b": pa.int64()}}])
+def test_no_column_is_made_up_for_what_is_cut(cut, choice):
+    write("a", range(3), b=5)
+    with pytest.raises(pbstream.Error, match=f"{min(choice)}= and {min(cut)}= both choose"):
+        pbstream.Scan("a", Example, **cut, **choice)
+    scan = pbstream.Scan("a", Example, **cut, schema="infer")
+    assert rows_of(scan.tasks()).to_pydict() == {"id": [0, 1, 2]}
+    with pytest.raises(pbstream.Error, match="no column 'b'"):
+        scan.narrowed(
+            **{name: pa.schema(v) if name == "schema" else v for name, v in choice.items()}
+        )
