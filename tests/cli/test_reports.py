@@ -1,8 +1,10 @@
+import gzip
 from pathlib import Path
 
 import pytest
 
 import pbstream
+from pbstream.protos import Example
 from tests.cli.support import flip
 from tests.wire import T
 
@@ -76,3 +78,17 @@ def test_index(cli):
 def test_a_misspelt_feature_is_refused_though_only_some_records_are_read(cli, data, part):
     result = cli("stats", data, "--columns", "nmae", *part)
     assert result.status == 1 and "no record has" in result.err and "'name'" in result.err
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.jsonl.gz", '\ufeff\n{"a": 1}\r\n \t\r\n{}\n\n'),
+        ("a.txtpb.gz", "\ufeff# one\nfeatures {}\n\n # empty message \r\n# empty messages\n"),
+    ],
+)
+def test_index_counts_no_blank_line_or_comment(cli, name, text):
+    with gzip.open(name, "wb") as file:
+        file.write(text.encode())
+    assert cli("index", name, "--json").json["records"] == 2
+    assert pbstream.count(name, Example) == len(pbstream.Dataset(name, Example)) == 2

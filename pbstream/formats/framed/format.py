@@ -146,7 +146,10 @@ class Framed(Format):
             indexing.check_path(whole, path, sources)
         if whole.is_plain:
             return partial(indexing.write_edges, whole, path)
-        return partial(tabled.write_table, whole, self.part_framing)
+        return partial(tabled.write_table, whole, self.part_framing, self.records_in)
+
+    def records_in(self, frames: Block) -> int:
+        return len(frames)
 
     def edges(self, whole: Split, options: ReadOptions, index: str | None) -> array[int] | None:
         from pbstream.formats.framed import indexing, tabled

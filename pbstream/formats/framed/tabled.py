@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from shlex import quote
@@ -85,7 +85,9 @@ def edges(table: Table) -> array[int]:
     return keys + table.keys[-1:]
 
 
-def write_table(whole: Split, framing: str, options: ReadOptions) -> tuple[int, str]:
+def write_table(
+    whole: Split, framing: str, records_in: Callable[[Block], int], options: ReadOptions
+) -> tuple[int, str]:
     """Index a compressed file. Returns how many records it has, and the file with its table."""
     input, layout = whole.input, whole.layout
     assert input.filesystem and input.size is not None and layout
@@ -93,9 +95,10 @@ def write_table(whole: Split, framing: str, options: ReadOptions) -> tuple[int, 
         return layout.table.rows[-1], input.name
     identity = sidecars.settled_identity(input)
     whole = Split(input, layout._replace(packed=False, table=None))
-    records = extent = 0
+    records = frames = extent = 0
     for block in _blocks(whole, options):
-        records, extent = records + len(block), block.position_after(-1).offset
+        records += records_in(block)
+        frames, extent = frames + len(block), block.position_after(-1).offset
     codec, spacing = codec_named(layout.compression), max(LEAST_SPACING, extent // MOST_POINTS)
     stored, plain, seeds = array("q", [0]), array("q", [0]), array("q", [0, 0])
     path = restarts.table_path(input.name)
@@ -117,7 +120,7 @@ def write_table(whole: Split, framing: str, options: ReadOptions) -> tuple[int, 
             )
         stored.append(input.size)
         plain.append(extent)
-        keys, rows = _first_records(whole, replace(options, meter=None), plain, records)
+        keys, rows = _first_records(whole, replace(options, meter=None), plain, frames)
         table = Table(framing, stored, plain, keys, rows, array("q"), seeds)
         read_at = restarts.reader_of(file, input.name)
         table.checksums.extend(stored_checksum(table, at, read_at) for at in range(len(plain) - 1))

@@ -30,6 +30,7 @@ FIRST_KEY = re.compile(rb'\{\s*"(?:[^"\\]|\\.)*+"\s*:')
 
 class TextFormat(Framed):
     needs_type = holds_gil = is_text = True
+    _no_record = re.compile(rb"(\xef\xbb\xbf)?\s*(#(?! empty message\s*$).*)?")
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
@@ -75,6 +76,9 @@ class TextFormat(Framed):
     def edges(self, whole: Split, options: ReadOptions, index: str | None) -> None:
         """There are none, as only parsing tells a record from a blank line or a comment."""
 
+    def records_in(self, frames: Block) -> int:
+        return len(frames) - sum(map(bool, map(self._no_record.fullmatch, frames.payloads())))
+
     def encoder(self, message_type: type[Message] | None, options: WriteOptions) -> Recode:
         if message_type is None and options.by_number:
             return _by_number
@@ -105,6 +109,8 @@ class TextFormat(Framed):
 
 
 class JsonLines(TextFormat):
+    _no_record = re.compile(rb"(\xef\xbb\xbf)?\s*")
+
     def sniff(self, head: bytes, input: Input) -> bool:
         line, ending, _ = head.removeprefix(UTF8_MARK).lstrip().partition(b"\n")
         # The first line may go on past `head`.
