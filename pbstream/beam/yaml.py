@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, get_type_hints
 
 import apache_beam as beam
 
@@ -11,18 +11,7 @@ from pbstream.beam import converting, reading, writing
 from pbstream.core.summary import Summary
 from pbstream.messages.loading import message_type as load_type
 
-
-class SummaryRow(NamedTuple):
-    read: int
-    written: int
-    dropped: int
-    failed: int
-    paths: Sequence[str]
-    unknown: int
-    reused: int
-    duplicates: int
-    unknown_keys: int
-    partitions: Mapping[str, int]
+SummaryRow = NamedTuple("SummaryRow", get_type_hints(Summary).items())  # type: ignore[misc]
 
 
 class Convert(converting.Convert):
