@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, TypeVar, cast, overl
 from pbstream.core.checks import check_count
 from pbstream.core.errors import DecodeError, Error, RecordError, TooLargeError
 from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
+from pbstream.formats.registry import format_named
 from pbstream.framing.deframer import Deframer
 from pbstream.framing.frame_kernel import frame_one
 from pbstream.framing.frames import UNLIMITED, too_long
@@ -123,7 +124,7 @@ def _prepare(
     check_count("max_record_size", max_record_size, 0)
     if (framing := str(framing or "delimited").lower()) not in FRAMINGS:
         raise Error(f"unknown framing {framing!r}: choose from {', '.join(FRAMINGS)}")
-    code = None if framing == "single" else CODES[framing]
+    code = None if format_named(framing).holds_one else CODES[framing]
     return framing, code, min(max_record_size, UNLIMITED), parser_for(message_type, allow_partial)
 
 
@@ -135,7 +136,8 @@ def _the_slow_way(stream: Readable, taken: bytes | None, framing: str, limit: in
     name = stream_name(stream)
     if taken is None:
         raise non_blocking(name)
-    chunks = read_chunks(cast(BinaryIO, stream), name, 1 << 20) if framing == "single" else [taken]
+    takes_all = format_named(framing).holds_one
+    chunks = read_chunks(cast(BinaryIO, stream), name, 1 << 20) if takes_all else [taken]
     window = Window(iter(chunks))
     for item in Deframer(window, framing, name, max_record_size=limit, index=None):
         if isinstance(item, RecordError):

@@ -6,7 +6,6 @@ import os
 import typer
 
 import pbstream
-from pbstream.cli.failures import UsageError
 from pbstream.cli.job_options import Job
 from pbstream.cli.loading import named_type
 from pbstream.cli.options import JSON, SOURCES_AND_TARGET
@@ -19,6 +18,7 @@ from pbstream.cli.targets import (
     type_needed_by,
 )
 from pbstream.cli.terminal import note
+from pbstream.core.errors import UsageError
 from pbstream.core.summary import Summary
 from pbstream.storage.locating import target_locator
 
@@ -71,17 +71,14 @@ def _on_beam(names: list[str], target: str, job: Job, beam_options: list[str]) -
             options["strict_type"] = _settle_type(source, target, job)
             message_type = source.message_type
     options["on_error"] = "raise" if options["on_error"] == "raise" else "skip"
-    given = {
-        key: value for key, value in options.items() if value is not None and value is not False
-    }
-    return run_convert(names, target, message_type, beam_options, **given)
+    return run_convert(names, target, message_type, beam_options, **options)
 
 
 def _settle_type(source: Opened, target: str, job: Job) -> bool:
     """Guess the type if the job needs one. True if a wrong guess would lose a record's fields."""
     need = (
         job.first_given("where", "select", "drop", "map_batches", "columns", "as_dict")
-        or job.first_given("rename", "defaults", "unique_by", "sort_by", "partition_by")
+        or job.first_given("rename", "defaults", "unique_by", "sort_by", "by", "partition_by")
         or type_needed_by(target, job)
         or job.first_given("drop_unknown")
     )

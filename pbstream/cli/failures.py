@@ -4,13 +4,20 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from pbstream.cli import stop_signals
 from pbstream.cli.terminal import counted, escaped, note
-from pbstream.core.errors import CorruptError, Error, Option, RecordError, TruncatedError, spelt
+from pbstream.core.errors import (
+    CorruptError,
+    Error,
+    Option,
+    RecordError,
+    TruncatedError,
+    UsageError,
+    spelt,
+)
 from pbstream.core.faults import MOST_LOGGED, describe_loss
 
 CLEAN, FAILURE, USAGE, DAMAGE, CLOSED_PIPE = 0, 1, 2, 3, 141
@@ -22,20 +29,14 @@ _ABSENT = re.compile(r"\{'(.*)': None\}")
 _CARET = re.compile(r"^ *\^+$", re.MULTILINE)
 
 
-class UsageError(Error):
-    """The command line asks for something that makes no sense."""
-
-
 class Losses:
-    """An `on_error` that says what was skipped. `reword` puts a fault in the verb's own terms."""
+    """An `on_error` that says what was skipped."""
 
-    def __init__(self, reword: Callable[[str], str] = str) -> None:
-        self.count, self._reword = 0, reword
+    count = 0
 
     def __call__(self, error: RecordError) -> None:
         self.count += 1
         if self.count <= MOST_LOGGED:
-            error.wording = self._reword(error.wording)
             note(f"skipped {describe_loss(error, as_flag)}")
         elif self.count == MOST_LOGGED + 1:
             note("further faults are only counted")
@@ -63,7 +64,7 @@ def explain(error: Exception | SystemExit, verb: str | None) -> int:
 
         traceback.print_exception(error)
     if isinstance(error, UsageError) or getattr(error, "exit_code", None) == USAGE:
-        text = getattr(error, "format_message", error.__str__)().rstrip(".")
+        text = getattr(error, "format_message", lambda: _described(error, verb))().rstrip(".")
         note(f"{text} (see {' '.join(filter(None, ['pbstream', verb]))} --help)")
         return USAGE
     text = "; ".join([_described(error, verb), *_own_notes(error)])

@@ -5,10 +5,11 @@ from typing import Any
 import typer
 
 import pbstream
-from pbstream.cli.failures import CLEAN, UsageError
+from pbstream.cli.failures import CLEAN
 from pbstream.cli.options import ALLOW_MISSING, DETECTED, JSON, OVERWRITE, STORAGE_OPTIONS
 from pbstream.cli.panel import GENERAL, INPUT
 from pbstream.cli.terminal import counted, note, out_json
+from pbstream.core.errors import UsageError
 from pbstream.framing.names import FRAMINGS
 from pbstream.reading.sources import missing_from_expansion, survey
 from pbstream.storage.locating import locator_for

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from pbstream.cli.failures import Losses, UsageError, as_flag
+from pbstream.cli.failures import Losses, as_flag
 from pbstream.cli.loading import named_function
 from pbstream.cli.options import (
     DEAD_LETTER,
@@ -20,7 +20,8 @@ from pbstream.cli.options import (
     split_names,
 )
 from pbstream.cli.panel import CHANGING, CHOOSING, GENERAL, OUTPUT, RESHAPING, RUNNING
-from pbstream.core.errors import Option
+from pbstream.core.errors import Option, UsageError
+from pbstream.jobs.plan import refuse_idle_options
 
 _NAMED_KEY = re.compile(r"(\w+)\s*=(?!=)(.*)", re.DOTALL)
 _TOKEN = re.compile(r"""([`"'])(?:\\.|(?!\1).)*\1|.""", re.DOTALL)
@@ -79,31 +80,21 @@ class Job(FaultOptions, JobOptions, Steps):
         "NAME", "Run on Beam. Options that pbstream does not know go to Beam."
     )
 
-    def reworded(self, wording: str) -> str:
-        """An error's wording, in terms of the options that were typed."""
-        return wording
-
     def for_library(self) -> dict[str, Any]:
         """The options as `pbstream.convert` takes them."""
         if self.dead_letter and self.on_error == "raise":
             raise UsageError("--dead-letter skips faults: leave out --on-error raise")
-        if self.map and self.map_batches:
-            raise UsageError("give --map or --map-batches, not both")
-        if self.columns and not (self.map or self.map_batches):
-            raise UsageError("--columns goes with --map or --map-batches; --select keeps some")
-        if self.batch_size and not self.map_batches:
-            raise UsageError("--batch-size goes with --map-batches")
         if self.unique and self.unique_by:
             raise UsageError("give --unique or --unique-by, not both")
         if (overwrite := self.overwrite_as) not in (None, "touched", "all"):
             raise UsageError(f"--overwrite stands alone, or is =touched or =all, not {overwrite!r}")
         options = self.for_job
+        refuse_idle_options(options)  # before any source is opened
         options["overwrite"] = overwrite or self.overwrite
         options["unique_by"] = self.unique or _keys(self.unique_by)
         options["sort_by"] = _keys(self.sort_by)
         options["partition_by"] = _by_name(_keys(self.partition_by) or []) or None
-        losses = Losses(self.reworded)
-        options["on_error"] = losses if self.dead_letter else self.handler(losses)
+        options["on_error"] = Losses() if self.dead_letter else self.handler(Losses())
         for name in ("select", "drop", "columns"):
             options[name] = split_names(options[name])
         for name in ("map", "map_batches"):

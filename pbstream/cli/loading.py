@@ -9,9 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from pbstream.cli.failures import UsageError
 from pbstream.cli.options import RAW, InputOptions
-from pbstream.core.errors import Error
+from pbstream.core.errors import Error, UsageError
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message

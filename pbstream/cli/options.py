@@ -7,10 +7,10 @@ from typing import Any
 
 import typer
 
-from pbstream.cli.failures import Losses, UsageError
+from pbstream.cli.failures import Losses
 from pbstream.cli.panel import CHOOSING, DAMAGE, GENERAL, INPUT, OUTPUT, RUNNING, TYPE
 from pbstream.compression.registry import CODECS
-from pbstream.core.errors import option
+from pbstream.core.errors import UsageError, option
 from pbstream.core.faults import OnError
 from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE, JobKeywords
 from pbstream.formats.registry import FORMATS
@@ -91,7 +91,7 @@ class Choosing:
 
     def first_given(self, *names: str) -> str | None:
         """The first of these options that is on the command line, as an error names it."""
-        given = (name for name in names if getattr(self, name) not in (None, [], False))
+        given = (name for name in names if vars(self).get(name) not in (None, [], False))
         return next(map(option, given), None)
 
 

@@ -19,7 +19,6 @@ from pbstream.cli.terminal import (
     width_of,
 )
 from pbstream.cli.tfds import say_feature, with_class_names
-from pbstream.formats.base import Layout
 from pbstream.stats.wording import (
     Facts,
     say_distinct,
@@ -87,7 +86,7 @@ def _print_heading(facts: Facts) -> None:
     if facts["stored_bytes"] is not None:
         stored.append(say_size(facts["stored_bytes"]))
     stored += facts["framings"]
-    stored += [each for each in facts["compressions"] if not Layout(None, each).is_plain]
+    stored += [each for each in facts["compressions"] if each != "none"]
     if facts["dropped"]:
         stored.append(f"{facts['dropped']:,} more left out by --where")
     out(styled(", ".join(stored), "faint"))

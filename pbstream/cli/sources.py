@@ -7,12 +7,12 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, Literal, Self
 
-from pbstream.cli.failures import Losses, UsageError
+from pbstream.cli.failures import Losses
 from pbstream.cli.loading import named_type
 from pbstream.cli.options import InputOptions, Query, default_values
 from pbstream.cli.terminal import note
 from pbstream.core.credentials import public_name
-from pbstream.core.errors import DecodeError, Error
+from pbstream.core.errors import DecodeError, Error, UsageError
 from pbstream.core.keywords import picked
 from pbstream.formats.options import ReadOptions
 from pbstream.reading.following import follow

@@ -4,15 +4,15 @@ import re
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import accumulate
+from typing import Any
 
 import typer
 
 from pbstream.cli.convert import convert
-from pbstream.cli.failures import UsageError
 from pbstream.cli.job_options import Job
 from pbstream.cli.options import JSON
 from pbstream.cli.panel import GENERAL
-from pbstream.core.errors import Error, label, option
+from pbstream.core.errors import UsageError
 
 _SHARE = re.compile(r"(\w[\w.-]*)=(\d*\.?\d+)(%?)")
 
@@ -21,18 +21,12 @@ _SHARE = re.compile(r"(\w[\w.-]*)=(\d*\.?\d+)(%?)")
 class Splitting(Job):
     by: str = GENERAL.option("KEY", "Records with the same key stay together.", default=...)
 
-    def reworded(self, wording: str) -> str:
-        """The first of `partition_by` is made from `by`, so an error about that is one of `by`."""
-        has_others = len(self.partition_by or ()) > 1
-        if not wording.startswith(label("partition_by")):
-            return wording if has_others else wording.replace(option("partition_by"), option("by"))
-        problem, *shown = wording.removeprefix(label("partition_by")).split("\n")
-        if len(shown) == 2 and (at := shown[0].find(f"hash({self.by})")) >= 0:
-            carets = shown[1][at + len("hash(") :][: len(self.by)]
-            return label("by") + problem + f"\n  {self.by}\n  {carets}" * ("^" in carets)
-        if not has_others:
-            return label("by") + problem
-        return wording if shown else f"{option('by')} or {wording}"
+    def for_library(self) -> dict[str, Any]:
+        """By now, `by` is the whole expression for the set's name."""
+        options = super().for_library()
+        if "split" in (others := options["partition_by"] or {}):
+            raise UsageError("two keys would fill {split}: rename one in --partition-by")
+        return {**options, "partition_by": {"split": self.by, **others}}
 
 
 def split(
@@ -61,29 +55,17 @@ def split(
     shares = [found for found in map(_SHARE.fullmatch, words[after:]) if found]
     if len(paths) > after and not paths[after].startswith("-"):
         raise UsageError(f"after the target come shares such as train=0.8, not {paths[after]!r}")
-    by = _checked(job.by)
-    key = _choice(by, [(s[1], Fraction(s[2]) / (100 if s[3] else 1)) for s in shares])
-    job = replace(job, by=by, partition_by=[f"split={key}", *(job.partition_by or ())])
-    try:
-        return convert(context=context, paths=paths, json=json, job=job)
-    except Error as error:
-        error.wording = job.reworded(error.wording)
-        raise
-
-
-def _checked(by: str) -> str:
-    """The key without comments. In the partition's expression, one would hide the rest.
-
-    A stray bracket is refused, as it could change that expression's meaning.
-    """
-    from pbstream.where.syntax import Source
-
-    hint = 'write an awkward name as features["image/height"] or fields["from"]'
-    return Source(by, hint, "by").text
+    key = _choice(job.by, [(s[1], Fraction(s[2]) / (100 if s[3] else 1)) for s in shares])
+    return convert(context=context, paths=paths, json=json, job=replace(job, by=key))
 
 
 def _choice(by: str, shares: list[tuple[str, Fraction]]) -> str:
     """An expression for the set's name. For whole percentages it goes by `hash(by) % 100`."""
+    from pbstream.where.syntax import Hashing, Source
+
+    # The key is parsed alone first, as a comment or a stray bracket would change the whole.
+    hint = 'write an awkward name as features["image/height"] or fields["from"]'
+    by = Source(by, hint, "by").text
     names, sizes = [name for name, _ in shares], [size for _, size in shares]
     if len(set(names)) < max(len(names), 2):
         raise UsageError("name two sets or more, each once, as in train=0.9 test=0.1")
@@ -96,4 +78,6 @@ def _choice(by: str, shares: list[tuple[str, Fraction]]) -> str:
         f"{name!r} if hash({by}) % {whole} < {end * whole} else "
         for name, end in zip(names[:-1], accumulate(sizes), strict=False)
     )
-    return "".join(tests) + repr(names[-1])
+    choice = Hashing("".join(tests) + repr(names[-1]))
+    choice.key, choice.asked_by = by, "by"
+    return choice

@@ -10,10 +10,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pbstream.cli.failures import CLEAN, DAMAGE, UsageError
+from pbstream.cli.failures import CLEAN, DAMAGE
 from pbstream.cli.options import JobOptions
 from pbstream.cli.terminal import counted, escaped_lines, note, out_json, say_unknown
-from pbstream.core.errors import Error
+from pbstream.core.errors import Error, UsageError
 from pbstream.core.summary import Summary
 from pbstream.formats.options import WriteOptions
 from pbstream.formats.registry import format_named, framing_by_name

@@ -17,6 +17,7 @@ from pbstream.cli.tfds import labelled
 from pbstream.messages import descriptors
 from pbstream.messages.dump import dump_fields, is_nested
 from pbstream.messages.images import describe_image
+from pbstream.messages.parsing import has_features
 from pbstream.messages.plain import to_dict
 from pbstream.messages.unknown import discard_unknown
 
@@ -55,9 +56,7 @@ def fields_of(payload: bytes, message_type: type[Message] | None, full: bool) ->
 
 def _is_plain(message: Message) -> bool:
     """Whether it is all features, with no unknown field."""
-    descriptor = message.DESCRIPTOR
-    has_features = descriptors.is_example(descriptor) or descriptors.is_sequence_example(descriptor)
-    return has_features and not discard_unknown(copy(message))
+    return has_features(type(message)) and not discard_unknown(copy(message))
 
 
 def _features(example: Message) -> dict[str, Any]:

@@ -6,16 +6,15 @@ import sys
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pbstream.cli import failures
-from pbstream.cli.failures import UsageError
 from pbstream.cli.options import DROP, DROP_UNKNOWN, JOBS, PLAIN, SELECT, Query, split_names
 from pbstream.cli.panel import GENERAL
 from pbstream.cli.sources import NAME_THE_TYPE, Opened
 from pbstream.cli.terminal import UNBOUNDED, escaped_lines, note, out, say_unknown, screen_width
 from pbstream.core.block import Block
-from pbstream.core.errors import Error
+from pbstream.core.errors import Error, UsageError
 from pbstream.formats.options import WriteOptions
 from pbstream.framing.frames import frame
 from pbstream.local.scanning import PassOnProcesses
@@ -23,8 +22,19 @@ from pbstream.storage.output import write_all
 
 HEAD_RECORDS = 10
 LONGEST_STRING, LONGEST_LIST, LONGEST_LINE = 80, 12, 4000
-_FORMS = {"json": "jsonl", "jsonl": "jsonl", "text": "txtpb", "txtpb": "txtpb", "table": None}
 _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
+
+
+class _Lines(NamedTuple):
+    """A way to print records: the format that writes each line, and what shortens one."""
+
+    framing: str
+    shortened: Callable[[str], str]
+
+
+_JSON = _Lines("jsonl", lambda line: json.dumps(_shortened(json.loads(line)), ensure_ascii=False))
+_TEXT = _Lines("txtpb", lambda line: _STRING.sub(lambda text: f'"{_shortened(text[1])}"', line))
+_FORMS = {"json": _JSON, "jsonl": _JSON, "text": _TEXT, "txtpb": _TEXT, "table": None}
 
 
 @dataclass(frozen=True)
@@ -77,14 +87,16 @@ def head(*, view: ViewOptions) -> int:
 def _show(source: Opened, view: ViewOptions, jobs: int | None = None) -> int:
     on_terminal = sys.stdout.isatty()
     form = _FORMS[view.format or ("table" if on_terminal and not view.plain else "json")]
-    if view.plain and form != _FORMS["json"]:
+    if view.plain and form is not _JSON:
         raise UsageError("--plain is a form of JSON: leave out --format")
     need = view.first_given("where", "select", "drop", "defaults")
     source.find_type(need, drops=view.drop_unknown, looks=True)
     if source.is_type_unknown:
         note(f"the type is unknown, so fields are shown by number: {NAME_THE_TYPE}")
-    writing = WriteOptions(
-        framing=form,
+    if form and not source.message_type:
+        form = _JSON  # only that has a way to show fields by number
+    writing = form and WriteOptions(
+        framing=form.framing,
         message_type=source.message_type,
         plain=view.plain,
         drop_unknown=view.drop_unknown,
@@ -99,7 +111,7 @@ def _show(source: Opened, view: ViewOptions, jobs: int | None = None) -> int:
         looks=True,
         strict_type=source.is_guess and bool(view.select),
         parses=form is None,
-        writing=writing if form else None,
+        writing=writing,
         threads=jobs if all(input.rereadable for input in source.inputs) else None,
     )
     scanner = PassOnProcesses(scan)
@@ -121,7 +133,7 @@ def _show(source: Opened, view: ViewOptions, jobs: int | None = None) -> int:
     return source.losses.status()
 
 
-def _printer(source: Opened, form: str | None, full: bool) -> Callable[[Block], None]:
+def _printer(source: Opened, form: _Lines | None, full: bool) -> Callable[[Block], None]:
     if form is None:
         from pbstream.cli.reports import print_tfds
         from pbstream.cli.table import Table
@@ -139,17 +151,11 @@ def _printer(source: Opened, form: str | None, full: bool) -> Callable[[Block], 
 
     def show(block: Block) -> None:
         for line in map(bytes.decode, block.payloads()):
-            out(escaped_lines(line if full else _shortened_line(line)))
+            if not full and len(line := form.shortened(line)) > LONGEST_LINE:
+                line = line[:LONGEST_LINE] + "…"
+            out(escaped_lines(line))
 
     return show
-
-
-def _shortened_line(line: str) -> str:
-    try:
-        line = json.dumps(_shortened(json.loads(line)), ensure_ascii=False)
-    except json.JSONDecodeError:  # it is text format
-        line = _STRING.sub(lambda string: f'"{_shortened(string[1])}"', line)
-    return line if len(line) <= LONGEST_LINE else line[:LONGEST_LINE] + "…"
 
 
 def _shortened(value: Any) -> Any:

@@ -90,6 +90,10 @@ def changed(path: str) -> StorageError:
     return StorageError(f"{path} was replaced or has changed while in use: read the source again")
 
 
+class UsageError(Error):
+    """The options or the command line ask for something that makes no sense."""
+
+
 class UnknownOptionError(Error, TypeError):
     """A function was given an option that it does not have."""
 

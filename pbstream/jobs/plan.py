@@ -16,7 +16,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pbstream.core.checks import names_in
-from pbstream.core.errors import Error, option
+from pbstream.core.errors import Error, UsageError, option
 from pbstream.core.faults import Faults, OnError
 from pbstream.core.keywords import picked
 from pbstream.formats.options import WriteOptions
@@ -109,7 +109,7 @@ class JobPlan:
         self._locator = locator_for(get("storage_options"), locator)
         self._allows_missing = bool(get("allow_missing"))
         has_batches = get("map_batches") is not None
-        _refuse_idle_options(options)
+        refuse_idle_options(options)
         self.writes, self.resumes = target is not None, bool(get("resume"))
         has_letters = get("dead_letter") is not None
         self.skips = Faults(get("on_error", "raise"), get("max_errors")).skips or has_letters
@@ -290,14 +290,14 @@ class JobPlan:
         return plan
 
 
-def _refuse_idle_options(options: Mapping[str, Any]) -> None:
+def refuse_idle_options(options: Mapping[str, Any]) -> None:
     has_map, has_batches = (options.get(name) is not None for name in ("map", "map_batches"))
     if options.get("columns") is not None and not (has_map or has_batches):
         functions = f"{option('map')} or {option('map_batches')}"
-        raise Error(
+        raise UsageError(
             f"{option('columns')} goes with {functions}; {option('select')} keeps some features"
         )
     if options.get("batch_size") is not None and not has_batches:
-        raise Error(f"{option('batch_size')} goes with {option('map_batches')}")
+        raise UsageError(f"{option('batch_size')} goes with {option('map_batches')}")
     if options.get("as_dict") and not (has_map or callable(options.get("where"))):
-        raise Error(f"{option('as_dict')} goes with {option('map')}")
+        raise UsageError(f"{option('as_dict')} goes with {option('map')}")

@@ -9,7 +9,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from pbstream.core.checks import check_count, check_defaults, check_seed, names_in
-from pbstream.core.errors import Error, option
+from pbstream.core.errors import Error, UsageError, option
 from pbstream.formats.options import WriteOptions
 from pbstream.messages.parsing import Parser, check_type, has_features, needed_type, parser_for
 from pbstream.steps.base import Edit, Step
@@ -75,7 +75,7 @@ class StepOptions:
             if (function := getattr(self, name)) is not None and not callable(function):
                 raise Error(f"{option(name)} must be a function, not {function!r:.80}")
         if self.map is not None and self.map_batches is not None:
-            raise Error(f"give {option('map')} or {option('map_batches')}, not both")
+            raise UsageError(f"give {option('map')} or {option('map_batches')}, not both")
         for name in ("columns", "select", "drop"):  # each worker reads them: no iterator will do
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, names_in(name, getattr(self, name)))

@@ -55,6 +55,13 @@ def text_of(node: ast.expr) -> str | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
 
+class Hashing(str):
+    """An expression that was made round `hash(key)`. Its errors are the key's, under `asked_by`."""
+
+    key: str
+    asked_by: str
+
+
 class Source:
     """An expression's text and its tree.
 
@@ -62,7 +69,8 @@ class Source:
     """
 
     def __init__(self, expression: str, naming_hint: str, asked_by: str) -> None:
-        self.asked_by = asked_by
+        self._hashing = expression if isinstance(expression, Hashing) else None
+        self.asked_by = asked_by = self._hashing.asked_by if self._hashing else asked_by
         if len(expression) > MAX_LENGTH:
             raise Error(
                 f"{label(asked_by)}the expression has {len(expression):,} characters, and the "
@@ -152,10 +160,15 @@ class Source:
         return self._error_at(start, end, problem)
 
     def _error_at(self, start: int, end: int, problem: str) -> Error:
+        text = self._hashing.key if self._hashing else self.text
+        if self._hashing:
+            call = f"hash({text})"
+            at = self.text.rfind(call, 0, start + len(call)) + len("hash(")
+            start, end = max(start - at, 0), min(end - at, len(text))
         end = max(start + 1, min(end, start + _SHOWN))
         first, last = max(0, start - _SHOWN), end + _SHOWN
         lead = "..." if first else ""
-        line = "".join(c if c.isprintable() else " " for c in self.text[first:last])
-        tail = "..." if last < len(self.text) else ""
+        line = "".join(c if c.isprintable() else " " for c in text[first:last])
+        tail = "..." if last < len(text) else ""
         carets = " " * (len(lead) + start - first) + "^" * (end - start)
         return Error(f"{label(self.asked_by)}{problem}\n  {lead}{line}{tail}\n  {carets}")

@@ -170,3 +170,17 @@ def test_code_that_exits_is_a_failure(data, code):
     result = process("convert", data, "out", "--map", "leaving:f")
     assert (result.status, Path("out").exists()) == (1, False)
     assert "sys.exit" in result.err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--columns", "id"], "--columns goes with --map or --map-batches; --select keeps"),
+        (["--batch-size", "2"], "--batch-size goes with --map-batches"),
+        (["--as-dict"], "--as-dict goes with --map"),
+        (["--map", "copy:copy", "--map-batches", "copy:copy"], "--map or --map-batches, not both"),
+    ],
+)
+def test_options_that_the_library_refuses_together_are_usage_errors(cli, data, words, message):
+    done = cli("convert", data, "out", *words)
+    assert (done.status, message in done.err) == (2, True)

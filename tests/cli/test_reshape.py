@@ -109,7 +109,8 @@ NESTED = ["split", "out/{split}/{p}.pb", "a=0.5", "b=0.5", "--by", "id"]
     ("words", "flag"),
     [
         ([*SPLIT, "--by", "x + 1"], "--by"),
-        ([*NESTED, "--partition-by", "p=x + 1"], "--by or --partition-by"),
+        ([*NESTED, "--partition-by", "p=x + 1"], "--partition-by"),
+        ([*NESTED[:-1], "x + 1", "--partition-by", "p=id"], "--by"),
         (["convert", "out/{p}.pb", "--partition-by", "p=x + 1"], "--partition-by"),
         (["convert", "out.pb", "--sort-by", "x + 1"], "--sort-by"),
         (["count", "--where", "x > 1"], "--where"),
@@ -126,4 +127,7 @@ def test_split_blames_the_option_that_is_wrong(cli, data):
     assert "pbstream: --partition-by: no record has the feature 'nmae'" in done.err
     done = cli("split", data, *SPLIT[1:], "--by", "id", "--type", "raw")
     assert "pbstream: --by needs the message type" in done.err
+    assert "name it in --partition-by" in cli("split", data, *NESTED[1:]).err
+    done = cli("split", data, SPLIT[1], "a=0.2", "b=0.3", "c=0.5", "--by", "id + nmae")
+    assert done.err.endswith("\n  id + nmae\n       ^^^^\n")
     assert cli("split", data, *SPLIT[1:], "--by", "id  # of the user").status == 0
