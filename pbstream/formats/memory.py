@@ -28,12 +28,14 @@ def as_source(source: Any) -> Any:
     """An input in place of a table, or of an iterable of them. Other sources stay as they are."""
     data, name = source, f"<{type(source).__name__}>"
     if not is_table(source):
-        if isinstance(source, Iterator) and not hasattr(source, "read"):
+        # What pandas returns for `chunksize` has `read`, but is no file.
+        is_file = hasattr(source, "read") and not type(source).__module__.startswith("pandas.")
+        if isinstance(source, Iterator) and not is_file:
             first = list(islice(source, 1))
             data = chain(first, source)
         else:
             first = list(source[:1]) if type(source) in (list, tuple) else []
-        if not (first and is_table(first[0])):
+        if not (first and (isinstance(first[0], Mapping) or is_table(first[0]))):
             return data
     start = None if isinstance(data, Iterator) else 0
     return Input(name, stream=io.BytesIO(STAND_IN), stream_start=start, notes=Table(data, name))
@@ -42,10 +44,12 @@ def as_source(source: Any) -> Any:
 def is_table(data: Any) -> bool:
     """Whether it is a table. A series or an array is not one, as it may hold paths."""
     if isinstance(data, Mapping):  # or sources and their weights
-        return not any(isinstance(value, int | float) for value in data.values())
+        return not (data and all(isinstance(value, int | float) for value in data.values()))
+    if hasattr(type(data), "columns"):  # first, as pandas makes an attribute of each column
+        return True
     if hasattr(data, "dtype") or hasattr(data, "type"):
         return bool(getattr(getattr(data, "dtype", None), "names", None))
-    marks = "__arrow_c_stream__", "__arrow_c_array__", "to_batches", "columns", "column_names"
+    marks = "__arrow_c_stream__", "__arrow_c_array__", "to_batches", "column_names"
     return any(hasattr(type(data), mark) for mark in marks)
 
 

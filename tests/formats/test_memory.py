@@ -1,5 +1,8 @@
 """Tables in memory as the source of `convert`."""
 
+import io
+
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -29,6 +32,8 @@ def folder(tmp_path, monkeypatch):
         lambda: TABLE.to_batches(7),
         lambda: iter(TABLE.to_batches(7)),
         lambda: TABLE.to_reader(300),
+        lambda: duckdb.from_arrow(TABLE),
+        lambda: pd.read_csv(io.StringIO(pd.DataFrame(COLUMNS).to_csv(index=False)), chunksize=300),
     ],
 )
 @pytest.mark.parametrize("message_type", [Example, None])
@@ -37,6 +42,18 @@ def test_whatever_write_batches_takes(make, message_type):
     summary = pbstream.convert(make(), "out@2", message_type, where="id < 900", drop="id")
     assert (summary.read, summary.written) == (1000, 900)
     assert list(pbstream.read("out@2", Example)) == list(pbstream.read("expected", Example))
+
+
+@pytest.mark.parametrize("name", ["type", "dtype", "read"])
+def test_a_column_named_like_an_attribute(name):
+    pbstream.convert(pd.DataFrame({name: [1, 2]}), "out")
+    assert pbstream.read_table("out", Example).to_pydict() == {name: [[1], [2]]}
+
+
+@pytest.mark.parametrize("data", [[{"a": 1}, {"a": 2}], {"a": 1, "b": [2]}])
+def test_rows_are_not_taken_for_weights(data):
+    with pytest.raises(pbstream.Error, match=r"column 'a' is one int.*from_pylist"):
+        pbstream.convert(data, "out")
 
 
 def test_a_function_and_a_schema():
