@@ -157,7 +157,17 @@ class Decompression:
             self._unclosed, self._has_all = 0, True
 
     def _cut_short(self, offset: int) -> TruncatedError:
-        return TruncatedError(f"the {self._codec.name} stream is cut short", offset=offset)
+        reason = f"the {self._codec.name} stream is cut short"
+        return TruncatedError(reason + self._other_cause(), offset=offset)
+
+    def _other_cause(self, error: Exception | None = None) -> str:
+        """What else than damage could have made the last member fail."""
+        if "memory" in str(error).lower():
+            return ", or was made with too large a window: decompress it first"
+        first_byte = (self._codec.magic or self._codec.header)[:1]
+        is_member = self._is_inside or self._opening.startswith(first_byte)
+        is_extra = self.member.stored and self.member.plain == self._given and not is_member
+        return ", or other bytes follow its end" if is_extra else ""
 
     def _decompressor(self) -> tuple[Decompressor, type[Exception]]:
         return self._codec.inner_decompressor() if self._is_inside else self._codec.decompressor()
@@ -189,7 +199,7 @@ class Decompression:
                 except failure as error:
                     yield from self._salvage(start, output_start, history, chunk)
                     reason = f"the {self._codec.name} stream is corrupt ({error})"
-                    return CorruptError(reason, offset=output_start)
+                    return CorruptError(reason + self._other_cause(error), offset=output_start)
                 if decompressor.eof:
                     self._put_back(decompressor.unused_data)
                     return None

@@ -181,3 +181,16 @@ def test_gzip_of_repetitive_records_is_within_a_tenth_of_zlibs_size(corpus, tmp_
 def test_a_level_is_a_whole_number(tmp_path):
     with pytest.raises(pbstream.Error, match=r"level=3\.0 does not suit"):
         pbstream.write(tmp_path / "a.gz", [b"a"], level=3.0)
+
+
+@pytest.mark.parametrize("codec", ["gzip", "zlib", "zstd", "bzip2", "xz"])
+def test_extra_bytes_are_named_as_a_cause(codec):
+    data = written([b"a"], compression=codec)
+    for tail in b"\n", bytes(512):
+        assert "other bytes follow its end" in str(until_error(data + tail)[1])
+    assert "other bytes" not in str(until_error(data[:20])[1])
+
+
+def test_a_window_over_the_limit_is_named_as_a_cause():
+    long_frame = bytes.fromhex("28b52ffd00a8010000")  # empty, as from `zstd --long=31`
+    assert "too large a window" in str(until_error(long_frame)[1])

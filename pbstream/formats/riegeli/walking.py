@@ -23,6 +23,7 @@ FIRST_READ = 1 << 16
 LONGEST_READ = 1 << 20
 RECORD_BYTES = 1 << 21  # in one stretch
 MOST_TRIED = 16
+JOINED = "another Riegeli file starts here: join such files with `pbstream convert`, not `cat`"
 
 
 class ChunkFile(NamedTuple):
@@ -84,7 +85,10 @@ class ChunkFile(NamedTuple):
             if needed < 0:
                 end = self._begin_after_damage(at)
                 if end is None or end > start:
-                    yield Loss(CorruptError("this chunk's header is damaged", offset=at, end=end))
+                    opening = self.between(0, BLOCK_HEADER)
+                    is_joined = at and any(opening) and data.startswith(opening, at - base)
+                    reason = JOINED if is_joined else "this chunk's header is damaged"
+                    yield Loss(CorruptError(reason, offset=at, end=end))
                 at = end or stop
             elif needed and needed - at > limit + limit // 64 and (row := self.header(at)):
                 yield too_large(row, limit)

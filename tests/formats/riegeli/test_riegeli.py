@@ -117,6 +117,13 @@ def test_a_damaged_block_header_is_reported():
     assert records == [b"a", b"c"] and "block header" in str(error)
 
 
+def test_files_joined_with_cat_are_called_so(tmp_path):
+    pbstream.write(path := tmp_path / "a.riegeli", [b"a"])
+    records, [error] = salvage(path.read_bytes() * 2)
+    assert (records, error.offset) == ([b"a"], path.stat().st_size)
+    assert "another Riegeli file starts here" in str(error)
+
+
 def one_state(tag, successor, buffer=b""):
     header = bytes([1, 1, len(buffer), len(buffer), 1, tag, successor]) + bytes(1 + (tag == 10))
     return b"\0" + varint(len(header)) + header + buffer
