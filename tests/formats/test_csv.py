@@ -2,7 +2,10 @@
 
 import gzip
 import io
+import json
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +93,7 @@ def test_what_a_number_would_change_stays_text(cell):
         ("Fares\n" + CLEAN, "if the first line is a title"),
         ("Fares,,,\n" + CLEAN, "if the first line is a title"),
         ("1,2.5\n3,4\n", "add a header"),
+        ("a,b\n1,2\n3,4" + "\0" * 99, "record 1: the file ends in zero bytes"),
         ("a,a\n1,2\n", "2 columns are named 'a'"),
         ('a,b\n1,2\n3,"x\n4,y\n', "record 1: the file ends inside a quoted value"),
         ('a,b\n1,2\n3,"x\n4,y\n5,"z"\n', "record 1: a cell starts with a quote that does not"),
@@ -181,6 +185,14 @@ def test_a_point_that_may_stand_for_thousands_is_not_guessed_at():
         assert read(saved(text))[0]["a"] == [2.5]
 
 
+@pytest.mark.parametrize("cells", [["1.000", "950"], ["0,5", str(2**60 + 1)]])
+def test_the_command_shows_doubtful_numbers_as_they_are_written(cells):
+    saved("a;b\n" + "".join(f"{cell};x\n" for cell in cells))
+    command = [sys.executable, "-m", "pbstream", "cat", "a.csv", "--plain"]
+    lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
+    assert [json.loads(line)["a"] for line in lines] == [[cell] for cell in cells]
+
+
 FARES = "id,name,fare\n1,Ann,1.5\n2,Bob,2\n3,Cy,4\n"
 
 
@@ -219,10 +231,15 @@ def test_units_or_a_note_do_not_make_numbers_text(text, column, cause):
 
 @pytest.mark.parametrize("piece_size", [16, 1 << 20])
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
-def test_a_header_that_repeats_does_not_make_numbers_text(mark, piece_size, monkeypatch):
+def test_a_header_that_repeats_is_no_record(mark, piece_size, monkeypatch):
     monkeypatch.setattr(rows, "PIECE_SIZE", piece_size)
+    for text in FARES, '"text","label"\nfine,good\n':
+        clean, errors = read(saved(text)), []
+        assert read(saved(text + "ragged\n" + mark + text), on_error=errors.append) == clean * 2
+        assert [error.index for error in errors] == [len(clean), len(clean) + 1]
+        assert "repeats the header" in str(errors[1])
     with pytest.raises(pbstream.Error, match="column 'id' is numbers, but for its own name"):
-        read(saved(FARES + mark + FARES))
+        read(saved(f"id\n1\n{mark}id\n2\n"))
     assert len(read(saved("word,n\nan,1\nword,2\nthe,3\n"))) == 3
 
 

@@ -16,7 +16,7 @@ from pbstream.formats.base import Split
 from pbstream.formats.csv import edges
 from pbstream.formats.csv.edges import Row
 from pbstream.formats.csv.kinds import ANYTHING, TEXT, Kind, converted, holds_numbers, narrowed
-from pbstream.formats.csv.rows import Header, Piece, Rows
+from pbstream.formats.csv.rows import HEADER_AGAIN, Header, Piece, Rows
 from pbstream.formats.opening import Reading
 from pbstream.formats.options import ReadOptions
 from pbstream.storage.inputs import Input, map_inputs
@@ -106,7 +106,7 @@ class _Survey:
             self._last = self._named(batch.slice(len(batch) - 1))
             last = next(row for row in reversed(range(piece.rows)) if row not in piece.faults)
             self._last_number = self.rows[-1] + last
-        self.is_ragged |= bool(piece.faults)
+        self.is_ragged |= any(reason != HEADER_AGAIN for reason in piece.faults.values())
         if self._header.may_be_unquoted and not self.has_quoted_tabs:
             tabs = (pc.match_substring(column, "\t") for column in piece.batch.columns)
             self.has_quoted_tabs = any(found.true_count for found in tabs)

@@ -132,8 +132,10 @@ class Converter:
                 f"{f', such as {odd[0].as_py()!r}' if len(odd) else ''}: save them unformatted, or "
                 f"keep them as text with {schema_hint(name, 'pa.string()')}"
             )
-        is_grouped = Kind.GROUPED in kind and Kind.INTEGER not in kind and not self._looks
+        is_grouped = Kind.GROUPED in kind and Kind.INTEGER not in kind
         if is_grouped and (wanted is None or pa.types.is_integer(wanted)):
+            if self._looks and wanted is None:
+                return column
             raise Error(
                 f"{self._name}: column {name!r} has points that may stand for thousands, as in "
                 "1.234: save it unformatted, or read decimals with "

@@ -28,6 +28,10 @@ STRAY_QUOTE = (
     "a cell starts with a quote that does not close at its end: put the whole cell in quotes, and "
     "double those inside it"
 )
+HEADER_AGAIN = (
+    "the row repeats the header, as where files are joined: remove it, or pass over it with "
+    + option("on_error", "skip")
+)
 
 
 class Header(NamedTuple):
@@ -105,11 +109,13 @@ class Rows:
         while True:
             more = self._file.read(max(PIECE_SIZE, len(data)))
             data += more
+            if not more and data.endswith(b"\0\0"):
+                raise TruncatedError("the file ends in zero bytes, as after a crash", self._name)
             cut = _whole_rows(data, quoting, is_last=not more)
             if cut:
                 self._text(data[:cut], start)
                 start += cut
-                yield Piece(start, *_parsed(data[:cut], header))
+                yield _without_headers(Piece(start, *_parsed(data[:cut], header)), header)
                 data = data[cut:]
             # Arrow would drop such quotes, and join all the rows between them into one cell.
             if (sound := quoting.match(data)) and re.match(QUOTED, data[sound.end() :]):
@@ -178,6 +184,22 @@ def _whole_rows(data: bytes, quoting: re.Pattern[bytes], *, is_last: bool) -> in
     while (closed := quoting.match(data, 0, cut)) and closed.end() < cut:
         cut = line_start(closed.end())
     return cut
+
+
+def _without_headers(piece: Piece, header: Header) -> Piece:
+    """With a fault for each row that repeats the header. One name alone may be a value."""
+    named = [(at, name) for at, name in enumerate(header.names) if name not in ("", "index")]
+    found = pa.scalar(True)
+    for at, name in named:
+        cells = pc.utf8_trim(piece.batch[at], '\ufeff" ')
+        found = pc.and_(found, pc.equal(cells, name)).fill_null(False)
+        if not found.true_count:
+            return piece
+    if len(named) < 2:
+        return piece
+    rows = [row for row in range(piece.rows) if row not in piece.faults]
+    faults = piece.faults | {rows[at]: HEADER_AGAIN for at in pc.indices_nonzero(found).to_pylist()}
+    return Piece(piece.end, piece.batch.filter(pc.invert(found)), dict(sorted(faults.items())))
 
 
 def _parsed(data: bytes, header: Header) -> tuple[pa.RecordBatch, dict[int, str]]:
