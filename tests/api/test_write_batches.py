@@ -213,6 +213,7 @@ def test_three_dimensions_are_a_feature_list():
         ([{"x": np.array([1, 2])}, {"x": [1, 2, "three", 4]}], "column 'x', row 4"),
         ({"x": np.array([1j])}, "column 'x'"),
         (pd.DataFrame([[1]]), "name must be text"),
+        ({"caf\udce9": [1]}, "name must be text"),
         (pd.DataFrame([[1, 2]], columns=["x", "x"]), "two columns"),
         ({"x": [datetime.date.min, datetime.datetime.max]}, "row 1.*mixes datetime"),
         (pl.DataFrame({"x": pl.Series([object()], dtype=pl.Object)}), "Python objects"),

@@ -143,7 +143,7 @@ def _table(columns: list[tuple[Any, Any]], descriptor: AnyDescriptor, first_row:
     fields = fields_of(descriptor) if descriptor else {}
     arrays = []
     for name, values in columns:
-        if not isinstance(name, str):
+        if not isinstance(name, str) or name.encode(errors="replace").decode() != name:
             raise Error(f"a column's name must be text, not {name!r}")
         arrays.append(_column(values, fields.get(name), name, first_row))
         if len(arrays[-1]) != len(arrays[0]):
