@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple, Unpack, get_type_hints
 
 import apache_beam as beam
 
 from pbstream.beam import converting, reading, writing
+from pbstream.beam.keywords import BeamJobKeywords, BeamRecordKeywords, BeamWriteKeywords
+from pbstream.core.keywords import public
 from pbstream.core.summary import Summary
 from pbstream.messages.loading import message_type as load_type
+
+__all__ = ["Convert", "ReadRecords", "WriteRecords"]
 
 SummaryRow = NamedTuple("SummaryRow", get_type_hints(Summary).items())  # type: ignore[misc]
 
@@ -19,6 +23,7 @@ class Convert(converting.Convert):
 
     _yaml_requires_inputs = False
 
+    @public
     def __init__(
         self,
         source: Any,
@@ -27,7 +32,7 @@ class Convert(converting.Convert):
         *,
         proto: Any = None,
         include: Sequence[str] = (),
-        **options: Any,
+        **options: Unpack[BeamJobKeywords],
     ) -> None:
         loaded = None if message_type is None else load_type(message_type, proto, include=include)
         super().__init__(source, target, loaded, **options)
@@ -41,6 +46,7 @@ class ReadRecords(reading.ReadRecords):
 
     _yaml_requires_inputs = False
 
+    @public
     def __init__(
         self,
         source: Any,
@@ -48,15 +54,17 @@ class ReadRecords(reading.ReadRecords):
         *,
         proto: Any = None,
         include: Sequence[str] = (),
-        **options: Any,
+        **options: Unpack[BeamRecordKeywords],
     ) -> None:
         loaded = load_type(message_type, proto, include=include)
-        super().__init__(source, loaded, **{**options, "as_rows": True})
+        options["as_rows"] = True
+        super().__init__(source, loaded, **options)
 
 
 class WriteRecords(writing.WriteRecords):
     """Takes rows."""
 
+    @public
     def __init__(
         self,
         target: str,
@@ -64,7 +72,7 @@ class WriteRecords(writing.WriteRecords):
         *,
         proto: Any = None,
         include: Sequence[str] = (),
-        **options: Any,
+        **options: Unpack[BeamWriteKeywords],
     ) -> None:
         super().__init__(target, load_type(message_type, proto, include=include), **options)
 

@@ -16,6 +16,7 @@ INNER = {"block_size", "documents", "meter", "parses", "subshard", "wanted", "wr
 
 
 FRONTS = ["pbstream", "pbstream.beam", "pbstream.polars", "pbstream.spark", "pbstream.tfds"]
+FRONTS += ["pbstream.beam.yaml"]
 FRONTS += [pytest.param(f"pbstream.{name}", marks=pytest.mark.slow) for name in ("ray", "torch")]
 # Results, and functions of one record, which cannot afford the check.
 UNCHECKED = {
