@@ -2,6 +2,7 @@
 
 import gzip
 import random
+import zlib
 
 import pytest
 
@@ -37,3 +38,16 @@ def test_only_the_needed_ranges_are_fetched(place, is_ours):
     place.proxy.reset()
     assert dataset[2000:2040] == records[2000:2040]
     assert len(place.proxy.requests) <= 5
+
+
+@on("gcs", "fsspec")
+@pytest.mark.parametrize(("compress", "reads"), [(gzip.compress, 1), (zlib.compress, 2)])
+def test_a_share_is_the_same_before_and_after_indexing(place, compress, reads):
+    records = [random.Random(number).randbytes(10_000) for number in range(800)]
+    data, source = compress(T(*records), 0), place / "a"
+    place.put("a", data)
+    place.proxy.reset()
+    assert list(pbstream.read(source, shard=(3, 4))) == records[600:]
+    assert place.proxy.downloaded <= (reads + 0.5) * len(data)
+    pbstream.write_index(source)
+    assert list(pbstream.read(source, shard=(3, 4))) == records[600:]
