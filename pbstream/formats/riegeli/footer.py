@@ -65,16 +65,27 @@ def stated_offset(file: ChunkFile) -> int | None:
 def footer_offset(file: ChunkFile) -> int | None:
     """The stated offset, if the chunk there leads up to the postscript. After `cat` it does not."""
     offset = stated_offset(file)
-    if offset is None or not (footer := file.header(offset)):
+    return offset if offset is not None and _after(file, offset) == file.size - BLOCK else None
+
+
+def follows_unfinished(file: ChunkFile, at: int) -> bool:
+    """Whether a footer is at `at`, and its file was joined to one that has no postscript."""
+    offset = _offset_in(file.chunk(end, BLOCK)) if (end := _after(file, at)) else None
+    if offset is None or offset >= at:
+        return False
+    return stated_offset(file._replace(size=at - offset)) is None
+
+
+def _after(file: ChunkFile, at: int) -> int | None:
+    """Where the chunk at `at` ends, with its padding."""
+    if not (chunk := file.header(at)):
         return None
-    end, postscript = footer[END], file.size - BLOCK
-    if end < postscript and (padding := file.header(end)) and padding[KIND] == PADDING:
-        end = padding[END]
-    return offset if end == postscript else None
+    padding = file.header(chunk[END])
+    return padding[END] if padding and padding[KIND] == PADDING else chunk[END]
 
 
-def without_footers(run: Run) -> Iterator[Run | None]:
-    """The run in pieces, with None for each footer or postscript, where no offset tells of them."""
+def without_footers(run: Run) -> Iterator[Run | int]:
+    """The run in pieces, and the offset of each footer or postscript, found by its content."""
     table, block = run
     first = first_row = row = 0
     for at in range(0, len(table), WIDTH):
@@ -87,7 +98,7 @@ def without_footers(run: Run) -> Iterator[Run | None]:
         if is_ours:
             if first < at:
                 yield Run(table[first:at], block.take(slice(first_row, row - count)))
-            yield None
+            yield table[at + BEGIN]
             first, first_row = at + WIDTH, row
     if first < len(table):
         yield Run(table[first:], block.take(slice(first_row, None))) if first else run

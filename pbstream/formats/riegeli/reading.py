@@ -22,6 +22,7 @@ from pbstream.formats.riegeli.walking import ChunkFile
 from pbstream.framing.frames import too_long
 
 WORTH_THREADS = 16 << 20  # a job's splits are smaller, and it shares them out itself
+UNFINISHED = "this was joined to a file that has no footer, so records may be missing"
 
 
 class SplitReader:
@@ -70,8 +71,12 @@ class SplitReader:
                 yield result
             elif footer_at is None:
                 for piece in footer.without_footers(result):
-                    self._needs_footer |= piece is None
-                    yield from [piece] if piece else ()
+                    if isinstance(piece, Run):
+                        yield piece
+                        continue
+                    self._needs_footer = True
+                    if is_sound and footer.follows_unfinished(file, piece):
+                        yield Loss(CorruptError(UNFINISHED, offset=piece, end=piece), 0)
             else:
                 records, rest = _parted(result, footer_at)
                 chunks, rows = chunks + len(records.table) // WIDTH, rows + len(records.block)

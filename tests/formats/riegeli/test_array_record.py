@@ -162,6 +162,20 @@ def test_joined_files_give_the_records_of_both(data):
     ] == RECORDS + others
 
 
+def test_an_unfinished_file_that_is_joined_to_another_is_a_fault(data):
+    writer = ChunkWriter(file := io.BytesIO())
+    writer.write(ord("r"), Packer(3).each(Block.of([b"a"])), [1], [1])
+    writer.pad()
+    Path(NAME).write_bytes(data + file.getvalue() + data)
+    found, [error] = salvage(NAME)
+    assert found == [*RECORDS, b"a", *RECORDS] and "has no footer" in str(error)
+    errors = []
+    shares = (pbstream.read(NAME, shard=(n, 9), on_error=errors.append) for n in range(9))
+    assert [each for share in shares for each in share] == found and len(errors) == 1
+    with pytest.raises(pbstream.CorruptError, match="footer"):
+        pbstream.Dataset(NAME)
+
+
 def test_what_is_appended_is_a_fault(data):
     Path(NAME).write_bytes(data + bytes(BLOCK))
     records, [error] = salvage(NAME)
