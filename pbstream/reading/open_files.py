@@ -64,6 +64,7 @@ class IndexedFile(NamedTuple):
         whole = whole_file(input, options, "random access")
         assert whole.layout is not None
         if whole.stop is None and not whole.is_plain:
+            format_of(whole.layout).indexer(whole, None, ())  # raises if no index would help
             raise _no_restarts(input, whole.layout)
         if index and whole.layout.table is not None:
             raise Error(f"{input.name} is compressed, and takes no {option('index')}")

@@ -403,3 +403,11 @@ def test_a_table_that_states_billions_of_records_is_not_believed():
 
     assert table_stating(true).rows[-1] == 1
     assert table_stating(true._replace(records=1 << 31, size=1 << 31)) is None
+
+
+@pytest.mark.parametrize("framing", ["riegeli", "array_record"])
+def test_no_index_is_advised_for_a_format_that_takes_none(framing):
+    pbstream.write("a", RECORDS[:5], framing=framing)
+    Path("a.gz").write_bytes(gzip.compress(Path("a").read_bytes()))
+    with pytest.raises(pbstream.Error, match="inside gzip: decompress it"):
+        pbstream.Dataset("a.gz")
