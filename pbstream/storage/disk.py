@@ -13,7 +13,7 @@ from typing import BinaryIO, cast
 
 from pbstream.core.errors import Error
 from pbstream.storage.filesystem import WILDCARD, Entry, FileSystem, join, split
-from pbstream.storage.syncing import SyncingFile
+from pbstream.storage.syncing import NamedFile, SyncingFile, naming
 from pbstream.storage.watching import WatchedFile
 
 OPEN_DESCRIPTOR = re.compile(r"/dev/(stdin|stdout|stderr)|/(?:dev|proc/self)/fd/(\d+)")
@@ -28,7 +28,7 @@ class LocalFileSystem(FileSystem):
 
     def __init__(self, base: str = "", *, scratch: bool = False) -> None:
         self._base = base
-        self._file_type = io.FileIO if scratch else SyncingFile
+        self._file_type = NamedFile if scratch else SyncingFile
 
     def absolute(self, path: str) -> str:
         return os.path.join(self._base, path) if self._base else path or "."
@@ -114,7 +114,7 @@ class LocalFileSystem(FileSystem):
                 os.unlink(path)
 
     def finish(self, file: BinaryIO, *, durable: bool = True) -> None:
-        with file:
+        with naming(file.name), file:
             file.flush()
             if durable:
                 os.fsync(file.fileno())
@@ -125,7 +125,8 @@ class LocalFileSystem(FileSystem):
             return
         descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            with naming(path):
+                os.fsync(descriptor)
         except OSError as error:
             if error.errno not in UNSUPPORTED:
                 raise

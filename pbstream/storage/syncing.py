@@ -1,9 +1,11 @@
-"""A file that goes to the disk as it is written, so that its last sync has little to wait for."""
+"""Local files for writing. Output goes to the disk as it grows, so that its last sync is short."""
 
 from __future__ import annotations
 
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +18,23 @@ SYNC_STEP = 4 << 20
 MOUNTS = "/proc/self/mountinfo"
 
 
-class SyncingFile(io.FileIO):
+@contextmanager
+def naming(path: Any) -> Iterator[None]:
+    """Put the path in the failure of a call on a descriptor, to show which disk is full."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or path
+        raise
+
+
+class NamedFile(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        with naming(self.name):
+            return super().write(data)
+
+
+class SyncingFile(NamedFile):
     """Syncs on a thread as it grows. A hint to write back would leave data in the disk's cache."""
 
     _unsynced = 0
@@ -49,7 +67,8 @@ class SyncingFile(io.FileIO):
         """Wait for the sync under way, and raise its failure, which the system tells only once."""
         syncing, self._syncing = self._syncing, None
         if syncing:
-            syncing.result()
+            with naming(self.name):
+                syncing.result()
 
 
 @cache

@@ -46,8 +46,9 @@ def start(function, *arguments):
     status = 0
     try:
         function(*arguments)
-    except OSError:
-        status = 3
+    except OSError as error:
+        is_out_of_room = error.errno in (errno.ENOSPC, errno.EFBIG)
+        status = 5 if is_out_of_room and not error.filename else 3  # it must say where
     except KeyboardInterrupt:
         status = 4
     except BaseException:
