@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, SupportsIndex, TypeVar, Unpack, overload
 
 from crc32c import crc32c
@@ -36,6 +37,8 @@ M = TypeVar("M", bound="Message")
 
 class DatasetKeywords(SourceKeywords, DefaultsKeywords, total=False):
     index: IndexNames
+    limit: int | None
+    start: Position | None
     select: Names
     drop: Names
     max_open_files: int
@@ -53,7 +56,7 @@ class Dataset(Closing, Generic[T]):
         index: The index file, or a list with one for each file. By default indexes are looked for
             in the usual places, and a file without one has its lengths scanned.
         framing: By default, detected from the content.
-        select, drop, as_dict: As in `read`.
+        select, drop, as_dict, limit, start: As in `read`.
         defaults: Values for absent features.
         allow_partial: Accept messages that lack a proto2 required field.
         max_record_size: Longer records are a `TooLargeError`.
@@ -98,10 +101,8 @@ class Dataset(Closing, Generic[T]):
         self._gives_bytes = message_type is None  # though the files may have given the steps a type
         self._set_steps(scan.steps)
         scan.check_names()
-        inputs, reading = scan.inputs, scan.reading
-        names = index_names(options.get("index"), inputs)
-        files = map_inputs(lambda input, name: IndexedFile.of(input, name, reading), inputs, names)
-        self._set_open_files(OpenFiles(files, reading, most_open))
+        files = _indexed_files(scan, index_names(options.get("index"), scan.inputs))
+        self._set_open_files(OpenFiles(files, scan.reading, most_open))
 
     def _set_steps(self, steps: StepOptions) -> None:
         self._steps, self._filler = steps, steps.filler()
@@ -216,6 +217,20 @@ class Dataset(Closing, Generic[T]):
             f"{kind.DESCRIPTOR.full_name if kind else 'bytes'}, "
             f"files={len(files)}, records={self._count}, layout={crc32c(layout.encode()):08x})"
         )
+
+
+def _indexed_files(scan: Scan, indexes: list[str | None]) -> list[IndexedFile]:
+    """Files before `start`, and those that `limit` does not reach, are not opened."""
+    inputs = [split.input for split in scan.own_splits()]
+    indexes = indexes[len(indexes) - len(inputs) :]
+    indexed, room = partial(IndexedFile.of, options=scan.reading), scan.policy.limit
+    if room is None:
+        return map_inputs(indexed, inputs, indexes)
+    files, unopened = [], map(indexed, inputs, indexes)
+    while room and (file := next(unopened, None)):
+        files.append(file._replace(rows=file.wanted[:room]))
+        room -= len(files[-1].wanted)
+    return files
 
 
 _MADE_ANEW = ("_parser", "_filler", "_projection", "_fetcher")

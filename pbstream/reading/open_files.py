@@ -16,7 +16,7 @@ from itertools import accumulate
 from shlex import quote
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from pbstream.core.block import Block, blocks_of
+from pbstream.core.block import Block, Position, blocks_of
 from pbstream.core.errors import CorruptError, Error, RecordError, changed, option, raise_error
 from pbstream.formats.base import Directory, Layout, Split
 from pbstream.formats.opening import Reading
@@ -36,7 +36,7 @@ Held: TypeAlias = tuple[int, int, Block]
 
 
 class IndexedFile(NamedTuple):
-    """`rows` are the records that are wanted, if the file is in a slice of a TFDS split."""
+    """`rows` are the records that are wanted, if not all are."""
 
     input: Input
     layout: Layout
@@ -50,12 +50,14 @@ class IndexedFile(NamedTuple):
 
     @classmethod
     def of(cls, input: Input, index: str | None, options: ReadOptions) -> IndexedFile:
+        if start := input.start:
+            return cls.of(input._replace(start=None), index, options)._from(start, options)
         if stated := input.stated:
             file = cls.of(input._replace(stated=None), index, options)
             if len(file.wanted) != stated.records:
                 raise wrong_length(input, len(file.wanted))
             return file._replace(rows=range(stated.first, stated.stop))
-        if not (input.is_local or index or input.start) and options.format.is_checked:
+        if not (input.is_local or index) and options.format.is_checked:
             # This spares a download of the file's opening. Only that shows if records are packed.
             fresh = options.format.fresh_index(input, options)
             edges = fresh.edges(input) if fresh and format_of(fresh.layout).is_checked else None
@@ -77,6 +79,16 @@ class IndexedFile(NamedTuple):
                 edges += block.keys
             edges.append(whole.stop or 0)
         return cls(input, whole.layout, edges)
+
+    def _from(self, start: Position, options: ReadOptions) -> IndexedFile:
+        with closing(OpenFiles([self], options, 1)) as alone:
+            rows = range(len(self.edges) - 1)
+            row = bisect_left(rows, start.offset, key=lambda row: alone.key_of(0, row))
+        # In text, an index counts blank lines too.
+        is_its_row = start.index in (None, row) or format_of(self.layout).is_text
+        if not (is_its_row and self.wanted.start <= row <= self.wanted.stop):
+            raise Error(f"{self.input.name} has no record at {start}: has the file changed?")
+        return self._replace(rows=range(row, self.wanted.stop))
 
     def error(self, kind: type[E], row: int, reason: str) -> E:
         are_rows = self.edges[-1] == len(self.edges) - 1 != self.input.size

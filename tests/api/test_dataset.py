@@ -108,6 +108,41 @@ def test_payloads_that_are_zstd_frames(tmp_path):
     assert joined(shares(path, 4, framing="fixed32be")) == records
 
 
+def test_start_and_limit_cross_files(files):
+    source, records = files
+    for passed in (1, 7, 8, 20, len(records)):
+        list(reader := pbstream.read(source, limit=passed))
+        for limit in (None, 0, 1, 31, 1000):
+            part = Dataset(source, start=reader.position, limit=limit)
+            assert list(part) == records[passed:][:limit]
+    assert Dataset(source, limit=8)[-1] == records[7]
+
+
+def test_start_and_limit_open_no_other_file(tmp_path):
+    paths = [put(tmp_path / name, payloads(3)) for name in "abc"]
+    start = Dataset(paths).position(4)
+    for name in "ac":
+        (tmp_path / name).write_bytes(T(b"a", b"b")[:-1])
+    assert list(Dataset(paths, start=start, limit=2)) == payloads(3)[1:]
+
+
+def test_a_start_in_a_file_that_has_changed_is_refused(tmp_path):
+    start = Dataset(put(tmp_path / "a", [b"long" * 9] * 9)).position(2)
+    with pytest.raises(pbstream.Error, match="has no record at"):
+        Dataset(put(tmp_path / "a", [b""] * 9), start=start)
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "line"), [("a.jsonl", "", '{"id": [%d]}'), ("a.csv", "id,b\n", "%d,")]
+)
+def test_start_after_blank_lines(tmp_path, name, header, line):
+    (path := tmp_path / name).write_text(header + "".join(f"\n{line % n}\n" for n in range(4)))
+    for passed in (1, 3, 4):
+        list(reader := pbstream.read(path, Example, limit=passed))
+        rest = Dataset(path, Example, as_dict=True, select="id", start=reader.position)
+        assert list(rest) == [{"id": [n]} for n in range(passed, 4)]
+
+
 def test_refusals(tmp_path):
     with pytest.raises(
         pbstream.Error, match=r"pbstream index .* pbstream convert \S+ new.tfrecord"

@@ -134,6 +134,11 @@ def test_random_access(path):
     dataset = pickle.loads(pickle.dumps(pbstream.Dataset(path, Example)))
     assert ids(dataset.__getitems__([299, 0, 150, 151, 7])) == [299, 0, 150, 151, 7]
     assert list(dataset) == EXAMPLES
+    for passed in (1, 120, COUNT):
+        list(reader := pbstream.read(path, Example, limit=passed))
+        rest = pbstream.Dataset(path, Example, start=reader.position, limit=9)
+        assert list(pickle.loads(pickle.dumps(rest))) == EXAMPLES[passed:][:9]
+    assert list(pbstream.Dataset(dataset.position(298), Example)) == EXAMPLES[298:]
 
 
 def test_a_misspelt_feature_is_refused_on_every_path(path):

@@ -56,6 +56,8 @@ def test_positions_and_indexes_keep_to_the_slice(form):
         reader = pbstream.read(source, Example, limit=taken)
         found = ids(reader) + ids(pbstream.read(source, Example, start=reader.position))
         assert found == [*range(40, 45), *range(60, 65)]
+        assert ids(pbstream.Dataset(source, Example, start=reader.position)) == found[taken:]
+        assert ids(pbstream.Dataset(source, Example, limit=taken)) == found[:taken]
     placed = [position for position, _ in pbstream.read(source, with_position=True)]
     assert list(map(pbstream.Dataset(source).position, range(10))) == placed
 
