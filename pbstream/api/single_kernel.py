@@ -5,12 +5,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
+from inspect import signature
 from io import TextIOBase
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, BinaryIO, Never, TypeAlias, TypeVar, cast, overload
 
 from pbstream.core.checks import check_count
 from pbstream.core.errors import DecodeError, Error, RecordError, TooLargeError
-from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE
+from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE, refusing_unknown, unknown_option
 from pbstream.formats.registry import format_named
 from pbstream.framing.deframer import Deframer
 from pbstream.framing.frame_kernel import frame_one
@@ -44,6 +45,7 @@ def read_one(
 def read_one(
     stream: Readable, message_type: None = None, *, framing: str = ..., max_record_size: int = ...
 ) -> bytes | None: ...
+@refusing_unknown
 def read_one(
     stream: Readable,
     message_type: type[Message] | None = None,
@@ -52,6 +54,7 @@ def read_one(
     into: Message | None = None,
     allow_partial: bool = False,
     max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
+    **unknown: Never,
 ) -> Any:
     """Read the next record and not a byte more, or return None at a clean end.
 
@@ -59,6 +62,8 @@ def read_one(
     `mergeDelimitedFrom` does. For a socket, pass `socket.makefile("rb")`.
     """
     global _last_read
+    if unknown:
+        raise unknown_option("read_one", min(unknown), signature(read_one).parameters)
     options = type(stream), framing, message_type, allow_partial, type(into), max_record_size
     known, setting = _last_read  # comparing is quicker than the cache's hashing
     if options != known:
@@ -82,6 +87,7 @@ def read_one(
     return message
 
 
+@refusing_unknown
 def write_one(
     stream: Writable,
     message: Message | bytes,
@@ -89,8 +95,11 @@ def write_one(
     framing: str = "delimited",
     allow_partial: bool = False,
     max_record_size: int = DEFAULT_MAX_RECORD_SIZE,
+    **unknown: Never,
 ) -> None:
     """Write one record, as Java's `writeDelimitedTo` does. The stream is not flushed."""
+    if unknown:
+        raise unknown_option("write_one", min(unknown), signature(write_one).parameters)
     framing, _, limit, _ = _prepared(type(stream), framing, None, False, _NOTHING, max_record_size)
     payload = serialize(message, allow_partial)
     if len(payload) > limit or len(payload) > LARGEST_RECORD:

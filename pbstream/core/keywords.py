@@ -225,6 +225,14 @@ def public(function: F) -> F:
     return cast(F, checked)
 
 
+def refusing_unknown(function: F) -> F:
+    """Hide `**unknown` from `help()`, for a function so quick that `public` would slow it."""
+    signature = inspect.signature(function)
+    *known, _ = signature.parameters.values()
+    vars(function)["__signature__"] = signature.replace(parameters=known)
+    return function
+
+
 def unknown_option(owner: str, name: str, known: Iterable[str]) -> UnknownOptionError:
     import difflib
 

@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 
 from pbstream import protos
 from pbstream.core.errors import Error
+from pbstream.core.keywords import public
 from pbstream.messages import descriptors, dicts_kernel, plain_kernel
 from pbstream.messages.misfit import MisfitError, shown
 
@@ -100,6 +101,7 @@ def from_dict(values: Mapping[str, Any]) -> bytes:
     return _encode(context or {}) + _encode(lists or {}, stepwise=True)
 
 
+@public
 def update(
     example: M, features: Mapping[str, Any], *, feature_lists: Mapping[str, Any] | None = None
 ) -> M:

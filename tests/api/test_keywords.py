@@ -1,6 +1,7 @@
 """Options show in signatures, and wrong ones are refused with advice."""
 
 import inspect
+import io
 import pydoc
 import re
 
@@ -18,23 +19,13 @@ INNER = {"block_size", "documents", "meter", "parses", "subshard", "wanted", "wr
 FRONTS = ["pbstream", "pbstream.beam", "pbstream.polars", "pbstream.spark", "pbstream.tfds"]
 FRONTS += ["pbstream.beam.yaml"]
 FRONTS += [pytest.param(f"pbstream.{name}", marks=pytest.mark.slow) for name in ("ray", "torch")]
-# Results, and functions of one record, which cannot afford the check.
-UNCHECKED = {
-    "Position",
-    "Statistics",
-    "Batch",
-    "Masked",
-    "Ragged",
-    "read_one",
-    "write_one",
-    "update",
-}
+RESULTS = {"Position", "Statistics", "Batch", "Masked", "Ragged"}
 
 
 @pytest.mark.parametrize("module", FRONTS)
 def test_every_option_is_spelt_out_with_its_type(module):
     package = pytest.importorskip(module, exc_type=ImportError)
-    for name in set(package.__all__) - UNCHECKED:
+    for name in set(package.__all__) - RESULTS:
         thing = getattr(package, name)
         if name.endswith(("Error", "Reader")):
             continue
@@ -43,10 +34,14 @@ def test_every_option_is_spelt_out_with_its_type(module):
             assert parameter.kind is not parameter.VAR_KEYWORD, name
             assert parameter.annotation is not parameter.empty, name
             assert "ForwardRef" not in str(parameter) and parameter.name not in INNER
+        if name.endswith("_one"):
+            with pytest.raises(pbstream.Error, match="did you mean framing="):
+                thing(io.BytesIO(), None, frameing="tfrecord")
+            continue
         if any(each.kind is each.KEYWORD_ONLY for each in parameters.values()):
             with pytest.raises(pbstream.Error, match="has no option 'zzz'"):
                 thing(zzz=1)
-        if re.match("(?i)read|scan|count|statistics|infer|batchdataset", name):
+        if re.match("(?i)read|scan|count|statistics|infer|(batch)?dataset", name):
             assert {"limit", "start"} <= parameters.keys(), name
 
 
