@@ -16,6 +16,7 @@ from pbstream.core.errors import DecodeError, RecordError, Report
 
 E = TypeVar("E", bound=RecordError)
 UNKNOWN = -1
+IN_FRAMES = "tfrecord"
 
 if not hasattr(block_kernel, "SOURCE_DIGEST") and "PBSTREAM_WARNED" not in os.environ:
     os.environ["PBSTREAM_WARNED"] = "1"  # so that worker processes do not say it again
@@ -95,7 +96,7 @@ class Block:
     The arrays hold 64-bit integers. Records need not touch, and are not changed once here.
 
     Attributes:
-        framing: The format that the records are still in, if any. With "tfrecord", each has its
+        framing: The format that the records are still in, if any. With `IN_FRAMES`, each has its
             verified frame around it in `data`; with a text format, they are lines.
         message_type: The records' class, if a function has chosen it.
     """
@@ -131,13 +132,20 @@ class Block:
         origins = [block.origin for block in blocks if block.origin]
         origin = Origin.joined(origins) if origins and len(origins) == len(blocks) else None
         data, edges = block_kernel.join_records(blocks)
-        framing = blocks[0].framing if blocks else None
-        return Block(
-            data, edges[:-1], edges[1:], origin, None if framing == "tfrecord" else framing
-        )
+        framing = blocks[0].framing if blocks and blocks[0].is_encoded else None
+        return Block(data, edges[:-1], edges[1:], origin, framing)
 
     def __len__(self) -> int:
         return len(self.starts)
+
+    @property
+    def has_frames(self) -> bool:
+        return self.framing == IN_FRAMES
+
+    @property
+    def is_encoded(self) -> bool:
+        """Whether its format has yet to turn the records into wire bytes."""
+        return self.framing not in (None, IN_FRAMES)
 
     @property
     def payload_size(self) -> int:

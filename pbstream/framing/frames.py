@@ -11,7 +11,7 @@ UNLIMITED = 1 << 62
 
 
 def frame(block: Block, framing: str) -> bytearray:
-    checksummed = block.framing == "tfrecord"
+    checksummed = block.has_frames
     return frame_kernel.frame(block.data, block.starts, block.ends, CODES[framing], checksummed)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pbstream.core.block import Block
+from pbstream.core.block import IN_FRAMES, Block
 from pbstream.core.errors import Error, option
 from pbstream.jobs.exchange import gather_kernel
 from pbstream.steps.keys import Columns
@@ -47,7 +47,7 @@ class Rows:
     def of(cls, block: Block) -> Rows:
         places = np.zeros((len(block), 4), np.int64)
         places[:, START], places[:, END] = block.starts, block.ends
-        rows = cls([block.data], places, getattr(block, "columns", {}), block.framing == "tfrecord")
+        rows = cls([block.data], places, getattr(block, "columns", {}), block.has_frames)
         is_sparse = block.payload_size + sum(FRAME) * len(block) < len(block.data) * 0.8
         return rows.compacted() if is_sparse else rows
 
@@ -105,11 +105,11 @@ class Rows:
             places = self.places[start:stop]
             starts, ends = (array("q", places[:, side].tobytes()) for side in (START, END))
             data = self.data[places[0, BUFFER]]
-            yield Block(data, starts, ends, None, "tfrecord" if self.is_framed else None)
+            yield Block(data, starts, ends, None, IN_FRAMES if self.is_framed else None)
 
     def _gathered(self) -> Iterator[Block]:
         """The records end to end, in blocks that are small enough to stay in the cache."""
-        margins, framing = (FRAME, "tfrecord") if self.is_framed else ((0, 0), None)
+        margins, framing = (FRAME, IN_FRAMES) if self.is_framed else ((0, 0), None)
         ends, addresses = (
             np.cumsum(self.lengths + sum(margins)),
             gather_kernel.addresses_of(self.data),
