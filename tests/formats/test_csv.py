@@ -244,6 +244,16 @@ def test_a_header_that_repeats_is_no_record(mark, piece_size, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    "text", [",0,1\n0,1,0\n1,0,1\n", "0,1\n1,0\n0,1\n", ",A,B\n0,B,A\n1,A,B\n"]
+)
+def test_values_that_are_the_columns_names_are_records(text):
+    assert len(read(saved(text))) == 2
+    if text.startswith(","):
+        with pytest.raises(pbstream.DecodeError, match="record 2: the row repeats the header"):
+            read(saved(text * 2))
+
+
+@pytest.mark.parametrize(
     "cells",
     [
         ['"Hi" she said', '"whole"', "plain"],

@@ -187,16 +187,17 @@ def _whole_rows(data: bytes, quoting: re.Pattern[bytes], *, is_last: bool) -> in
 
 
 def _without_headers(piece: Piece, header: Header) -> Piece:
-    """With a fault for each row that repeats the header. One name alone may be a value."""
-    named = [(at, name) for at, name in enumerate(header.names) if name not in ("", "index")]
+    """With a fault for each row that repeats the header. One name, or numbers, may be values."""
+    named = [(at, name) for at, name in enumerate(header.names) if name]
+    if len(named) < 2 or all(NUMBER.fullmatch(name) for _, name in named):
+        return piece
     found = pa.scalar(True)
     for at, name in named:
-        cells = pc.utf8_trim(piece.batch[at], '\ufeff" ')
-        found = pc.and_(found, pc.equal(cells, name)).fill_null(False)
+        cells = pc.utf8_trim(piece.batch[at], '\ufeff" ').fill_null("")
+        spellings = pa.array([name, ""] if (at, name) == (0, "index") else [name])
+        found = pc.and_(found, pc.is_in(cells, spellings))
         if not found.true_count:
             return piece
-    if len(named) < 2:
-        return piece
     rows = [row for row in range(piece.rows) if row not in piece.faults]
     faults = piece.faults | {rows[at]: HEADER_AGAIN for at in pc.indices_nonzero(found).to_pylist()}
     return Piece(piece.end, piece.batch.filter(pc.invert(found)), dict(sorted(faults.items())))
