@@ -106,7 +106,6 @@ def _opened_input(split: Split) -> Input | None:
 
 
 def _dealt(reading: Reading, deal: Deal) -> Iterator[Item]:
-    """Every share that skips faults meets them all, so only the first reports them."""
     from pbstream.reading.shuffle_kernel import dealt_rows
 
     # Records with no check of their own are vouched for only by the file's trailer.
@@ -122,5 +121,8 @@ def _dealt(reading: Reading, deal: Deal) -> Iterator[Item]:
                 yield own
             if ends_early and not deal.hands and item and item.keys[-1] >= deal.high:
                 return
-        elif not (reading.recover and deal.low) and (item.end is None or item.end > deal.first_key):
-            yield item
+        elif item.end is None or item.end > deal.first_key:
+            # Every share that skips faults meets them all. With an index, it would meet its own.
+            is_own = not deal.low if deal.hands else deal.low <= item.key < deal.high
+            if is_own or not reading.recover:
+                yield item

@@ -5,7 +5,7 @@ import os
 import random
 import shutil
 import zlib
-from itertools import islice, pairwise
+from itertools import islice, pairwise, product
 from pathlib import Path
 
 import pytest
@@ -92,14 +92,36 @@ def test_an_index_changes_no_share_of_lines(ending):
     assert [pbstream.to_dict(each)["id"] for each in joined(bare)] == [[n] for n in range(2000)]
 
 
-@pytest.mark.parametrize("options", [{}, {"shuffle": 0, "shuffle_buffer": 1}])
+def test_a_skipped_record_is_reported_once_whichever_shares_see_the_index():
+    twins({"a": gzip.compress(T(*RECORDS[:1000], wrapped(b"x" * 5000), *RECORDS[1000:]))})
+    for views in product(["bare", "indexed"], repeat=3):
+        errors, found = [], []
+        for number, folder in enumerate(views):
+            found += pbstream.read(
+                folder, shard=(number, 3), max_record_size=1000, on_error=errors.append
+            )
+        assert (found, list(map(type, errors))) == (RECORDS, [pbstream.TooLargeError]), views
+
+
+def test_a_file_that_is_small_only_when_compressed_is_entered_midway():
+    records = [wrapped(b"%d " % n + b"x" * 200) for n in range(4000)]
+    twins({"a": gzip.compress(T(*records))})
+    assert os.path.getsize("bare/a") < tabled.LEAST_SPACING
+    assert shares("bare", 4) == shares("indexed", 4)
+    assert joined(shares("indexed", 4)) == records
+    first = list(pbstream.read("indexed", shuffle=0, shuffle_buffer=400, limit=400))
+    assert {records.index(each) // 1000 for each in first} == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("options", [{}, *({"shuffle": 0, "shuffle_buffer": n} for n in (1, 2))])
 @pytest.mark.parametrize("folders", [("bare", "indexed"), ("indexed", "bare")])
 def test_a_share_is_resumed_with_or_without_the_index(folders, options):
     twins({"a": gzip.compress(T(*RECORDS))})
     first, second = (pbstream.read(each, shard=(1, 3), **options) for each in folders)
     begun = list(islice(first, 200))
     second.load_state_dict(first.state_dict())
-    assert begun + list(second) == shares("bare", 3)[1]
+    in_order = sorted if options.get("shuffle_buffer") == 2 else list
+    assert in_order(begun + list(second)) == in_order(shares("bare", 3)[1])
 
 
 def test_an_ordinary_gzip_file_is_not_read_to_be_measured(monkeypatch):

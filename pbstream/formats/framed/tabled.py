@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from shlex import quote
+from typing import BinaryIO
 
+from pbstream.compression.base import Codec
 from pbstream.compression.inflating import packed_seed, stored_checksum
 from pbstream.compression.registry import codec_named
 from pbstream.compression.table import Table
@@ -20,6 +22,7 @@ from pbstream.formats.opening import LARGE_CHUNK, Reading
 from pbstream.formats.options import ReadOptions
 from pbstream.storage.chunks import read_chunks
 from pbstream.storage.download import expect
+from pbstream.storage.inputs import Input
 
 LEAST_SPACING = 1 << 20
 # The library holds 32 KiB for each point until it has found them all.
@@ -54,26 +57,29 @@ def align(whole: Split, table: Table, start: int, stop: int) -> Split:
 def span(whole: Split) -> int | None:
     """About the size of a compressed file's content, by the file alone.
 
-    A damaged file has none. Nor has a small one, which gains little by an index.
+    A damaged file has none. Nor has one with too little content for a restart point.
     """
     input, layout = whole.input, whole.layout
     if not (layout and layout.framing and input.filesystem and input.size):
         return None
-    if input.start or input.is_slice or input.size <= LEAST_SPACING:
+    if input.start or input.is_slice:
         return None
-    codec, size = codec_named(layout.compression), 0
+    codec = codec_named(layout.compression)
     with input.open() as file:
-        if known := codec.likely_size(restarts.reader_of(file, input.name), input.size):
-            return known
-        if whole.stop:
-            return whole.stop
-        file.seek(0)
-        expect(file)
-        stored = read_chunks(file, input.name, LARGE_CHUNK, input.size)
-        for chunk in codec.decompress(stored, LARGE_CHUNK):
-            if isinstance(chunk, RecordError):
-                return None
-            size += len(chunk)
+        size = codec.likely_size(restarts.reader_of(file, input.name), input.size)
+        size = size or whole.stop or _inflated_size(input, file, codec)
+    return size if size > LEAST_SPACING else None
+
+
+def _inflated_size(input: Input, file: BinaryIO, codec: Codec) -> int:
+    """Zero if it is damaged."""
+    file.seek(0)
+    expect(file)
+    stored, size = read_chunks(file, input.name, LARGE_CHUNK, input.size), 0
+    for chunk in codec.decompress(stored, LARGE_CHUNK):
+        if isinstance(chunk, RecordError):
+            return 0
+        size += len(chunk)
     return size
 
 
