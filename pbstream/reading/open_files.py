@@ -12,11 +12,12 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
+from functools import partial
 from itertools import accumulate
 from shlex import quote
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from pbstream.core.block import Block, Position, blocks_of
+from pbstream.core.block import Block, blocks_of
 from pbstream.core.errors import CorruptError, Error, RecordError, changed, option, raise_error
 from pbstream.formats.base import Directory, Layout, Split
 from pbstream.formats.opening import Reading
@@ -50,8 +51,8 @@ class IndexedFile(NamedTuple):
 
     @classmethod
     def of(cls, input: Input, index: str | None, options: ReadOptions) -> IndexedFile:
-        if start := input.start:
-            return cls.of(input._replace(start=None), index, options)._from(start, options)
+        if input.start:
+            return cls.of(input._replace(start=None), index, options)._from(input, options)
         if stated := input.stated:
             file = cls.of(input._replace(stated=None), index, options)
             if len(file.wanted) != stated.records:
@@ -66,6 +67,8 @@ class IndexedFile(NamedTuple):
         whole = whole_file(input, options, "random access")
         assert whole.layout is not None
         if whole.stop is None and not whole.is_plain:
+            if _first_key(whole, options) is None:
+                return cls(input, whole.layout, array("q", [0]))
             format_of(whole.layout).indexer(whole, None, ())  # raises if no index would help
             raise _no_restarts(input, whole.layout)
         if index and whole.layout.table is not None:
@@ -80,15 +83,16 @@ class IndexedFile(NamedTuple):
             edges.append(whole.stop or 0)
         return cls(input, whole.layout, edges)
 
-    def _from(self, start: Position, options: ReadOptions) -> IndexedFile:
+    def _from(self, rest: Input, options: ReadOptions) -> IndexedFile:
+        """The rows from `rest.start` on. One is read, so a false position fails as in `read`."""
+        if (key := _first_key(Split.of(rest), options)) is None:
+            return self._replace(rows=self.wanted[:0])
         with closing(OpenFiles([self], options, 1)) as alone:
-            rows = range(len(self.edges) - 1)
-            row = bisect_left(rows, start.offset, key=lambda row: alone.key_of(0, row))
-        # In text, an index counts blank lines too.
-        is_its_row = start.index in (None, row) or format_of(self.layout).is_text
-        if not (is_its_row and self.wanted.start <= row <= self.wanted.stop):
-            raise Error(f"{self.input.name} has no record at {start}: has the file changed?")
-        return self._replace(rows=range(row, self.wanted.stop))
+            key_of = partial(alone.key_of, 0)
+            rows = self.wanted[bisect_left(self.wanted, key, key=key_of) :]
+            if not rows or key_of(rows[0]) != key:
+                raise Error(f"{rest.name} has no record at offset {key}: has the file changed?")
+        return self._replace(rows=rows)
 
     def error(self, kind: type[E], row: int, reason: str) -> E:
         are_rows = self.edges[-1] == len(self.edges) - 1 != self.input.size
@@ -123,6 +127,11 @@ def _records(split: Split, options: ReadOptions) -> Generator[Block]:
         yield decoding.records(block, raise_error)
 
 
+def _first_key(split: Split, options: ReadOptions) -> int | None:
+    with closing(_records(split, options)) as blocks:
+        return next((block.keys[0] for block in blocks if len(block)), None)
+
+
 class OpenFiles:
     """Takes no lock, so that a fork cannot leave one held: each step is atomic by itself."""
 
@@ -130,7 +139,7 @@ class OpenFiles:
         self, files: list[IndexedFile], options: ReadOptions, most_open: int, machine: str = ""
     ) -> None:
         self.files = files
-        self.are_compressed = all(file.layout.table is not None for file in files)
+        self.are_compressed = all(file.layout.table is not None for file in files if file.wanted)
         self._arguments = files, options, most_open, machine or platform.node()
         self._options = options
         self._most_open = min(most_open, _descriptors_to_spare())

@@ -126,10 +126,32 @@ def test_start_and_limit_open_no_other_file(tmp_path):
     assert list(Dataset(paths, start=start, limit=2)) == payloads(3)[1:]
 
 
-def test_a_start_in_a_file_that_has_changed_is_refused(tmp_path):
-    start = Dataset(put(tmp_path / "a", [b"long" * 9] * 9)).position(2)
-    with pytest.raises(pbstream.Error, match="has no record at"):
-        Dataset(put(tmp_path / "a", [b""] * 9), start=start)
+def test_start_passes_over_the_indexes_of_earlier_files(tmp_path):
+    paths = [put(tmp_path / name, payloads(count)) for name, count in [("a", 9), ("b", 3)]]
+    for path in paths:
+        pbstream.write_index(path, index=f"{path}.i")
+    rest = Dataset(paths, index=[f"{path}.i" for path in paths], start=Dataset(paths).position(10))
+    assert list(rest) == payloads(3)[1:]
+
+
+@pytest.mark.parametrize("name", ["a.tfrecord", "a.tfrecord.gz", "a.pb", "a.jsonl"])
+@pytest.mark.parametrize("count", [2, 90])
+def test_a_start_in_a_file_that_has_changed_is_refused(tmp_path, name, count):
+    pbstream.write(path := tmp_path / name, [{"text": "long" * 9}] * 9)
+    start = Dataset(path, Example).position(7)
+    pbstream.write(path, [{"text": "short"}] * count, overwrite=True)
+    with pytest.raises(pbstream.Error, match=name):
+        Dataset(path, Example, start=start)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl.gz", "txtpb.zst", "tfrecord.zlib"])
+def test_an_empty_compressed_shard_needs_no_index(tmp_path, suffix):
+    pbstream.write(empty := tmp_path / f"a.{suffix}", [], Example)
+    pbstream.write(full := tmp_path / "b.tfrecord.gz", [{"id": 1}])
+    assert Dataset([empty, full], Example, as_dict=True)[:] == [{"id": [1]}]
+    empty.write_bytes(empty.read_bytes()[:5])
+    with pytest.raises(pbstream.RecordError):
+        Dataset([empty, full], Example)
 
 
 @pytest.mark.parametrize(
