@@ -167,9 +167,11 @@ def _beside_whole_sets(inputs: list[Input]) -> list[str]:
 
 
 def _refuse_mixture(inputs: list[Input]) -> None:
+    """One file of each suffix is judged. With no suffix, and no shard's name, content decides."""
     by_kind: dict[bool, Input] = {}
-    for input in {_suffix(each): each for each in inputs if each.size}.values():
-        named = framing_by_name(_name(input))
+    alike = {(_suffix(each), "-of-" in _name(each)): each for each in inputs if each.size}
+    for (suffix, is_shard), input in alike.items() if len(alike) > 1 else ():
+        named = framing_by_name(_name(input)) if suffix or is_shard else _framing(input)
         by_kind.setdefault(bool(named and format_named(named).needs_type), input)
     if len(by_kind) == 2:
         records, document = _framing(by_kind[False]), _framing(by_kind[True])

@@ -224,6 +224,13 @@ def test_records_mixed_with_documents(name):
         pbstream.read("d", Example)
 
 
+@pytest.mark.parametrize("name", ["a.tfrecord", "train-00000-of-00001"])
+def test_a_document_with_no_suffix_is_no_further_record(name):
+    make({name: T(*FIVE), "info": b'{"classes": 10}\n'})
+    with pytest.raises(pbstream.Error, match=rf"d/info is jsonl, but d/{name} is tfrecord"):
+        pbstream.read("d", Example)
+
+
 def test_a_log_folder():
     events = {f"{run}/events.out.tfevents.1.host": T(run.encode()) for run in ("eval", "train")}
     make({**events, "hparams.yaml": b"rate: 1\n", "checkpoint": b'path: "ckpt-1"\n'})
