@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +34,7 @@ def as_source(source: Any) -> Any:
             first = list(islice(source, 1))
             data = chain(first, source)
         else:
-            first = list(source[:1]) if type(source) in (list, tuple) else []
+            first = list(islice(source, 1)) if isinstance(source, Collection) else []
         if not (first and (isinstance(first[0], Mapping) or is_table(first[0]))):
             return data
     start = None if isinstance(data, Iterator) else 0

@@ -31,6 +31,7 @@ def folder(tmp_path, monkeypatch):
         lambda: np.rec.fromarrays(list(COLUMNS.values()), names=list(COLUMNS)),
         lambda: TABLE.to_batches(7),
         lambda: iter(TABLE.to_batches(7)),
+        lambda: dict(enumerate(TABLE.to_batches(7))).values(),
         lambda: TABLE.to_reader(300),
         lambda: duckdb.from_arrow(TABLE),
         lambda: pd.read_csv(io.StringIO(pd.DataFrame(COLUMNS).to_csv(index=False)), chunksize=300),
