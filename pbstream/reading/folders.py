@@ -167,11 +167,15 @@ def _beside_whole_sets(inputs: list[Input]) -> list[str]:
 
 
 def _refuse_mixture(inputs: list[Input]) -> None:
-    """One file of each suffix is judged. With no suffix, and no shard's name, content decides."""
     by_kind: dict[bool, Input] = {}
-    alike = {(_suffix(each), "-of-" in _name(each)): each for each in inputs if each.size}
-    for (suffix, is_shard), input in alike.items() if len(alike) > 1 else ():
-        named = framing_by_name(_name(input)) if suffix or is_shard else _framing(input)
+    samples = {_suffix(each): each for each in inputs if each.size and not _is_word(each)}
+    formats = {input: framing_by_name(_name(input)) for input in samples.values()}
+    # A name such as `info` shows no format, and does not belong with the files beside it.
+    folders = {split(input.name)[0] for input in formats}
+    words = [each for each in inputs if each.size and _is_word(each)]
+    for input in words[:SAMPLED_FILES] if formats else ():
+        formats[input] = _framing(input) if split(input.name)[0] in folders else None
+    for input, named in formats.items():
         by_kind.setdefault(bool(named and format_named(named).needs_type), input)
     if len(by_kind) == 2:
         records, document = _framing(by_kind[False]), _framing(by_kind[True])
@@ -210,6 +214,10 @@ def _is_marked(input: Input) -> bool:
     if _suffix(input) in METADATA_SUFFIXES:
         return True
     return bool(METADATA_NAME.fullmatch(name) and not (ALWAYS_DATA.search(name) or Shard.at(name)))
+
+
+def _is_word(input: Input) -> bool:
+    return not (_suffix(input) or DIGITS.search(_name(input)))
 
 
 def _is_linked(input: Input) -> tuple[bool, bool]:
