@@ -168,14 +168,7 @@ def _beside_whole_sets(inputs: list[Input]) -> list[str]:
 
 def _refuse_mixture(inputs: list[Input]) -> None:
     by_kind: dict[bool, Input] = {}
-    samples = {_suffix(each): each for each in inputs if each.size and not _is_word(each)}
-    formats = {input: framing_by_name(_name(input)) for input in samples.values()}
-    # A name such as `info` shows no format, and does not belong with the files beside it.
-    folders = {split(input.name)[0] for input in formats}
-    words = [each for each in inputs if each.size and _is_word(each)]
-    for input in words[:SAMPLED_FILES] if formats else ():
-        formats[input] = _framing(input) if split(input.name)[0] in folders else None
-    for input, named in formats.items():
+    for input, named in _sampled_formats(inputs).items():
         by_kind.setdefault(bool(named and format_named(named).needs_type), input)
     if len(by_kind) == 2:
         records, document = _framing(by_kind[False]), _framing(by_kind[True])
@@ -185,6 +178,22 @@ def _refuse_mixture(inputs: list[Input]) -> None:
                 f"{by_kind[True].name} is {document}, but {by_kind[False].name} is {records}: "
                 f"choose between them with a glob, such as {_glob_like(by_kind[False])}"
             )
+
+
+def _sampled_formats(inputs: list[Input]) -> dict[Input, str | None]:
+    """One file of each suffix, by its name; and by their content, a few like `info` beside them."""
+    by_suffix: dict[str | None, Input] = {}
+    words = []
+    for input in (each for each in inputs if each.size):
+        if (suffix := _suffix(input)) or DIGITS.search(_name(input)):
+            by_suffix[suffix] = input
+        else:
+            words.append(input)
+    formats = {input: framing_by_name(_name(input)) for input in by_suffix.values()}
+    folders = {split(input.name)[0] for input in formats}
+    for input in words[:SAMPLED_FILES]:
+        formats[input] = _framing(input) if split(input.name)[0] in folders else None
+    return formats
 
 
 def _glob_like(input: Input) -> str:
@@ -214,10 +223,6 @@ def _is_marked(input: Input) -> bool:
     if _suffix(input) in METADATA_SUFFIXES:
         return True
     return bool(METADATA_NAME.fullmatch(name) and not (ALWAYS_DATA.search(name) or Shard.at(name)))
-
-
-def _is_word(input: Input) -> bool:
-    return not (_suffix(input) or DIGITS.search(_name(input)))
 
 
 def _is_linked(input: Input) -> tuple[bool, bool]:
