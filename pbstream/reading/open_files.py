@@ -67,7 +67,7 @@ class IndexedFile(NamedTuple):
         whole = whole_file(input, options, "random access")
         assert whole.layout is not None
         if whole.stop is None and not whole.is_plain:
-            if _first_key(whole, options) is None:
+            if not _first_block(whole, options):
                 return cls(input, whole.layout, array("q", [0]))
             format_of(whole.layout).indexer(whole, None, ())  # raises if no index would help
             raise _no_restarts(input, whole.layout)
@@ -85,10 +85,10 @@ class IndexedFile(NamedTuple):
 
     def _from(self, rest: Input, options: ReadOptions) -> IndexedFile:
         """The rows from `rest.start` on. One is read, so a false position fails as in `read`."""
-        if (key := _first_key(Split.of(rest), options)) is None:
+        if not (block := _first_block(Split.of(rest), options)):
             return self._replace(rows=self.wanted[:0])
         with closing(OpenFiles([self], options, 1)) as alone:
-            key_of = partial(alone.key_of, 0)
+            key, key_of = block.keys[0], partial(alone.key_of, 0)
             rows = self.wanted[bisect_left(self.wanted, key, key=key_of) :]
             if not rows or key_of(rows[0]) != key:
                 raise Error(f"{rest.name} has no record at offset {key}: has the file changed?")
@@ -127,9 +127,9 @@ def _records(split: Split, options: ReadOptions) -> Generator[Block]:
         yield decoding.records(block, raise_error)
 
 
-def _first_key(split: Split, options: ReadOptions) -> int | None:
+def _first_block(split: Split, options: ReadOptions) -> Block | None:
     with closing(_records(split, options)) as blocks:
-        return next((block.keys[0] for block in blocks if len(block)), None)
+        return next(filter(len, blocks), None)
 
 
 class OpenFiles:
@@ -261,7 +261,7 @@ class OpenFiles:
         input = file.input._replace(version=self._versions[number])
         stop = min(row + format_of(file.layout).fetch_ahead, len(file.edges) - 1)
         split = Split(input, file.layout, file.edges[row], file.edges[stop - 1] + 1, row)
-        block = next(filter(len, _records(split, self._options)), None)
+        block = _first_block(split, self._options)
         is_framed = format_of(file.layout).frame_code >= 0
         if not block or (is_framed and block.position_after(0).offset != file.edges[row + 1]):
             reason = "the record is not of the size that its index gives: run `pbstream index`"
