@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Never, TypeAlias, TypeVar, cast
 
 from pbstream.core.checks import check_count
 from pbstream.core.errors import DecodeError, Error, RecordError, TooLargeError
-from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE, refusing_unknown, unknown_option
+from pbstream.core.keywords import DEFAULT_MAX_RECORD_SIZE, hiding_unknown, unknown_option
 from pbstream.formats.registry import format_named
 from pbstream.framing.deframer import Deframer
 from pbstream.framing.frame_kernel import frame_one
@@ -45,7 +45,7 @@ def read_one(
 def read_one(
     stream: Readable, message_type: None = None, *, framing: str = ..., max_record_size: int = ...
 ) -> bytes | None: ...
-@refusing_unknown
+@hiding_unknown
 def read_one(
     stream: Readable,
     message_type: type[Message] | None = None,
@@ -87,7 +87,7 @@ def read_one(
     return message
 
 
-@refusing_unknown
+@hiding_unknown
 def write_one(
     stream: Writable,
     message: Message | bytes,

@@ -132,7 +132,7 @@ class Block:
         origins = [block.origin for block in blocks if block.origin]
         origin = Origin.joined(origins) if origins and len(origins) == len(blocks) else None
         data, edges = block_kernel.join_records(blocks)
-        framing = blocks[0].framing if blocks and blocks[0].is_encoded else None
+        framing = blocks[0].framing if blocks and not blocks[0].has_frames else None
         return Block(data, edges[:-1], edges[1:], origin, framing)
 
     def __len__(self) -> int:
@@ -141,11 +141,6 @@ class Block:
     @property
     def has_frames(self) -> bool:
         return self.framing == IN_FRAMES
-
-    @property
-    def is_encoded(self) -> bool:
-        """Whether its format has yet to turn the records into wire bytes."""
-        return self.framing not in (None, IN_FRAMES)
 
     @property
     def payload_size(self) -> int:

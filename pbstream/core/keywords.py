@@ -225,7 +225,7 @@ def public(function: F) -> F:
     return cast(F, checked)
 
 
-def refusing_unknown(function: F) -> F:
+def hiding_unknown(function: F) -> F:
     """Hide `**unknown` from `help()`, for a function so quick that `public` would slow it."""
     signature = inspect.signature(function)
     *known, _ = signature.parameters.values()

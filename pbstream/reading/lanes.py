@@ -221,6 +221,6 @@ class Lane:
             if bounds:
                 split, bounds = going_on(split, key, index), None
             for item in read_splits([split], share.lane_options, share.recover):
-                is_encoded = isinstance(item, Block) and item.is_encoded
-                for each in share.decoding.run(item, Findings()) if is_encoded else [item]:
+                may_decode = isinstance(item, Block) and item.framing and not item.has_frames
+                for each in share.decoding.run(item, Findings()) if may_decode else [item]:
                     yield each.compacted() if isinstance(each, Block) else each
